@@ -175,7 +175,7 @@ def test_one_thread_gives_the_same_numbers(ibrun_in, no_figures):
 
 
 def test_a_run_stored_in_format_1_opens_whole(ibrun_in):
-    shutil.copytree(Path(__file__).parent / "fixtures" / "format_1", "old")
+    shutil.copytree(Path(__file__).parent / "fixtures" / "format_1" / "sweep", "old")
     results = ibrun.load("old")
     assert results.mi_xt.sizes == {"architecture.depth": 2, "network": 2, "epoch": 6, "layer": 3}
     job = Path("old") / results.folder.values[1]
