@@ -1,7 +1,8 @@
-"""The vector functions against NumPy, and the kernel on narrower processors."""
+"""The vector functions against NumPy, the kernels on narrower processors, and the cache of machine code."""
 
-import ctypes
+import json
 import os
+import shutil
 import subprocess
 import sys
 from pathlib import Path
@@ -9,19 +10,20 @@ from pathlib import Path
 import numpy as np
 import pytest
 
+import ibrun
 from ibrun.simd import functions
-from ibrun.simd.compiling import ARGUMENTS, compile_kernel
-from ibrun.simd.vectors import LANES, X86, Floats, loop
+from ibrun.simd.compiling import compile_kernel, python_kernel
+from ibrun.simd.vectors import LANES, X86, FloatPointer, loop
 
 
 def apply(name, values):
     def write(builder, address, count, *_):
         with loop(builder, count, LANES) as first:
-            place = Floats.at(builder, address).skip(first)
+            place = FloatPointer.at(builder, address).skip(first)
             place.store(getattr(functions, name)(place.load()))
 
     values = np.array(values, np.float32)
-    kernel = ctypes.CFUNCTYPE(None, *[ctypes.c_int64] * ARGUMENTS)(compile_kernel(write, name))
+    kernel = python_kernel(compile_kernel(write, name))
     kernel(values.ctypes.data, len(values), 0, 0, 0, 0)
     return values
 
@@ -53,3 +55,80 @@ def test_kernels_are_right_with_narrower_vectors(features):
         [sys.executable, "-m", "pytest", "-q", *chosen], cwd=Path(__file__).parent, env=env, check=False
     )
     assert done.returncode == 0
+
+
+# A compiled function and a kernel. Each holds the vector width, and a constant that stands two imports away.
+PROGRAM = """
+import json
+
+import numpy as np
+
+from ibrun.middle import FACTOR
+from ibrun.simd.compiling import compile_kernel, compiled, python_kernel
+from ibrun.simd.vectors import LANES, FloatPointer, Vectors
+
+@compiled
+def function():
+    return FACTOR * LANES
+
+def write(builder, address, *_):
+    FloatPointer.at(builder, address).store(Vectors.constant(builder, FACTOR))
+
+values = np.zeros(64, np.float32)
+python_kernel(compile_kernel(write, None))(values.ctypes.data, 0, 0, 0, 0, 0)
+results = [function(), float(values.sum())]
+print(json.dumps({"lanes": LANES, "results": results, "cached": bool(function.stats.cache_hits)}))
+"""
+
+
+@pytest.fixture
+def install(tmp_path):
+    """A copy of the package with no cache, beside the program."""
+    package = tmp_path / "ibrun"
+    shutil.copytree(Path(ibrun.__file__).parent, package, ignore=shutil.ignore_patterns("__pycache__"))
+    (package / "middle.py").write_text("from ibrun.constant import FACTOR")
+    (package / "constant.py").write_text("FACTOR = 3")
+    (tmp_path / "program.py").write_text(PROGRAM)
+    return tmp_path
+
+
+def run_program(install, **variables):
+    inherited = {name: value for name, value in os.environ.items() if not name.startswith("NUMBA_")}
+    output = subprocess.check_output([sys.executable, "program.py"], cwd=install, env=inherited | variables)
+    return json.loads(output)
+
+
+def test_cached_code_is_reused_until_an_imported_file_changes(install):
+    first = run_program(install)
+    assert first["results"] == [3 * first["lanes"]] * 2
+    files = sorted(install.rglob("*.nbc"))
+    assert len(files) == 2
+
+    assert run_program(install) == first | {"cached": True}
+    assert sorted(install.rglob("*.nbc")) == files
+
+    (install / "ibrun" / "constant.py").write_text("FACTOR = 50")
+    assert run_program(install)["results"] == [50 * first["lanes"]] * 2
+
+
+def test_a_portable_cache_serves_processors_of_any_width(install):
+    """A second processor is played by changing what the first reports."""
+    here = run_program(install, NUMBA_CPU_NAME="generic")
+    pretend = "import numba.core.codegen as codegen; codegen.get_host_cpu_features = lambda: '+avx,+avx512f'"
+    (install / "program.py").write_text(pretend + PROGRAM)
+    there = run_program(install, NUMBA_CPU_NAME="generic")
+
+    assert here["lanes"] == there["lanes"] == 4
+    assert here["results"] == there["results"] == [12, 12]
+
+
+@pytest.mark.skipif(sys.platform == "win32", reason="Windows does not find its cache folder through HOME")
+def test_a_read_only_install_and_home_run(install):
+    """Files stand where the cache folders would be made, which stops even the superuser."""
+    for blocked in ("__pycache__", "ibrun/simd/__pycache__", "home"):
+        (install / blocked).touch()
+    home = str(install / "home")
+    output = run_program(install, HOME=home, XDG_CACHE_HOME=home)
+
+    assert output["results"] == [3 * output["lanes"]] * 2
+    assert not list(install.rglob("*.nbc"))

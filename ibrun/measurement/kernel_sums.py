@@ -1,9 +1,9 @@
 """Sums of Gaussian kernels over all pairs of points, in blocks, on the CPU or a GPU.
 
-Distances come from differences. The faster ‖a‖² + ‖b‖² − 2ab cancels badly in float32 when the kernel is narrow.
+On the CPU, distances come from differences. The faster ‖a‖² + ‖b‖² − 2ab cancels badly in float32 when the Gaussian
+is narrow.
 """
 
-import ctypes
 from collections.abc import Callable
 from functools import cache
 
@@ -11,74 +11,134 @@ import numpy as np
 from llvmlite import ir
 from numpy.typing import NDArray
 
-from ibrun.simd.compiling import ARGUMENTS, compile_kernel
+from ibrun.simd.compiling import compile_kernel, python_kernel
 from ibrun.simd.functions import exp
-from ibrun.simd.vectors import INDEX, LANES, REGISTERS, Floats, Variable, Vectors, aligned_zeros, loop, round_up
+from ibrun.simd.vectors import INDEX, LANES, REGISTERS, FloatPointer, Variable, Vectors, aligned_zeros, loop, round_up
 
-_VECTORS, _OTHERS = REGISTERS // 8, 4  # a step takes this many vectors of points against this many other points
-_BLOCK = _VECTORS * LANES
-_TINY = 1e-9  # a kernel value whose fourth power is dropped, before that becomes denormal and slow
+# One step compares a block of points, which fills a few vectors, with a few neighbours.
+_BLOCK_VECTORS = REGISTERS // 8
+_BLOCK_POINTS = _BLOCK_VECTORS * LANES
+_BLOCK_OFFSETS = range(0, _BLOCK_POINTS, LANES)
+_NEIGHBOURS = 4
+
+_TINY = 1e-9  # a Gaussian this small counts as 0, since its fourth power would soon be denormal and slow
+_TORCH_PAIRS = 2**25  # pairs of points that torch holds in memory at once
 
 
-def _write(b: ir.IRBuilder, *arguments: ir.Value) -> None:
-    """Instructions for (points as [block][unit][point], weights, sums as [2][point], scale, units, points)."""
-    points, weights, sums, scale = (Floats.at(b, address) for address in arguments[:4])
-    units, count = arguments[4:]
-    lanes = range(0, _BLOCK, LANES)
-    with loop(b, count, _BLOCK) as first:
-        mine = points.skip(first, units)
-        with loop(b, count, _BLOCK) as second:
-            wide, narrow = (Variable(Vectors.constant(b, 0.0, _VECTORS)) for _ in range(2))
-            with loop(b, _BLOCK, _OTHERS) as other:
-                theirs = points.skip(second, units).skip(other)
-                distances = [Variable(Vectors.constant(b, 0.0, _VECTORS)) for _ in range(_OTHERS)]
-                with loop(b, b.mul(units, INDEX(_BLOCK)), _BLOCK) as unit:
-                    values = mine.skip(unit).load(lanes)
-                    for j, distance in enumerate(distances):
-                        difference = values - theirs.skip(unit).broadcast(j)
-                        distance.value = difference.fma(difference, distance.value)
-                for j, distance in enumerate(distances):
-                    kernel = exp((distance.value * scale.broadcast()).at_least(np.log(_TINY)))
-                    kernel = kernel.where(">", 2 * _TINY, kernel, 0.0)
-                    weight, square = weights.skip(second).skip(other).broadcast(j), kernel * kernel
-                    wide.value = kernel.fma(weight, wide.value)
-                    narrow.value = (square * square).fma(weight, narrow.value)
-            for number, total in enumerate((wide, narrow)):  # summed by block, which keeps rounding errors small
-                target = sums.skip(number, count).skip(first)
-                target.store(target.load(lanes) + total.value, lanes)
+def _block_of_zeros(builder: ir.IRBuilder) -> Variable:
+    """Start a running sum for each point of a block."""
+    return Variable(Vectors.constant(builder, 0.0, _BLOCK_VECTORS))
+
+
+def _squared_distances(block: FloatPointer, neighbours: FloatPointer, units: ir.Value) -> list[Variable]:
+    """Write the squared distances from a block's points to each of a few neighbours."""
+    builder = block.builder
+    distances = [_block_of_zeros(builder) for _ in range(_NEIGHBOURS)]
+    with loop(builder, builder.mul(units, INDEX(_BLOCK_POINTS)), _BLOCK_POINTS) as unit_offset:
+        coordinates = block.skip(unit_offset).load(_BLOCK_OFFSETS)
+        for neighbour, distance in enumerate(distances):
+            difference = coordinates - neighbours.skip(unit_offset).broadcast(neighbour)
+            distance.value = difference.fma(difference, distance.value)
+    return distances
+
+
+def _gaussian(exponent: Vectors) -> Vectors:
+    """Write exp(exponent), with tiny results set to 0."""
+    gaussian = exp(exponent.at_least(np.log(_TINY)))
+    return gaussian.where(">", 2 * _TINY, gaussian, 0.0)
+
+
+def _write_sums(
+    builder: ir.IRBuilder,
+    points_address: ir.Value,
+    weights_address: ir.Value,
+    sums_address: ir.Value,
+    scale_address: ir.Value,
+    units: ir.Value,
+    count: ir.Value,
+) -> None:
+    """Write the instructions that sum over all pairs of ``count`` points, a whole number of blocks."""
+    points = FloatPointer.at(builder, points_address)  # [block][unit][point]
+    weights = FloatPointer.at(builder, weights_address)  # [point]
+    sums = FloatPointer.at(builder, sums_address)  # [wide or narrow][point]
+    negative_scale = FloatPointer.at(builder, scale_address)
+
+    with loop(builder, count, _BLOCK_POINTS) as first_point:
+        block = points.skip(first_point, units)
+        with loop(builder, count, _BLOCK_POINTS) as first_neighbour:
+            # Sum over one block of neighbours. The fourth power of a Gaussian is a Gaussian of half its width.
+            wide_sum = _block_of_zeros(builder)
+            narrow_sum = _block_of_zeros(builder)
+            with loop(builder, _BLOCK_POINTS, _NEIGHBOURS) as within_block:
+                neighbours = points.skip(first_neighbour, units).skip(within_block)
+                for neighbour, distance in enumerate(_squared_distances(block, neighbours, units)):
+                    gaussian = _gaussian(distance.value * negative_scale.broadcast())
+                    weight = weights.skip(first_neighbour).skip(within_block).broadcast(neighbour)
+                    square = gaussian * gaussian
+                    wide_sum.value = gaussian.fma(weight, wide_sum.value)
+                    narrow_sum.value = (square * square).fma(weight, narrow_sum.value)
+
+            # Adding to the totals once for each block keeps rounding errors small.
+            for row, block_sum in enumerate((wide_sum, narrow_sum)):
+                totals = sums.skip(row, count).skip(first_point)
+                totals.store(totals.load(_BLOCK_OFFSETS) + block_sum.value, _BLOCK_OFFSETS)
 
 
 @cache
-def _kernel() -> Callable[..., None]:
-    return ctypes.CFUNCTYPE(None, *[ctypes.c_int64] * ARGUMENTS)(compile_kernel(_write, None))
+def _compiled_sums() -> Callable[..., None]:
+    """Compile the sums when they are first needed."""
+    return python_kernel(compile_kernel(_write_sums, variant=None))
 
 
 def _on_cpu(points: NDArray[np.float32], weights: NDArray[np.float32], scale: float) -> NDArray[np.float32]:
+    """Compute the sums with vector instructions."""
     units, count = points.shape
-    padding = round_up(count, _BLOCK) - count
-    blocked = aligned_zeros(units * (count + padding)).reshape(-1, units, _BLOCK)
-    blocked[:] = np.pad(points, ((0, 0), (0, padding))).reshape(units, -1, _BLOCK).swapaxes(0, 1)
-    sums = np.zeros((2, count + padding), np.float32)
-    arrays = (blocked, np.pad(weights, (0, padding)), sums, np.array([-scale], np.float32))
-    _kernel()(*(array.ctypes.data for array in arrays), units, count + padding)
+
+    # Fill the last block with points that weigh nothing.
+    padded_count = round_up(count, _BLOCK_POINTS)
+    padded_points = np.pad(points, ((0, 0), (0, padded_count - count)))
+    padded_weights = np.pad(weights, (0, padded_count - count))
+    blocks = aligned_zeros(units * padded_count).reshape(-1, units, _BLOCK_POINTS)
+    blocks[:] = padded_points.reshape(units, -1, _BLOCK_POINTS).swapaxes(0, 1)
+
+    sums = np.zeros((2, padded_count), np.float32)
+    negative_scale = np.array([-scale], np.float32)
+    addresses = [array.ctypes.data for array in (blocks, padded_weights, sums, negative_scale)]
+    _compiled_sums()(*addresses, units, padded_count)
     return sums[:, :count]
 
 
 def with_torch(
     points: NDArray[np.float32], weights: NDArray[np.float32], scale: float, device: str
 ) -> NDArray[np.float32]:
-    """The same sums as matrix products, which a GPU is built for. Float64 absorbs the cancellation."""
+    """Compute the sums as matrix products, which a GPU is built for. Float64 absorbs the cancellation."""
     import torch
 
-    x, w = (torch.as_tensor(array, device=device).double() for array in (points.T, weights))
-    x = x - x.mean(0)
-    kernels = (torch.cdist(block, x).square_().mul_(-scale).exp_() for block in x.split(max(1, 2**25 // len(x))))
-    return torch.cat([torch.stack([k @ w, k.pow(4) @ w]) for k in kernels], 1).float().numpy(force=True)
+    rows = torch.as_tensor(points.T, device=device).double()
+    rows = rows - rows.mean(0)
+    row_weights = torch.as_tensor(weights, device=device).double()
+
+    sums = []
+    for block in rows.split(max(1, _TORCH_PAIRS // len(rows))):
+        gaussians = torch.cdist(block, rows).square_().mul_(-scale).exp_()
+        sums.append(torch.stack([gaussians @ row_weights, gaussians.pow(4) @ row_weights]))
+    return torch.cat(sums, dim=1).float().numpy(force=True)
 
 
 def kernel_sums(
     points: NDArray[np.float32], weights: NDArray[np.float32], scale: float, device: str
 ) -> NDArray[np.float64]:
-    """(Σ_j w_j k_ij, Σ_j w_j k_ij⁴) as (2, point), with k_ij = exp(−scale·‖h_i − h_j‖²) for points (unit, point)."""
-    sums = _on_cpu(points, weights, scale) if device == "cpu" else with_torch(points, weights, scale, device)
-    return sums.astype(np.float64)
+    """Sum, for each point i, the Gaussians k_ij = exp(−scale·‖h_i − h_j‖²) over all points j.
+
+    Args:
+        points: The points h, as (unit, point).
+        weights: The weight w of each point.
+        scale: The factor of the squared distance.
+        device: ``"cpu"``, or the name of a torch device.
+
+    Returns:
+        An array (2, point) of Σ_j w_j·k_ij and Σ_j w_j·k_ij⁴.
+    """
+    if device == "cpu":
+        return _on_cpu(points, weights, scale).astype(np.float64)
+    return with_torch(points, weights, scale, device).astype(np.float64)

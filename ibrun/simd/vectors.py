@@ -4,7 +4,6 @@ A ``Vectors`` value is a group of registers. An operation on it is written for e
 independent chains of arithmetic reach the processor interleaved and hide each other's latency.
 """
 
-import os
 import platform
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
@@ -13,11 +12,14 @@ from typing import Any
 
 import numpy as np
 from llvmlite import ir
-from numba.core import cgutils
+from numba.core import cgutils, config
 from numba.core.codegen import get_host_cpu_features
 from numpy.typing import NDArray
 
-_FEATURES = os.environ.get("NUMBA_CPU_FEATURES", get_host_cpu_features()).split(",")
+# The features that Numba compiles for. They are this processor's, unless the user has asked for a portable cache.
+_CHOSEN_FEATURES: str | None = getattr(config, "CPU_FEATURES", None)
+CPU_FEATURES = get_host_cpu_features() if _CHOSEN_FEATURES is None else _CHOSEN_FEATURES
+_FEATURES = CPU_FEATURES.split(",")
 X86 = platform.machine().lower() in ("x86_64", "amd64")
 LANES = 16 if "+avx512f" in _FEATURES else 8 if "+avx" in _FEATURES else 4
 REGISTERS = 16 if X86 and LANES < 16 else 32
@@ -125,21 +127,21 @@ class Vectors:
 
 
 @dataclass(frozen=True)
-class Floats:
+class FloatPointer:
     """A pointer to float32 values, at any alignment."""
 
     builder: ir.IRBuilder
     pointer: ir.Value
 
     @staticmethod
-    def at(builder: ir.IRBuilder, address: ir.Value) -> "Floats":
-        return Floats(builder, builder.inttoptr(address, FLOAT.as_pointer()))
+    def at(builder: ir.IRBuilder, address: ir.Value) -> "FloatPointer":
+        return FloatPointer(builder, builder.inttoptr(address, FLOAT.as_pointer()))
 
-    def skip(self, count: Index, stride: Index = 1) -> "Floats":
+    def skip(self, count: Index, stride: Index = 1) -> "FloatPointer":
         b = self.builder
         known = isinstance(count, int) and isinstance(stride, int)
         distance = count * stride if known else b.mul(index(count), index(stride))
-        return Floats(b, b.gep(self.pointer, [index(distance)], inbounds=True))
+        return FloatPointer(b, b.gep(self.pointer, [index(distance)], inbounds=True))
 
     def _as(self, kind: ir.Type, offset: int = 0) -> ir.Value:
         return self.builder.bitcast(self.skip(offset).pointer, kind.as_pointer())

@@ -1,50 +1,74 @@
 """Batch order and Langevin noise, for both engines.
 
 Each is a function of a network's key and a counter, so neither depends on threads, on other networks or on where a
-run was interrupted.
+run was interrupted. A key's even streams shuffle the epochs, and its odd streams give the steps their noise.
 """
 
 import numpy as np
-from numba import njit
 from numpy.typing import NDArray
 
-_GOLDEN = np.uint64(0x9E3779B97F4A7C15)
-_HALF, _LOW = np.uint64(32), np.uint64(2**32 - 1)
+from ibrun.simd.compiling import compiled, inlined
+
+# The constants of SplitMix64.
+_INCREMENT = np.uint64(0x9E3779B97F4A7C15)
+_FIRST_MULTIPLIER = np.uint64(0xBF58476D1CE4E5B9)
+_SECOND_MULTIPLIER = np.uint64(0x94D049BB133111EB)
+
+# A random word of 64 bits is used as two halves.
+_HALF_BITS = np.uint64(32)
+_LOW_HALF = np.uint64(2**32 - 1)
+_HALF_VALUES = 2**32
 
 
-@njit(inline="always")
-def _random(stream: np.uint64, position: int) -> np.uint64:
-    """An output of SplitMix64 (Steele, Lea & Flood 2014), which can be reached without the earlier ones."""
-    z = stream + np.uint64(position + 1) * _GOLDEN
-    z = (z ^ (z >> np.uint64(30))) * np.uint64(0xBF58476D1CE4E5B9)
-    z = (z ^ (z >> np.uint64(27))) * np.uint64(0x94D049BB133111EB)
-    return z ^ (z >> np.uint64(31))
+@inlined
+def _random_word(stream: np.uint64, position: int) -> np.uint64:
+    """Return an output of SplitMix64 (Steele, Lea & Flood 2014), which needs none of the earlier ones."""
+    word = stream + np.uint64(position + 1) * _INCREMENT
+    word = (word ^ (word >> np.uint64(30))) * _FIRST_MULTIPLIER
+    word = (word ^ (word >> np.uint64(27))) * _SECOND_MULTIPLIER
+    return word ^ (word >> np.uint64(31))
 
 
-@njit(cache=True, nogil=True)
+@inlined
+def _random_below(half_word: np.uint64, bound: np.uint64) -> np.uint64:
+    """Turn 32 random bits into a number in range(bound). The mask lets the compiler use a 32-bit multiplication."""
+    return (half_word * (bound & _LOW_HALF)) >> _HALF_BITS
+
+
+@compiled
 def batch_order(sample: NDArray[np.uint32], key: np.uint64, epoch: int, order: NDArray[np.uint32]) -> None:
-    """Fill ``order`` with a uniform shuffle of ``sample`` (Fisher and Yates's, inside out)."""
-    stream = _random(key, 2 * epoch)
-    pairs = order[: len(sample) // 2 * 2].view(np.uint64)
-    for i in range(len(pairs)):  # each random word picks places for two examples
-        bits, count = _random(stream, i), np.uint64(2 * i + 1) & _LOW
-        pairs[i] = (((bits & _LOW) * count) >> _HALF) | (((bits >> _HALF) * ((count + np.uint64(1)) & _LOW)) & ~_LOW)
-    if len(sample) % 2:
-        order[len(sample) - 1] = ((_random(stream, len(pairs)) & _LOW) * np.uint64(len(sample))) >> _HALF
-    for i in range(len(sample)):
-        j = order[i]
-        order[i] = order[j]
-        order[j] = sample[i]
+    """Fill ``order`` with this epoch's uniform shuffle of ``sample`` (Fisher and Yates's, inside out)."""
+    stream = _random_word(key, 2 * epoch)
+    examples = len(sample)
+
+    # Draw for example i a place from 0 to i. One random word serves two examples, whose places are stored together.
+    pairs = order[: examples // 2 * 2].view(np.uint64)
+    for i in range(len(pairs)):
+        word = _random_word(stream, i)
+        first_place = _random_below(word & _LOW_HALF, np.uint64(2 * i + 1))
+        second_place = _random_below(word >> _HALF_BITS, np.uint64(2 * i + 2))
+        pairs[i] = first_place | (second_place << _HALF_BITS)
+    if examples % 2:
+        word = _random_word(stream, len(pairs))
+        order[examples - 1] = _random_below(word & _LOW_HALF, np.uint64(examples))
+
+    # Put each example in its place, and move the one that stood there to the end.
+    for i in range(examples):
+        place = order[i]
+        order[i] = order[place]
+        order[place] = sample[i]
 
 
-@njit(cache=True, nogil=True, fastmath=True)
+@compiled(fastmath=True)
 def langevin_noise(key: np.uint64, step: int, noise: NDArray[np.float32]) -> None:
-    """Fill ``noise`` with standard normal numbers (Box and Muller's transform)."""
-    stream = _random(key, 2 * step + 1)
+    """Fill ``noise`` with this step's standard normal numbers, two at a time by Box and Muller's transform."""
+    stream = _random_word(key, 2 * step + 1)
     for i in range(0, len(noise), 2):
-        bits = _random(stream, i)
-        radius = np.sqrt(np.float32(-2) * np.log(np.float32(((bits >> _HALF) + 1.0) / 2**32)))
-        angle = np.float32(np.uint32(bits) * (2 * np.pi / 2**32))
+        word = _random_word(stream, i)
+        uniform = np.float32(((word >> _HALF_BITS) + 1.0) / _HALF_VALUES)  # never 0, so its logarithm is finite
+        radius = np.sqrt(np.float32(-2) * np.log(uniform))
+        angle = np.float32(np.uint32(word) * (2 * np.pi / _HALF_VALUES))
+
         noise[i] = radius * np.cos(angle)
         if i + 1 < len(noise):
             noise[i + 1] = radius * np.sin(angle)

@@ -14,7 +14,19 @@ from ibrun.config.network import Network
 from ibrun.simd.compiling import compile_kernel
 from ibrun.simd.functions import exp, log
 from ibrun.simd.lanes import lane_sums, transpose
-from ibrun.simd.vectors import INDEX, INT32, LANES, REGISTERS, VECTOR, Floats, Index, Variable, Vectors, blocks, loop
+from ibrun.simd.vectors import (
+    INDEX,
+    INT32,
+    LANES,
+    REGISTERS,
+    VECTOR,
+    FloatPointer,
+    Index,
+    Variable,
+    Vectors,
+    blocks,
+    loop,
+)
 from ibrun.training.fused.activations import NONLINEARITIES
 from ibrun.training.fused.tile import BACKWARD, COUNT_BITS, FORWARD, LOSS, NORMS, PAIR, Tile
 
@@ -67,7 +79,7 @@ class _Pass:
         self.layers = tile.network.layers
         self.nonlinearity = NONLINEARITIES[tile.network.activation]
         self.parameters, self.table, self.scratch, self.gradient = (
-            Floats.at(builder, address) for address in (parameters, table, scratch, gradient)
+            FloatPointer.at(builder, address) for address in (parameters, table, scratch, gradient)
         )
         self.rows = builder.inttoptr(rows, INT32.as_pointer())
         self.passes = builder.lshr(request, INDEX(COUNT_BITS))
@@ -90,7 +102,7 @@ class _Pass:
     def asked(self, flag: int) -> AbstractContextManager[None]:
         return self.b.if_then(self.b.icmp_unsigned("!=", self.b.and_(self.passes, INDEX(flag)), INDEX(0)))
 
-    def examples(self, vectors: int) -> Iterator[tuple[ir.Value, Floats]]:
+    def examples(self, vectors: int) -> Iterator[tuple[ir.Value, FloatPointer]]:
         """Loop over the tile, this many vectors at a time, giving the first example's number and its scratch."""
         with loop(self.b, self.padded, vectors * LANES) as first:
             yield first, self.scratch.skip(first, self.tile.rows)
@@ -106,7 +118,7 @@ class _Pass:
         """A layer's inputs as it receives them. Scratch keeps them unrounded, for their slope."""
         return self.tile.network.quantize(values) if layer else values
 
-    def gather(self, first: ir.Value, scratch: Floats) -> None:
+    def gather(self, first: ir.Value, scratch: FloatPointer) -> None:
         """Copy the table's rows for a pair of vectors into the lanes."""
         b, tile = self.b, self.tile
         for vector in range(PAIR):
@@ -117,7 +129,7 @@ class _Pass:
                 target = scratch.skip(vector * tile.rows, LANES).skip(start, LANES)
                 target.store(columns.split(length)[0], range(0, length * LANES, LANES))
 
-    def products(self, layer: int, scratch: Floats, *, transposed: bool) -> Iterator[tuple[Index, int, Vectors]]:
+    def products(self, layer: int, scratch: FloatPointer, *, transposed: bool) -> Iterator[tuple[Index, int, Vectors]]:
         """W'a + b, or Wδ if transposed, for a pair of vectors: (first unit, number of units, their sums) by block."""
         shape = self.layers[layer]
         weights = self.parameters.skip(shape.offset)
@@ -168,7 +180,7 @@ class _Pass:
         b, tile, pair = self.b, self.tile, self.offsets()
         for first, scratch in self.examples(PAIR):
 
-            def classes(scratch: Floats = scratch) -> Iterator[tuple[Floats, Floats]]:
+            def classes(scratch: FloatPointer = scratch) -> Iterator[tuple[FloatPointer, FloatPointer]]:
                 for start, length in blocks(b, tile.classes, 4):
                     for k in range(length):
                         row = scratch.skip(start, LANES).skip(k, LANES)
@@ -220,7 +232,7 @@ class _Pass:
             total.value = inputs.fma(errors, total.value)
         self.gradient.skip(self.tile.network.size + layer).accumulate(lane_sums(total.value, 1)[0])
 
-    def squared_norm(self, rows: Floats, count: int, entering: int) -> Vectors:
+    def squared_norm(self, rows: FloatPointer, count: int, entering: int) -> Vectors:
         total = Variable(self.zeros(1))
         for start, length in blocks(self.b, count, 16):
             for i in range(length):
