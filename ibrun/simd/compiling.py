@@ -98,8 +98,8 @@ def compiled(function: Any = None, /, **options: Any) -> Any:
 
     # Numba names the cache file after the function.
     function.__qualname__ += f"_{_fingerprint(function)}"
-    options = {"nogil": True, "error_model": "numpy", "cache": _can_cache(function)} | options
-    return numba.njit(**options)(function)
+    defaults: dict[str, Any] = {"nogil": True, "error_model": "numpy", "cache": _can_cache(function)}
+    return numba.njit(**defaults | options)(function)
 
 
 @intrinsic(prefer_literal=True)
