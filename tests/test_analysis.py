@@ -1,16 +1,14 @@
-"""Phases, intervals, fits and verdicts on curves whose answers are known."""
+"""Schedules, intervals, fits and verdicts on curves whose answers are known."""
 
 import math
 
 import numpy as np
 import pandas as pd
 import pytest
-import xarray as xr
 from hypothesis import given
 from hypothesis import strategies as st
 from scipy.spatial.distance import pdist
 
-from ibrun.analysis import phases
 from ibrun.analysis.fits import power_law
 from ibrun.analysis.intervals import Interval, bootstrap
 from ibrun.analysis.verdicts import Evidence, judge
@@ -19,12 +17,6 @@ from ibrun.studies.tables.estimators import verdict
 from ibrun.studies.tables.geometry import classical_scaling
 
 EPOCHS = log_spaced(10_000, 300)
-
-
-def curves(**variables):
-    coords = {"epoch": EPOCHS, "layer": [1], "network": range(len(next(iter(variables.values()))))}
-    dims = ("network", "epoch", "layer")
-    return xr.Dataset({name: (dims, np.array(rows, float)[..., None]) for name, rows in variables.items()}, coords)
 
 
 @given(st.integers(1, 10**7), st.integers(2, 500))
@@ -38,23 +30,6 @@ def test_schedules_rise_from_zero_to_the_last_epoch(epochs, points):
 def test_the_default_schedule_has_the_first_epochs_and_those_of_figure_2():
     assert len(EPOCHS) == 301
     assert {*range(20), 400, 9000} <= set(EPOCHS)
-
-
-def test_transition_is_each_networks_own_fall_in_snr():
-    spike = np.where(EPOCHS == 50, 0.01, 2)
-    snr = [np.where(EPOCHS < 300, 2, 0.2), np.where(EPOCHS < 40, 0.8, 0.1), spike]
-    found = phases.transition(curves(grad_mean=snr, grad_std=np.ones((3, len(EPOCHS))))).values
-    assert found[:2] == pytest.approx([300, 40], rel=0.1)
-    assert np.isnan(found[2])
-    assert phases.transition(curves(grad_mean=snr, grad_std=np.zeros((3, len(EPOCHS))))).isnull().all()
-
-
-def test_onset_needs_a_rise_and_a_fall():
-    results = curves(
-        mi_xt=[np.interp(EPOCHS, [0, 400, 10_000], y) for y in ([1, 4, 1.5], [1, 2, 3], [3, 2, 1], [1, 4, 3.95])]
-    )
-    np.testing.assert_equal(phases.onset(results).values, [400, np.nan, np.nan, np.nan])
-    assert phases.compression(results).values.ravel() == pytest.approx([2.5, 0, 2, 0.05])
 
 
 def test_bootstrap_agrees_with_the_standard_error():

@@ -11,55 +11,75 @@ from ibrun.analysis.runs import Run
 from ibrun.analysis.summary import ceiling_name
 from ibrun.config.schedule import nearest_epochs
 
+ANIMATION_FRAMES = 100
+
 
 def by_label(tables: dict[str, pd.DataFrame]) -> pd.DataFrame:
-    return pd.concat(tables, names=["run"]).reset_index("run").reset_index(drop=True)
+    """Join tables end to end, with each one's label in a first column named ``run``."""
+    joined = pd.concat(tables, names=["run"])
+    return joined.reset_index("run").reset_index(drop=True)
 
 
 def stacked(table: Callable[[Run], pd.DataFrame], runs: list[Run]) -> pd.DataFrame:
+    """Make a table of each run and join them, as in ``stacked(mean_paths, runs)``."""
     return by_label({run.label: table(run) for run in runs})
 
 
 def frame(variables: xr.Dataset) -> pd.DataFrame:
-    return variables.to_dataframe([dim for dim in ("epoch", "network", "layer") if dim in variables.dims]).reset_index()
+    """Turn variables into a table, sorted by epoch, then network, then layer. The figures rely on that order."""
+    order = [dimension for dimension in ("epoch", "network", "layer") if dimension in variables.dims]
+    return variables.to_dataframe(order).reset_index()
 
 
 def _with_ceiling(table: pd.DataFrame, run: Run) -> pd.DataFrame:
+    """Add the largest possible I(X;T), in bits, and its name."""
     return table.assign(ceiling=float(run.results.ceiling.mean()), ceiling_name=ceiling_name(run.results))
 
 
-def _events(run: Run) -> dict[str, float | bool | None]:
-    events = {"transition_epoch": phases.transition(run.results), "onset_epoch": phases.onset(run.results)}
-    medians = {name: np.float64(phases.typical(epochs)) for name, epochs in events.items()}
-    return {**medians, "gradient_noise": bool(phases.has_gradient_noise(run.results))}
+def _with_events(table: pd.DataFrame, run: Run) -> pd.DataFrame:
+    """Add the median epochs of the transition and the onset, each NaN if most networks lack it."""
+    transition = phases.typical(phases.transition(run.results))
+    onset = phases.typical(phases.onset(run.results))
+    return table.assign(
+        transition_epoch=np.nan if transition is None else transition,
+        onset_epoch=np.nan if onset is None else onset,
+        gradient_noise=phases.has_gradient_noise(run.results),
+    )
 
 
 def mean_paths(run: Run) -> pd.DataFrame:
-    """The mean over networks of each layer's place in the plane, by epoch."""
-    means = run.results[[name for name in run.results if str(name).startswith("mi_")]].mean("network")
-    return _with_ceiling(frame(means.assign(at_ceiling=phases.at_ceiling(run.results))), run).assign(**_events(run))
+    """Return each layer's place in the plane, in bits, as a mean over networks, with a row for each epoch and layer."""
+    information = [name for name in run.results if str(name).startswith("mi_")]
+    means = run.results[information].mean("network")
+    means["at_ceiling"] = phases.at_ceiling(run.results)
+    return _with_events(_with_ceiling(frame(means), run), run)
 
 
 def network_points(run: Run, positions: np.ndarray) -> pd.DataFrame:
-    """Every network's layers at these positions among the epochs."""
-    return _with_ceiling(frame(run.results[["mi_xt", "mi_ty", "at_ceiling"]].isel(epoch=positions)), run)
+    """Return every network's layers in the plane, in bits, at these positions among the run's epochs."""
+    points = run.results[["mi_xt", "mi_ty", "at_ceiling"]].isel(epoch=positions)
+    return _with_ceiling(frame(points), run)
 
 
 def animation_frames(run: Run) -> pd.DataFrame:
-    return network_points(run, nearest_epochs(run.results.epoch.values, 100))
+    """Return every network's layers at the log-spaced epochs that an animation shows."""
+    return network_points(run, nearest_epochs(run.results.epoch.values, ANIMATION_FRAMES))
 
 
 def end_points(run: Run) -> pd.DataFrame:
-    """The mean and spread over networks of each layer's last place."""
+    """Return the mean and standard deviation over networks of each layer's last place, in bits."""
     final = run.final[["mi_xt", "mi_ty"]]
     spread = final.std("network").rename(mi_xt="mi_xt_std", mi_ty="mi_ty_std")
-    table = frame(final.mean("network").merge(spread).assign(at_ceiling=phases.at_ceiling(run.final)))
-    return _with_ceiling(table, run)
+    ends = final.mean("network").merge(spread)
+    ends["at_ceiling"] = phases.at_ceiling(run.final)
+    return _with_ceiling(frame(ends), run)
 
 
 def gradient_paths(run: Run) -> pd.DataFrame:
-    """Medians over networks of the gradient's mean and spread, each over the weight norm, and of their ratio."""
+    """Return medians over networks of the gradient's mean and spread, each over the weight norm, and of the SNR."""
     results = run.results
-    relative = results[["grad_mean", "grad_std"]] / results.weight_norm
-    table = relative.assign(snr=phases.layer_snr(results), network_snr=phases.network_snr(results))
-    return frame(table.median("network", skipna=False)).assign(**_events(run))
+    gradients = results[["grad_mean", "grad_std"]] / results.weight_norm
+    gradients["snr"] = phases.layer_snr(results)
+    gradients["network_snr"] = phases.network_snr(results)
+    medians = gradients.median("network", skipna=False)
+    return _with_events(frame(medians), run)

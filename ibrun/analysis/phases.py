@@ -1,74 +1,171 @@
-"""Each network's phases: when its gradients turn to noise, and when and how much its layers compress."""
+"""Each network's phases: whether it learned, when its gradients turn to noise, and when and how much it compresses.
+
+The functions take a plane job's results, as ``ibrun.load`` returns them, and give a value for each network. A phase
+that a network does not have is NaN. ``docs/methods.md`` gives the same definitions in words.
+"""
+
+import math
 
 import numpy as np
 import xarray as xr
+from numpy.typing import NDArray
 
 from ibrun.config.schedule import nearest_epochs
 
+ANALYSED_EPOCHS = 300  # about this many log-spaced epochs are analysed, however densely a run was measured
 SMALLEST_COMPRESSION = 0.1  # bits; an output that falls by less than this has no onset
-_POINTS = 300
+
+LEARNED_LOSS = 0.98  # a network has learned if its training loss is below this share of a uniform guess's
+CONSTANT_LAYER_BITS = 0.01  # a layer with a lower I(X;T) is the same for every input
+
+SMOOTHING_SPAN = 2  # the SNR's running median covers this factor in epochs
+FALLEN_SNR = 0.5  # the SNR has fallen when it is below this share of its earlier level
+RECOVERED_SNR = 0.9  # and has recovered when it is back at this share of that level
+LASTING_SPAN = 4  # a fall that recovers within this factor in epochs is only a dip
+DRIFT_PROGRESS = 0.1  # a drift phase makes at least this share of the run's whole fall in loss
 
 
 def prepared(results: xr.Dataset) -> xr.Dataset:
-    """The networks that did not diverge, at log-spaced epochs however densely they were measured.
+    """Leave out the networks that diverged, and thin the epochs to log-spaced ones.
 
     Summaries and figures start from this, so that they do not depend on ``measure.every``. The attribute ``diverged``
-    lists the networks left out.
+    of the result lists the networks left out.
     """
-    lost = results.diverged_at.notnull().values
-    thinned = results.isel(epoch=nearest_epochs(results.epoch.values, _POINTS), network=~lost)
-    return thinned.assign_attrs(diverged=results.network.values[lost].tolist())
+    diverged = results.diverged_at.notnull().values
+    kept_epochs = nearest_epochs(results.epoch.values, ANALYSED_EPOCHS)
+    thinned = results.isel(epoch=kept_epochs, network=~diverged)
+    return thinned.assign_attrs(diverged=results.network.values[diverged].tolist())
 
 
 def at_ceiling(results: xr.Dataset) -> xr.DataArray:
-    """Whether a layer counts as at the ceiling: it is there in at least half of the networks."""
+    """Say whether a layer counts as at the ceiling, which it does if it is there in at least half of the networks."""
     return results.at_ceiling.mean("network") >= 0.5
 
 
+def _beats_guessing(results: xr.Dataset) -> xr.DataArray:
+    """Say, over (network, epoch), whether the training loss is clearly below that of a uniform guess."""
+    classes = max(int(results.layer_width[-1]), 2)  # a single output stands for two classes
+    return results.train_loss < LEARNED_LOSS * math.log(classes)
+
+
+def learned(results: xr.Dataset) -> xr.DataArray:
+    """Say for each network whether it ends having learned something of its training labels.
+
+    It has if its last training loss is 2% or more below that of a uniform guess. Where classes are unequal, a dead
+    network manages that with its biases alone, so its last two layers must also depend on the input.
+    """
+    beats_guessing = _beats_guessing(results).isel(epoch=-1, drop=True)
+    last_layers = results.mi_xt.isel(epoch=-1, layer=slice(-2, None), drop=True)
+    sees_input = (last_layers > CONSTANT_LAYER_BITS).any("layer")
+    return beats_guessing & sees_input
+
+
 def has_gradient_noise(results: xr.Dataset) -> bool:
-    return results.attrs["batch_size"] < results.attrs["train_examples"]
+    """Say whether batches differ from one another, which they do unless a batch is the whole training sample."""
+    return bool(results.attrs["batch_size"] < results.attrs["train_examples"])
 
 
 def layer_snr(results: xr.Dataset) -> xr.DataArray:
-    """Mean over standard deviation of the gradient, over (network, epoch, layer); NaN without gradient noise."""
+    """Return the gradient's mean over its standard deviation, over (network, epoch, layer). It is NaN without noise."""
     return results.grad_mean / results.grad_std.where(results.grad_std > 0)
 
 
 def network_snr(results: xr.Dataset) -> xr.DataArray:
-    """The same for all weight matrices together, over (network, epoch)."""
-    signal, noise = ((results[name].astype(float) ** 2).sum("layer") for name in ("grad_mean", "grad_std"))
+    """Return the signal-to-noise ratio of all weight matrices together, over (network, epoch)."""
+    signal = (results.grad_mean.astype(float) ** 2).sum("layer")
+    noise = (results.grad_std.astype(float) ** 2).sum("layer")
     return (signal / noise.where(noise > 0)) ** 0.5
 
 
-def transition(results: xr.Dataset) -> xr.DataArray:
-    """The epoch at which drift turns to diffusion, for each network; NaN where it does not.
+def _running_median(values: NDArray[np.float64], epochs: NDArray[np.int64]) -> NDArray[np.float64]:
+    """Smooth (network, epoch) values with a median over a window of ``SMOOTHING_SPAN`` around each epoch."""
+    reach = SMOOTHING_SPAN**0.5
+    smooth = np.empty_like(values)
+    for position, epoch in enumerate(epochs):
+        window = (epochs >= epoch / reach) & (epochs <= epoch * reach)
+        smooth[:, position] = np.median(values[:, window], axis=1)
+    return smooth
 
-    The SNR is smoothed with a running median over a factor of 2 in epochs. The transition is the first epoch at which
-    it lies below half the median of its earlier values.
+
+def _lasting_falls(snr: NDArray[np.float64], epochs: NDArray[np.int64]) -> NDArray[np.bool_]:
+    """Mark, over (network, epoch), where the SNR begins a fall from its earlier level and does not soon recover."""
+    fallen = np.zeros(snr.shape, bool)
+    lasts = np.zeros(snr.shape, bool)
+    for position in range(1, len(epochs)):
+        earlier_level = np.median(snr[:, :position], axis=1)
+        fallen[:, position] = snr[:, position] < FALLEN_SNR * earlier_level
+
+        soon = (epochs >= epochs[position]) & (epochs <= LASTING_SPAN * epochs[position])
+        lasts[:, position] = snr[:, soon].max(axis=1) < RECOVERED_SNR * earlier_level
+
+    begins = fallen.copy()
+    begins[:, 1:] &= ~fallen[:, :-1]
+    return begins & lasts
+
+
+def _has_drifted(results: xr.Dataset) -> xr.DataArray:
+    """Say, over (network, epoch), whether the network has by then made real progress in fitting its labels."""
+    first_loss = results.train_loss.isel(epoch=0, drop=True)
+    progress = first_loss - results.train_loss
+    return _beats_guessing(results) & (progress >= DRIFT_PROGRESS * progress.max("epoch"))
+
+
+def transition(results: xr.Dataset) -> xr.DataArray:
+    """Find the epoch at which each network's gradients pass from drift to diffusion, or NaN if they do not.
+
+    That is the first epoch at which the smoothed SNR falls below half the median of its earlier values, for more than
+    a dip. The network must have begun to fit by then. Every network's SNR also falls when it has merely corrected its
+    initial bias towards one class, and that ends no drift phase.
+
+    Example:
+        ``transition(prepared(ibrun.load("outputs/tishby_12bit"))).median()``
     """
-    snr, epochs = network_snr(results).fillna(np.inf).values, results.epoch.values
-    windows = [(epochs >= epoch / 2**0.5) & (epochs <= epoch * 2**0.5) for epoch in epochs]
-    smooth = np.stack([np.median(snr[:, window], axis=1) for window in windows], axis=1)
-    earlier = np.stack([np.median(smooth[:, : max(i, 1)], axis=1) for i in range(len(epochs))], axis=1)
-    return first_epoch(xr.DataArray(smooth < earlier / 2, {"network": results.network, "epoch": epochs}))
+    epochs = results.epoch.values
+    snr = network_snr(results).transpose("network", "epoch").fillna(np.inf)
+    smooth = _running_median(snr.values, epochs)
+    falls = snr.copy(data=_lasting_falls(smooth, epochs))
+    return first_epoch(falls & _has_drifted(results))
 
 
 def first_epoch(condition: xr.DataArray) -> xr.DataArray:
+    """Return the first epoch at which ``condition`` holds, or NaN if it never does."""
     return condition.epoch.where(condition).min("epoch")
 
 
 def compression(results: xr.Dataset, variable: str = "mi_xt") -> xr.DataArray:
-    """Bits by which I(X;T) ends below its peak, over (network, layer)."""
-    return results[variable].max("epoch") - results[variable].isel(epoch=-1, drop=True)
+    """Return the bits by which each layer ends below its peak in training, over (network, layer).
+
+    Epoch 0 is the untrained network, and cannot be the peak. A network that did not learn gives NaN, because its
+    layers lose information by saturating or dying, and keep nothing of the label.
+
+    Args:
+        results: A plane job's results.
+        variable: The quantity that falls. ``"mi_ty"`` gives the label information that was lost.
+
+    Example:
+        ``compression(results).isel(layer=-2).mean()`` is the mean for the last hidden layer.
+    """
+    bits = results[variable]
+    peak = bits.where(results.epoch > 0).max("epoch")
+    last = bits.isel(epoch=-1, drop=True)
+    return (peak - last).where(learned(results))
 
 
 def onset(results: xr.Dataset) -> xr.DataArray:
-    """The epoch at which the output's I(X;T) peaks, for each network; NaN if it does not rise and then fall."""
-    output = results.isel(layer=-1, drop=True)
-    peak = output.mi_xt.idxmax("epoch")
-    return peak.where((peak > results.epoch[0].item()) & (compression(output) >= SMALLEST_COMPRESSION))
+    """Find the epoch at which each network's output peaks in I(X;T), or NaN if it does not rise and then compress."""
+    peak_epoch = results.mi_xt.isel(layer=-1, drop=True).idxmax("epoch")
+    rises = peak_epoch > results.epoch[0].item()
+    falls = compression(results).isel(layer=-1, drop=True) >= SMALLEST_COMPRESSION
+    return peak_epoch.where(rises & falls)
+
+
+def is_common(found: int, networks: int) -> bool:
+    """Say whether enough networks have an event for its median epoch to stand for all: at least half of them."""
+    return 2 * found >= networks
 
 
 def typical(epochs: xr.DataArray) -> float | None:
-    """The median epoch of an event, if at least half of the networks have it."""
-    return float(epochs.median()) if 2 * epochs.count() >= epochs.size else None
+    """Return the median epoch of an event over the networks, or None if fewer than half of them have it."""
+    if not is_common(int(epochs.count()), epochs.size):
+        return None
+    return float(epochs.median())

@@ -1,5 +1,6 @@
-"""What a plane job found: the content of ``summary.json``, ``results.csv`` and the terminal's summary."""
+"""What a plane job found: ``summary.json``, ``results.csv``, the terminal's summary and a sweep's row."""
 
+import math
 from typing import Any
 
 import numpy as np
@@ -9,108 +10,195 @@ import xarray as xr
 from ibrun.analysis import phases
 from ibrun.analysis.intervals import Interval, bootstrap
 
-
-def _event(epochs: xr.DataArray) -> dict[str, Any]:
-    found = epochs.dropna("network").values
-    spread = np.percentile(found, [10, 90]).tolist() if len(found) else [None, None]
-    return bootstrap(found, np.median)._asdict() | {"networks": len(found), "p10": spread[0], "p90": spread[1]}
+NO_INTERVAL = Interval(math.nan, math.nan, math.nan)
 
 
 def summarise(results: xr.Dataset) -> dict[str, Any]:
-    """Means over networks, and medians for epochs, each with a 95% bootstrap interval."""
-    sound = phases.prepared(results)
-    if not sound.sizes["network"]:
-        first, remedy = int(results.diverged_at.min()), "Lower optimizer.lr, or set optimizer.clip."
-        return {"failure": f"All {results.sizes['network']} networks diverged, the first by epoch {first}. {remedy}"}
-    final, compressed = sound.isel(epoch=-1), phases.compression(sound)
-    layers = [
-        {
-            "layer": int(layer),
-            "width": int(sound.layer_width.sel(layer=layer)),
-            "mi_xt": bootstrap(final.mi_xt.sel(layer=layer))._asdict(),
-            "mi_ty": bootstrap(final.mi_ty.sel(layer=layer))._asdict(),
-            "compressed_bits": bootstrap(compressed.sel(layer=layer))._asdict(),
-            "at_ceiling": bool(phases.at_ceiling(final).sel(layer=layer)),
-        }
-        for layer in sound.layer.values
+    """Return the content of ``summary.json``: means over networks, and medians for epochs, with 95% intervals.
+
+    Networks that diverged are named and left out. Those that did not learn are named too. They count in the
+    accuracies and in the layers' last places, and have no bits compressed.
+    """
+    finite = phases.prepared(results)
+    if finite.sizes["network"] == 0:
+        return {"failure": _all_diverged(results)}
+
+    final = finite.isel(epoch=-1)
+    diverged = [
+        {"network": network, "epoch": int(results.diverged_at.sel(network=network))}
+        for network in finite.attrs["diverged"]
     ]
     return {
-        "networks": sound.sizes["network"],
-        "diverged": [{"network": i, "epoch": int(results.diverged_at[i])} for i in sound.attrs["diverged"]],
+        "networks": finite.sizes["network"],
+        "diverged": diverged,
+        "not_learned": finite.network.values[~phases.learned(finite).values].tolist(),
         "epochs": int(final.epoch),
         "estimator": results.attrs["estimator"],
         "measured_on": results.attrs["measured_on"],
-        "ceiling_bits": float(sound.ceiling.mean()),
+        "ceiling_bits": float(finite.ceiling.mean()),
         "ceiling": ceiling_name(results),
         "train_accuracy": bootstrap(final.train_accuracy)._asdict(),
         "test_accuracy": bootstrap(final.test_accuracy)._asdict(),
-        "gradient_noise": bool(phases.has_gradient_noise(results)),
-        "transition_epoch": _event(phases.transition(sound)),
-        "onset_epoch": _event(phases.onset(sound)),
-        "layers": layers,
+        "gradient_noise": phases.has_gradient_noise(results),
+        "transition_epoch": _summarise_event(phases.transition(finite)),
+        "onset_epoch": _summarise_event(phases.onset(finite)),
+        "layers": _summarise_layers(finite),
     }
 
 
+def _all_diverged(results: xr.Dataset) -> str:
+    """Say that no network is left to summarise, and what to do about it."""
+    return (
+        f"All {results.sizes['network']} networks diverged, the first by epoch {int(results.diverged_at.min())}. "
+        "Lower optimizer.lr, or set optimizer.clip."
+    )
+
+
+def _summarise_event(epochs: xr.DataArray) -> dict[str, Any]:
+    """Return an event's median epoch and its spread, over the networks that have it."""
+    found = epochs.dropna("network").values
+    entry = bootstrap(found, np.median)._asdict()
+    entry["networks"] = len(found)
+    for percentile in (10, 90):
+        entry[f"p{percentile}"] = float(np.percentile(found, percentile)) if len(found) else None
+    return entry
+
+
+def _summarise_layers(results: xr.Dataset) -> list[dict[str, Any]]:
+    """Return each layer's last place in the plane, and the bits that it compressed."""
+    final = results.isel(epoch=-1)
+    compressed = phases.compression(results)
+    at_ceiling = phases.at_ceiling(final)
+    return [
+        {
+            "layer": int(layer),
+            "width": int(results.layer_width.sel(layer=layer)),
+            "mi_xt": bootstrap(final.mi_xt.sel(layer=layer))._asdict(),
+            "mi_ty": bootstrap(final.mi_ty.sel(layer=layer))._asdict(),
+            "compressed_bits": bootstrap(compressed.sel(layer=layer))._asdict(),
+            "at_ceiling": bool(at_ceiling.sel(layer=layer)),
+        }
+        for layer in results.layer.values
+    ]
+
+
 def ceiling_name(results: xr.Dataset) -> str:
-    """What the largest possible I(X;T) means here."""
+    """Say what the largest possible I(X;T) means here: the inputs' true entropy, or only the estimator's limit."""
     if results.attrs["exhaustive"]:
         return "H(X)"
-    distinct = abs(float(results.ceiling.mean()) - np.log2(results.attrs["measured_rows"])) < 1e-6
-    return "the log2 N ceiling" if distinct else "the sample's H(X) ceiling"
+    if math.isclose(float(results.ceiling.mean()), math.log2(results.attrs["measured_rows"]), abs_tol=1e-6):
+        return "the log2 N ceiling"
+    return "the sample's H(X) ceiling"
 
 
 def interval(entry: dict[str, Any]) -> Interval:
-    return Interval(*(np.nan if entry[key] is None else entry[key] for key in Interval._fields))
+    """Read an interval from a summary's entry, where JSON's null stands for NaN."""
+    numbers = [math.nan if entry[field] is None else entry[field] for field in Interval._fields]
+    return Interval(*numbers)
 
 
 def describe(summary: dict[str, Any]) -> str:
-    """The summary as lines for the terminal."""
+    """Return the summary as lines for the terminal."""
+    train = interval(summary["train_accuracy"]).text(3)
+    test = interval(summary["test_accuracy"]).text(3)
+    transition = "none: no gradient noise"
+    if summary["gradient_noise"]:
+        transition = _describe_event(summary["transition_epoch"], summary["networks"])
 
-    def event(name: str) -> str:
-        found = summary[name]["networks"]
-        where = f"epoch {interval(summary[name]).text(0)}, in {found} of {summary['networks']} networks"
-        return where if found else "none found"
-
-    train, test = (interval(summary[f"{part}_accuracy"]).text(3) for part in ("train", "test"))
     lines = [
         f"accuracy    train {train}, test {test}",
-        f"transition  {event('transition_epoch') if summary['gradient_noise'] else 'none: no gradient noise'}",
-        f"onset       {event('onset_epoch')}",
-        f"layer  width  {'I(X;T), bits':<22}{'I(T;Y), bits':<23}bits compressed",
+        f"transition  {transition}",
+        f"onset       {_describe_event(summary['onset_epoch'], summary['networks'])}",
+        _describe_layers(summary),
     ]
-    for layer in summary["layers"]:
-        mi_xt, mi_ty, bits = (interval(layer[name]) for name in ("mi_xt", "mi_ty", "compressed_bits"))
-        note = f"at {summary['ceiling']}" if layer["at_ceiling"] else ""
-        row = f"{layer['layer']:>5}  {layer['width']:>5}  {mi_xt.text():<22}{mi_ty.text(3):<23}{bits.text():<19}{note}"
-        lines.append(row.rstrip())
     if summary["diverged"]:
         names = ", ".join(f"{lost['network']} (by epoch {lost['epoch']})" for lost in summary["diverged"])
         lines.append(f"diverged and left out: {len(summary['diverged'])} networks: {names}")
+    if summary.get("not_learned"):
+        lines.append(_describe_not_learned(summary["not_learned"], summary["networks"]))
     return "\n".join(lines)
 
 
+def _describe_event(entry: dict[str, Any], networks: int) -> str:
+    """Say when an event took place, and in how many of the networks."""
+    if entry["networks"] == 0:
+        return "none found"
+    return f"epoch {interval(entry).text(0)}, in {entry['networks']} of {networks} networks"
+
+
+def _describe_layers(summary: dict[str, Any]) -> str:
+    """Return a table with a line for each layer."""
+    lines = [f"layer  width  {'I(X;T), bits':<22}{'I(T;Y), bits':<23}bits compressed"]
+    for layer in summary["layers"]:
+        mi_xt = interval(layer["mi_xt"]).text(2)
+        mi_ty = interval(layer["mi_ty"]).text(3)
+        compressed = interval(layer["compressed_bits"]).text(2)
+        note = f"at {summary['ceiling']}" if layer["at_ceiling"] else ""
+        line = f"{layer['layer']:>5}  {layer['width']:>5}  {mi_xt:<22}{mi_ty:<23}{compressed:<19}{note}"
+        lines.append(line.rstrip())
+    return "\n".join(lines)
+
+
+def _describe_not_learned(not_learned: list[int], networks: int) -> str:
+    """Name the networks that did not learn, and say what follows from it."""
+    names = "every network"
+    if len(not_learned) < networks:
+        names = f"{len(not_learned)} of {networks} networks: {', '.join(map(str, not_learned))}"
+    return (
+        f"did not learn: {names}\n"
+        "These end no better than guessing on their training rows, so they count in no onset or bits compressed.\n"
+        "Train for more epochs, or change optimizer.lr."
+    )
+
+
 def epoch_table(results: xr.Dataset) -> pd.DataFrame:
-    """Mean and standard deviation over the networks that did not diverge, a row for each epoch and layer."""
-    sound = results.diverged_at.isnull().values
-    count, columns = int(sound.sum()), {}
-    for name, variable in results.data_vars.items():
-        if "epoch" in variable.dims and name != "at_ceiling":
-            values = variable.isel(network=sound).astype(float)
-            columns[f"{name}_mean"] = mean = values.mean("network", skipna=False)
-            columns[f"{name}_std"] = values.std("network", skipna=False, ddof=1) if count > 1 else mean * np.nan
-    columns["at_ceiling"] = phases.at_ceiling(results[["at_ceiling"]].isel(network=sound))
+    """Return ``results.csv``: the mean and standard deviation over networks, with a row for each epoch and layer.
+
+    Every measured epoch is kept. Networks that diverged are left out.
+    """
+    finite = results.isel(network=results.diverged_at.isnull().values)
+    networks = finite.sizes["network"]
+
+    columns = {}
+    for name, variable in finite.data_vars.items():
+        if "epoch" not in variable.dims or name == "at_ceiling":
+            continue
+        values = variable.astype(float)
+        mean = values.mean("network", skipna=False)
+        columns[f"{name}_mean"] = mean
+        if networks > 1:
+            columns[f"{name}_std"] = values.std("network", skipna=False, ddof=1)
+        else:
+            columns[f"{name}_std"] = xr.full_like(mean, np.nan)
+    columns["at_ceiling"] = phases.at_ceiling(finite)
+
     table = xr.Dataset(columns).to_dataframe(["epoch", "layer"]).reset_index()
-    return table.assign(networks=count, diverged=len(sound) - count)
+    return table.assign(networks=networks, diverged=results.sizes["network"] - networks)
 
 
 def sweep_row(summary: dict[str, Any]) -> dict[str, Any]:
-    """A job's line in a sweep's table. Each value is followed by the ends of its interval, and an event that
-    most networks lack is left empty."""
-    output = summary["layers"][-1]
-    entries = {name: summary[name] for name in ("train_accuracy", "test_accuracy", "transition_epoch", "onset_epoch")}
-    entries |= {f"output_{name}": output[name] for name in ("mi_xt", "mi_ty", "compressed_bits")}
-    row = {"networks": summary["networks"], "diverged": len(summary["diverged"])}
-    for name, entry in entries.items():
-        rare = 2 * entry.get("networks", summary["networks"]) < summary["networks"]
-        row |= (Interval(np.nan, np.nan, np.nan) if rare else interval(entry)).columns(name)
-    return row | {"layers_at_ceiling": " ".join(str(x["layer"]) for x in summary["layers"] if x["at_ceiling"])}
+    """Return a job's row in a sweep's table, where each value is followed by the ends of its interval.
+
+    An event that most networks lack is left empty, as is the last hidden layer of a network without hidden layers.
+    """
+    networks = summary["networks"]
+    not_learned = summary.get("not_learned", [])  # a summary stored by version 0.1.0 has no such list
+    row = {"networks": networks, "diverged": len(summary["diverged"]), "not_learned": len(not_learned)}
+
+    for name in ("train_accuracy", "test_accuracy"):
+        row |= interval(summary[name]).columns(name)
+
+    for name in ("transition_epoch", "onset_epoch"):
+        event = summary[name]
+        median = interval(event) if phases.is_common(event["networks"], networks) else NO_INTERVAL
+        row |= median.columns(name)
+
+    *hidden, output = summary["layers"]
+    for name in ("mi_xt", "mi_ty", "compressed_bits"):
+        row |= interval(output[name]).columns(f"output_{name}")
+    last_hidden = interval(hidden[-1]["compressed_bits"]) if hidden else NO_INTERVAL
+    row |= last_hidden.columns("last_hidden_compressed_bits")
+
+    at_ceiling = [str(layer["layer"]) for layer in summary["layers"] if layer["at_ceiling"]]
+    row["layers_at_ceiling"] = " ".join(at_ceiling)
+    return row

@@ -12,31 +12,49 @@ from ibrun.figures.plane import draw_networks, frame_plane
 from ibrun.figures.style import finish, legend_above, panels
 from ibrun.store.atomic import replacing
 
+DOTS_PER_INCH = 110
+FRAME_MILLISECONDS = 100
+LAST_FRAME_MILLISECONDS = 1500
 
-def animate(table: pd.DataFrame, path: Path, caption: str) -> None:
-    """A frame for each epoch of every network's layers. The axes are drawn once, and only the points again."""
+
+def _draw_frames(table: pd.DataFrame, caption: str) -> list[Image.Image]:
+    """Return a picture for each epoch. For speed the axes are drawn once, and only the points and the counter again."""
     figure, (axes,) = panels(1)
-    figure.set_dpi(110)
-    canvas: Any = FigureCanvasAgg(figure)
-    frame_plane(axes, table, table)
-    clouds: Any = draw_networks(axes, table[table.epoch == table.epoch.min()])
+    figure.set_dpi(DOTS_PER_INCH)
+    canvas: Any = FigureCanvasAgg(figure)  # Matplotlib does not annotate this class's methods
+
+    # Lay the figure out with the first epoch's points.
+    frame_plane(axes, table, whole=table)
+    clouds = draw_networks(axes, table[table.epoch == table.epoch.min()])
     legend_above(figure, [axes])
     finish(figure, caption)
     counter = axes.text(0.92, 0.04, "", ha="right", transform=axes.transAxes, fontsize=11)
-    for artist in (*clouds, counter):
+
+    # Keep a picture of all that stands still.
+    moving = [*clouds, counter]
+    for artist in moving:
         artist.set_animated(True)
     canvas.draw()
-    background, frames = canvas.copy_from_bbox(figure.bbox), list[Image.Image]()
-    for epoch, part in table.groupby("epoch"):
-        canvas.restore_region(background)
-        points = part[["mi_xt", "mi_ty"]].to_numpy().reshape(-1, len(clouds), 2)
-        for number, cloud in enumerate(clouds):
-            cloud.set_offsets(points[:, number])
+    background = canvas.copy_from_bbox(figure.bbox)
+
+    frames = []
+    for epoch, rows in table.groupby("epoch"):
+        points = rows[["mi_xt", "mi_ty"]].to_numpy().reshape(-1, len(clouds), 2)  # (network, layer, coordinate)
+        for layer, cloud in enumerate(clouds):
+            cloud.set_offsets(points[:, layer])
         counter.set_text(f"epoch {epoch:,}")
-        for artist in (*clouds, counter):
+
+        canvas.restore_region(background)
+        for artist in moving:
             axes.draw_artist(artist)
-        image = Image.fromarray(np.asarray(canvas.buffer_rgba())).convert("RGB")
-        frames.append(image.quantize(method=Image.Quantize.FASTOCTREE))
-    durations = [100] * (len(frames) - 1) + [1500]
+        picture = Image.fromarray(np.asarray(canvas.buffer_rgba())).convert("RGB")
+        frames.append(picture.quantize(method=Image.Quantize.FASTOCTREE))
+    return frames
+
+
+def animate(table: pd.DataFrame, path: Path, caption: str) -> None:
+    """Write a looping GIF of every network's layers, with a frame for each epoch of ``paths.animation_frames``."""
+    first, *others = _draw_frames(table, caption)
+    durations = [FRAME_MILLISECONDS] * len(others) + [LAST_FRAME_MILLISECONDS]
     with replacing(path) as file:
-        frames[0].save(file, "GIF", save_all=True, append_images=frames[1:], duration=durations, loop=0, optimize=False)
+        first.save(file, "GIF", save_all=True, append_images=others, duration=durations, loop=0, optimize=False)

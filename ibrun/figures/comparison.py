@@ -1,43 +1,81 @@
 """A sweep's outcomes, job beside job."""
 
+import math
+
 import numpy as np
 import pandas as pd
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
 from ibrun.analysis.intervals import ENDS
-from ibrun.figures.style import note, panels
+from ibrun.figures.style import GREY, note, panels
 
-_NAMES = {
+# The columns that are drawn of a plane sweep's many, with their axis labels.
+PLANE_OUTCOMES = {
     "test_accuracy": "test accuracy",
     "transition_epoch": "transition (epoch)",
     "onset_epoch": "compression onset (epoch)",
-    "output_compressed_bits": "output's compression (bits)",
+    "last_hidden_compressed_bits": "last hidden layer's\ncompression (bits)",
+    "output_compressed_bits": "output's\ncompression (bits)",
 }
+MOST_PANELS_ACROSS = 5
+
+# Sizes in inches.
+PANEL_WIDTH = 2.1
+LETTER_WIDTH = 0.08
+AXIS_HEIGHT = 1.0
+JOB_HEIGHT = 0.24
 
 
 def errors(table: pd.DataFrame, column: str) -> np.ndarray:
-    """An interval's columns as the lengths of error bars."""
-    return np.abs(table[[f"{column}_low", f"{column}_high"]].to_numpy(float).T - table[column].to_numpy(float))
+    """Return the lengths of a column's error bars, below and above, from the columns that hold its interval."""
+    ends = table[[f"{column}_low", f"{column}_high"]].to_numpy(float).T
+    return np.abs(ends - table[column].to_numpy(float))
 
 
-def _draw(axes: Axes, table: pd.DataFrame, column: str) -> None:
-    if table[column].isna().all():
+def _draw_outcome(axes: Axes, table: pd.DataFrame, column: str) -> None:
+    """Draw a column's value for each job, with its interval if the table has one."""
+    values = table[column].to_numpy(float)
+    missing = np.isnan(values)
+    if missing.all():
         note(axes, "none in any job")
-    else:
-        bars = errors(table, column) if f"{column}_low" in table else None
-        axes.errorbar(table[column].astype(float), np.arange(len(table)), xerr=bars, fmt="o", capsize=2)
+        return
+
+    bars = errors(table, column) if f"{column}_low" in table else None
+    axes.errorbar(values, np.arange(len(table)), xerr=bars, fmt="o", capsize=2)
+    for job in np.flatnonzero(missing):
+        axes.text(0.5, float(job), "none", ha="center", va="center", color=GREY, transform=axes.get_yaxis_transform())
+
+
+def _shown_columns(table: pd.DataFrame) -> dict[str, str]:
+    """Choose the columns to draw, with their axis labels: the main ones of a plane sweep, or else every number."""
+    if PLANE_OUTCOMES.keys() <= set(table):
+        return PLANE_OUTCOMES
+    numbers = [name for name in table.select_dtypes("number") if not name.endswith(ENDS)]
+    return {name: name.replace("_", " ") for name in numbers}
 
 
 def outcomes(table: pd.DataFrame, labels: list[str]) -> Figure:
-    """A panel for each number in the table, or for the main ones of a plane's many."""
-    numbers = [name for name in table.select_dtypes("number") if not name.endswith(ENDS)]
-    columns = list(_NAMES) if _NAMES.keys() <= set(table) else numbers
-    figure, grid = panels(
-        len(columns), min(len(columns), 4), (2.3 + 0.02 * max(map(len, labels)), 1 + 0.24 * len(table))
-    )
-    for number, (axes, column) in enumerate(zip(grid, columns, strict=True)):
-        _draw(axes, table, column)
-        axes.set(xlabel=_NAMES.get(column, column.replace("_", " ")), ylim=(len(table) - 0.5, -0.5))
-        axes.set_yticks(range(len(table)), labels if number % 4 == 0 else [""] * len(table))
+    """Return a figure with a panel for each outcome, and in each panel a line for each job.
+
+    Args:
+        table: A sweep's table, without the columns of the swept keys.
+        labels: A name for each of its rows.
+    """
+    columns = _shown_columns(table)
+    rows = math.ceil(len(columns) / MOST_PANELS_ACROSS)
+    across = math.ceil(len(columns) / rows)
+
+    # The panels of a row share out the room that the jobs' names take.
+    longest_label = max(len(label) for label in labels)
+    width = PANEL_WIDTH + LETTER_WIDTH * longest_label / across
+    height = AXIS_HEIGHT + JOB_HEIGHT * len(table)
+    figure, grid = panels(len(columns), across, size=(width, height))
+
+    for position, (column, axis_label) in enumerate(columns.items()):
+        axes = grid[position]
+        _draw_outcome(axes, table, column)
+        axes.set(xlabel=axis_label, ylim=(len(table) - 0.5, -0.5))  # the first job is at the top
+        axes.set_yticks(range(len(table)), labels)
+        axes.tick_params(labelleft=position % across == 0)
     return figure

@@ -1,4 +1,4 @@
-"""Gradient mean, spread and signal-to-noise ratio."""
+"""The gradient's mean, spread and signal-to-noise ratio, drawn from the table of ``paths.gradient_paths``."""
 
 import pandas as pd
 from matplotlib.axes import Axes
@@ -8,57 +8,70 @@ from ibrun.figures.plane import by_run
 from ibrun.figures.style import GREEN, GREY, epoch_axis, layer_name, legend_above, note, panels, series_colours
 
 
-def _draw_layers(axes: Axes, table: pd.DataFrame, column: str, style: str = "-") -> None:
+def _draw_layers(axes: Axes, table: pd.DataFrame, column: str, *, dashed: bool = False) -> None:
+    """Draw a line for each layer. Dashed lines repeat the solid ones' colours, and so stay out of the legend."""
     layers = table.layer.max()
-    for colour, (layer, part) in zip(series_colours(layers), table.groupby("layer"), strict=True):
-        axes.plot(
-            part.epoch,
-            part[column].where(part[column] > 0),
-            style,
-            color=colour,
-            linewidth=1,
-            label=layer_name(layer, layers) if style == "-" else None,
-        )
+    for colour, (layer, rows) in zip(series_colours(layers), table.groupby("layer"), strict=True):
+        positive = rows[column].where(rows[column] > 0)  # a logarithmic axis has no place for 0
+        if dashed:
+            axes.plot(rows.epoch, positive, "--", color=colour, linewidth=1)
+        else:
+            axes.plot(rows.epoch, positive, color=colour, linewidth=1, label=layer_name(layer, layers))
 
 
-def _frame(axes: Axes, table: pd.DataFrame, values: pd.Series, label: str) -> None:
-    epoch_axis(axes, table.epoch.max())
-    axes.set(ylabel=label, yscale="log" if (values > 0).any() else "linear")
-    if pd.notna(transition := table.transition_epoch.iloc[0]):
-        axes.axvline(transition, color=GREEN, linewidth=1.2, linestyle="-.", label="transition (median)")
-        axes.axvspan(transition, table.epoch.max(), color=GREEN, alpha=0.06, linewidth=0)
-        for text, side in (("drift  ", "right"), ("  diffusion", "left")):
-            axes.text(transition, 1.0, text, ha=side, va="top", color=GREY, transform=axes.get_xaxis_transform())
-        axes.margins(y=0.1)
+def _frame_axes(axes: Axes, table: pd.DataFrame, column: str, label: str) -> None:
+    """Scale and label the axes for a column, and mark the two phases if there is a transition."""
+    last_epoch = table.epoch.max()
+    epoch_axis(axes, last_epoch)
+    axes.set_ylabel(label)
+    if (table[column] > 0).any():
+        axes.set_yscale("log")
+
+    transition = table.transition_epoch.iloc[0]
+    if pd.isna(transition):
+        return
+    axes.axvline(transition, color=GREEN, linewidth=1.2, linestyle="-.", label="transition (median)")
+    axes.axvspan(transition, last_epoch, color=GREEN, alpha=0.06, linewidth=0)
+
+    along_top = axes.get_xaxis_transform()
+    axes.text(transition, 1.0, "drift  ", ha="right", va="top", color=GREY, transform=along_top)
+    axes.text(transition, 1.0, "  diffusion", ha="left", va="top", color=GREY, transform=along_top)
+    axes.margins(y=0.1)
 
 
 def draw_moments(axes: Axes, table: pd.DataFrame) -> None:
+    """Draw each layer's gradient mean and standard deviation over one run's epochs."""
+    # The empty grey lines put the two line styles in the legend.
     _draw_layers(axes, table, "grad_mean")
     axes.plot([], [], color=GREY, label="mean")
     if table.gradient_noise.iloc[0]:
-        _draw_layers(axes, table, "grad_std", "--")
+        _draw_layers(axes, table, "grad_std", dashed=True)
         axes.plot([], [], "--", color=GREY, label="standard deviation")
     else:
         axes.text(0.03, 0.03, "full batch: no gradient noise", color=GREY, transform=axes.transAxes)
-    _frame(axes, table, table.grad_mean, "gradient norm / weight norm, median")
+
+    _frame_axes(axes, table, "grad_mean", "gradient norm / weight norm, median")
 
 
 def draw_snr(axes: Axes, table: pd.DataFrame) -> None:
+    """Draw the signal-to-noise ratio of each layer, and of the whole network, over one run's epochs."""
     if not table.gradient_noise.iloc[0] or table.snr.isna().all():
         note(axes, "No gradient noise, so no signal-to-noise ratio: every batch gives the same gradient.")
         return
+
     _draw_layers(axes, table, "snr")
-    whole = table[table.layer == 1]
+    whole = table.drop_duplicates("epoch")  # every layer's row repeats the whole network's value
     axes.plot(whole.epoch, whole.network_snr, color="black", linewidth=1.4, label="whole network")
-    _frame(axes, table, table.snr, "SNR = mean / standard deviation, median")
+    _frame_axes(axes, table, "snr", "SNR = mean / standard deviation, median")
 
 
 def gradients(table: pd.DataFrame) -> Figure:
+    """Return a figure with a row of two panels for each run, as in ``gradients(stacked(gradient_paths, runs))``."""
     runs = by_run(table)
-    figure, grid = panels(2 * len(runs), 2, (4.6, 3.7))
-    for left, right, (name, part) in zip(grid[::2], grid[1::2], runs, strict=True):
-        draw_moments(left, part)
-        draw_snr(right, part)
-        left.set_title(name)
+    figure, grid = panels(2 * len(runs), columns=2, size=(4.6, 3.7))
+    for left, right, (label, rows) in zip(grid[::2], grid[1::2], runs, strict=True):
+        draw_moments(left, rows)
+        draw_snr(right, rows)
+        left.set_title(label)
     legend_above(figure, grid)
     return figure

@@ -2,24 +2,36 @@
 
 import numpy as np
 import xarray as xr
+from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
 from ibrun.figures.style import COLOURS, epoch_axis, legend_above, panels
 
 
+def _draw_band(axes: Axes, curves: xr.DataArray, split: str, colour: str, linestyle: str) -> None:
+    """Draw the mean of (network, epoch) curves, in a band from their 10th to their 90th percentile."""
+    values = curves.values
+    if not np.isfinite(values).all():  # a run without test rows
+        return
+
+    epochs = curves.epoch.values
+    low, high = np.percentile(values, [10, 90], axis=0)
+    axes.plot(epochs, values.mean(axis=0), linestyle, color=colour, label=f"{split}: mean, and 10% to 90%")
+    axes.fill_between(epochs, low, high, color=colour, alpha=0.2, linewidth=0)
+
+
+def _draw_splits(axes: Axes, results: xr.Dataset, quantity: str, label: str) -> None:
+    """Draw the loss or the accuracy on the training rows and on the test rows."""
+    _draw_band(axes, results[f"train_{quantity}"], "train", colour=COLOURS[0], linestyle="-")
+    _draw_band(axes, results[f"test_{quantity}"], "test", colour=COLOURS[1], linestyle="--")
+    epoch_axis(axes, results.epoch.values[-1])
+    axes.set_ylabel(label)
+
+
 def learning_curves(results: xr.Dataset) -> Figure:
-    """The mean over networks, in a band from the 10th to the 90th percentile."""
+    """Return a figure of the loss and the accuracy, from results as ``phases.prepared`` leaves them."""
     figure, grid = panels(2, size=(4.3, 3.4))
-    epochs = results.epoch.values
-    for axes, name, label in zip(grid, ("loss", "accuracy"), ("cross-entropy (nats)", "accuracy"), strict=True):
-        for colour, style, part in zip(COLOURS, ("-", "--"), ("train", "test"), strict=False):
-            values = results[f"{part}_{name}"].values
-            if np.isfinite(values).all():
-                axes.plot(epochs, values.mean(axis=0), style, color=colour, label=f"{part}: mean, and 10% to 90%")
-                axes.fill_between(
-                    epochs, *np.percentile(values, [10, 90], axis=0), color=colour, alpha=0.2, linewidth=0
-                )
-        epoch_axis(axes, epochs[-1])
-        axes.set_ylabel(label)
+    _draw_splits(grid[0], results, "loss", label="cross-entropy (nats)")
+    _draw_splits(grid[1], results, "accuracy", label="accuracy")
     legend_above(figure, grid)
     return figure

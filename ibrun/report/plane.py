@@ -21,16 +21,15 @@ FIGURES = ("information_plane", "gradient_snr", "learning_curves")
 
 
 def draw(results: xr.Dataset, folder: Path) -> None:
-    run = Run(folder, {}, prepared(results))
-    figures = (
-        planes(stacked(mean_paths, [run])),
-        gradients(stacked(gradient_paths, [run])),
-        learning_curves(run.results),
-    )
-    for name, figure in zip(FIGURES, figures, strict=True):
-        save(figure, folder / name, caption([run.results]))
+    """Save a job's information plane, gradient statistics and learning curves in its folder."""
+    run = Run(folder, coordinates={}, results=prepared(results))
+    text = caption([run.results])
+    save(planes(stacked(mean_paths, [run])), folder / "information_plane", text)
+    save(gradients(stacked(gradient_paths, [run])), folder / "gradient_snr", text)
+    save(learning_curves(run.results), folder / "learning_curves", text)
 
 
 def draw_animation(results: xr.Dataset, folder: Path) -> None:
-    run = Run(folder, {}, prepared(results))
+    """Save a job's information plane as a GIF in its folder."""
+    run = Run(folder, coordinates={}, results=prepared(results))
     animate(animation_frames(run), folder / "information_plane.gif", caption([run.results]))
