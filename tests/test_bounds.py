@@ -1,6 +1,8 @@
 """The bounds' formulas and measured terms, against analytic values and slow references."""
 
 from dataclasses import replace
+from itertools import product
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -10,8 +12,10 @@ from scipy import integrate, stats
 from ibrun import theory
 from ibrun.bounds import formulas, guessing, langevin, neu, prediction
 from ibrun.bounds.conditions import choose_parts
-from ibrun.bounds.population import Setting, population
-from ibrun.bounds.trajectory import Trajectories, update_directions, within_epoch
+from ibrun.bounds.estimates import mean_over_draws
+from ibrun.bounds.population import overlap_note, population_of, sample_sizes
+from ibrun.bounds.sampler import Sampler
+from ibrun.bounds.trajectory import Trajectories, step_in_next_epoch, update_directions
 from ibrun.cli.compose import composing
 from ibrun.config.bounds import Part
 from ibrun.config.network import build_network
@@ -19,24 +23,24 @@ from ibrun.config.schema import OptimizerName
 from ibrun.datasets.dataset import Dataset, one_hot
 from ibrun.datasets.load import load_dataset
 from ibrun.errors import UserError
-from ibrun.report.generalization_bounds import below_gap
+from ibrun.report.generalization_bounds import count_below_gap
 from ibrun.store.journal import Journal
 from ibrun.studies.generalization_bounds import run_trials
 from ibrun.training.choice import make_engine
 
 
-def make_setting(**keys):
+def make_sampler(**keys):
     chosen = {key.replace("__", "."): value for key, value in keys.items()}
     with composing(None) as composer:
         config = composer.config({"experiment": "generalization_bounds", "device": "cpu"} | chosen)
-    data = population(load_dataset(config.dataset, 0), None)
+    data = population_of(load_dataset(config.dataset, 0), None)
     engine = make_engine(build_network(config.architecture, 12, 2), data, 8, config.engine, config.device)
-    return Setting(config, config.bounds, data, engine)
+    return Sampler(config, config.bounds, data, engine)
 
 
-def results_of(module, setting, folder):
-    readings = run_trials(setting, module.trials(setting), Journal(folder), lambda _: None)
-    return module.collect(setting, readings).isel(estimate=0, size=0)
+def results_of(module, sampler, folder):
+    measured = run_trials(sampler, module.trials(sampler), Journal(folder), lambda _: None)
+    return module.collect(sampler, measured).isel(estimate=0, size=0)
 
 
 @pytest.mark.parametrize(("n", "noise"), [(4, 0.2), (4, 2.0), (50, 0.1), (50, 1.0)])
@@ -58,7 +62,8 @@ def test_xu_and_raginsky_on_gaussian_mean_estimation(n, noise):
 
 def test_the_constants_are_tight_in_the_limit_of_loud_noise():
     """The loss −z·sign(w) is 1-sub-Gaussian, with gap √(2/π)·ρ: the bound is √(π/2) times that."""
-    n, noise = 10, 100.0
+    n = 10
+    noise = 100.0
     information = np.log1p(1 / (n * noise**2)) / 2
     gap = np.sqrt(2 / np.pi) / n / np.sqrt(1 / n + noise**2)
     assert formulas.xu_raginsky_bound(information, n, 1) / gap == pytest.approx(np.sqrt(np.pi / 2), rel=1e-4)
@@ -68,7 +73,8 @@ def test_the_constants_are_tight_in_the_limit_of_loud_noise():
 @pytest.mark.parametrize("classes", [2, 9])
 def test_pair_information_is_that_of_each_table(classes):
     rng = np.random.default_rng(1)
-    predictions, coins = rng.integers(classes, size=(30, 12, 2)), rng.integers(2, size=(30, 12))
+    predictions = rng.integers(classes, size=(30, 12, 2))
+    coins = rng.integers(2, size=(30, 12))
     tables = np.zeros((12, classes, classes, 2))
     np.add.at(tables, (np.arange(12), predictions[..., 0], predictions[..., 1], coins), 1)
     slow = [theory.mutual_information(table.reshape(-1, 2)) * np.log(2) for table in tables]
@@ -82,6 +88,76 @@ def test_prediction_bound_of_a_memoriser_and_of_a_constant():
     assert formulas.prediction_bound(formulas.pair_information(0 * memorised, coins, 2)) == 0
 
 
+def results_of_a_known_learner(error_rates, networks, draws):
+    """The learner fits its sample, and errs on the unseen example of pair i with the chance ``error_rates[i]``.
+
+    An error gives the coin away and its absence tells nothing, so I(F_i;U_i) is exactly that chance times ln 2.
+    """
+    rng = np.random.default_rng(4)
+    measured = []
+    for _ in range(draws):
+        coins = rng.integers(2, size=(networks, len(error_rates)))
+        errs = rng.random(coins.shape) < error_rates
+        errors = np.stack([errs & (coins == 1), errs & (coins == 0)], axis=-1).astype(int)  # every label is 0
+        outcomes = prediction.PairOutcomes(coins, errors, errors, population_error=errs.mean(axis=1))
+        measured.append({"summary": np.array([prediction.summarise_draw(outcomes, classes=2)])})
+
+    bounds = SimpleNamespace(pair_draws=draws, coin_draws=networks)
+    sampler = SimpleNamespace(sizes=[len(error_rates)], epochs=[1], bounds=bounds)
+    return prediction.collect(sampler, measured).isel(size=0, epoch=0, estimate=0)
+
+
+@pytest.mark.parametrize(
+    ("networks", "error_rate", "plug_in_share"),
+    [(30, 0.01, 0.47), (30, 0.3, 1.0), (300, 0.001, 0.47), (300, 0.5, 1.0)],
+)
+def test_the_plug_in_can_fall_short_of_a_known_bound_and_the_pooled_estimate_does_not(
+    networks, error_rate, plug_in_share
+):
+    true_bound = np.sqrt(2 * error_rate * np.log(2))
+    found = results_of_a_known_learner(np.full(1000, error_rate), networks, draws=5)
+
+    assert found.prediction_gap == pytest.approx(error_rate, rel=0.1)
+    assert found.prediction_bound / true_bound == pytest.approx(plug_in_share, abs=0.04)
+    assert "too low or too high" in found.prediction_bound.long_name
+    assert 0.97 < found.prediction_pooled_bound / true_bound < 1.1
+
+
+def test_the_pooled_estimate_is_looser_where_pairs_differ():
+    """One pair in four always gives its coin away, and the others never do."""
+    found = results_of_a_known_learner(np.tile([1, 0, 0, 0], 100), networks=30, draws=2)
+    true_bound = np.sqrt(2 * np.log(2)) / 4
+    assert found.prediction_pooled_bound == pytest.approx(2 * true_bound, rel=0.01)
+
+
+@pytest.mark.parametrize("seed", range(12))
+def test_the_pooled_estimate_is_in_expectation_above_the_bound_of_any_learner(seed):
+    """The expectation of its square is summed exactly, over everything that four networks can do on one pair."""
+    networks = 4
+    channel = np.random.default_rng(seed).dirichlet(np.full(4, [0.1, 1, 30][seed % 3]), size=2)  # p(F | U)
+    if seed == 0:
+        channel = np.eye(2, 4)  # the memoriser, on which the uncorrected plug-in falls short
+    information = theory.mutual_information(channel / 2) * np.log(2)
+
+    cells = np.array(list(product(range(8), repeat=networks))).T  # (network, possibility)
+    coins, outcomes = np.divmod(cells, 4)
+    chances = (channel[coins, outcomes] / 2).prod(axis=0)
+    estimates = formulas.pair_information(np.stack(np.divmod(outcomes, 2), axis=-1), coins, classes=2)
+
+    assert chances @ formulas.pooled_prediction_bound(estimates, networks) ** 2 >= 2 * information
+
+
+def test_intervals_over_five_draws_hold_the_true_mean_95_times_in_100():
+    draws = np.random.default_rng(5).normal(size=(20_000, 5))
+    _, low, high = mean_over_draws(draws, limits=(-np.inf, np.inf)).T
+    assert np.mean((low < 0) & (high > 0)) == pytest.approx(0.95, abs=0.005)
+
+
+def test_intervals_over_draws_stay_in_range_and_need_two_draws():
+    assert mean_over_draws(np.array([0.1, 0.9]), limits=(0, 1)).tolist() == [0.5, 0, 1]
+    assert np.isnan(mean_over_draws(np.array([0.1]), limits=(0, 1))[1:]).all()
+
+
 @pytest.mark.parametrize("shift", [0.0, 1.0, 3.0])
 def test_the_guesser_finds_the_jensen_shannon_divergence_of_two_gaussians(shift):
     coins = np.arange(40_000) % 2
@@ -92,22 +168,23 @@ def test_the_guesser_finds_the_jensen_shannon_divergence_of_two_gaussians(shift)
 
 
 def test_the_guesser_learns_nothing_from_noise_however_few_the_networks():
-    rng, coins = np.random.default_rng(3), np.arange(8) % 2
+    rng = np.random.default_rng(3)
+    coins = np.arange(8) % 2
     assert np.mean([guessing.guess(rng.normal(size=8), coins)[0] for _ in range(300)]) < 0
 
 
 @pytest.mark.parametrize("noise", [None, 0.05])
 def test_terms_are_measured_on_the_steps_that_training_takes(noise):
-    setting = make_setting(optimizer__clip=0.2, optimizer__weight_decay=0.1)
+    sampler = make_sampler(optimizer__clip=0.2, optimizer__weight_decay=0.1)
     name = OptimizerName.sgld if noise else OptimizerName.sgd
-    engine, optimizer = setting.engine, replace(setting.config.optimizer, name=name, noise=noise)
-    ensemble = setting.ensemble(setting.draw(40, "test").reshape(2, 20), "test")
+    engine = sampler.engine
+    optimizer = replace(sampler.config.optimizer, name=name, noise=noise)
+    ensemble = sampler.draw_ensemble(sampler.draw_rows(40, "test").reshape(2, 20), "test")
     engine.advance(ensemble, optimizer, 8, np.array([3]))
-    (before, after), (batches, _) = zip(
-        within_epoch(engine, ensemble, optimizer, 8, np.array([2, 0])),
-        within_epoch(engine, ensemble, optimizer, 8, np.array([3, 1])),
-        strict=True,
-    )
+
+    before, batches = step_in_next_epoch(engine, ensemble, optimizer, 8, np.array([2, 0]))
+    after = step_in_next_epoch(engine, ensemble, optimizer, 8, np.array([3, 1])).parameters
+
     assert [len(batch) for batch in batches] == [4, 8]
     assert np.array_equal(after[0], engine.advance(ensemble, optimizer, 8, np.array([4]))[0, 0])
     for i in range(2):
@@ -116,29 +193,34 @@ def test_terms_are_measured_on_the_steps_that_training_takes(noise):
 
 
 def test_the_sampled_variance_sum_is_the_sum_over_every_step(tmp_path):
-    setting = make_setting(epochs=100, repeats=30, batch__size=8, bounds__sizes=[20], bounds__noises=[0.02])
-    optimizer = replace(setting.config.optimizer, name=OptimizerName.sgld, noise=0.02)
-    engine, ensemble, total = setting.engine, Trajectories(setting, 20, optimizer, ()).trial().start(), 0
+    sampler = make_sampler(epochs=100, repeats=30, batch__size=8, bounds__sizes=[20], bounds__noises=[0.02])
+    optimizer = replace(sampler.config.optimizer, name=OptimizerName.sgld, noise=0.02)
+    engine = sampler.engine
+    ensemble = Trajectories(sampler, 20, optimizer).trial().start()
+
+    total = 0
     for epoch in range(100):
         for position in range(3):
-            parameters, batches = within_epoch(engine, ensemble, optimizer, 8, np.full(30, position))
+            parameters, batches = step_in_next_epoch(engine, ensemble, optimizer, 8, np.full(30, position))
             own = [
                 update_directions(engine, optimizer, w[None], b)[0] for w, b in zip(parameters, batches, strict=True)
             ]
-            total += np.square(own - update_directions(engine, optimizer, parameters, setting.reference(0))).sum() / 30
+            total += (
+                np.square(own - update_directions(engine, optimizer, parameters, sampler.reference_rows(0))).sum() / 30
+            )
         engine.advance(ensemble, optimizer, 8, np.array([epoch + 1]))
-    found = results_of(langevin, setting, tmp_path).isel(epoch=-1, noise=0)
+    found = results_of(langevin, sampler, tmp_path).isel(epoch=-1, noise=0)
     assert found.variance_bound == pytest.approx(np.sqrt(0.25 / 20 * 0.1**2 / 0.02**2 * total), rel=0.04)
     assert found.lipschitz_bound == pytest.approx(np.sqrt(0.25 / 20 * 300 * 0.1**2 / 0.02**2))
 
 
 def test_neu_terms_where_the_update_is_all_weight_decay(tmp_path):
     """ḡ(w) = λw, so Γ_t = λ²·d·t·σ² after t steps, and V is next to nothing."""
-    setting = make_setting(
+    sampler = make_sampler(
         epochs=10, repeats=20, batch__size=8, optimizer__clip=1e-9, optimizer__weight_decay=0.5, bounds__sizes=[16]
     )
-    found = results_of(neu, setting, tmp_path).isel(epoch=-1)
-    expected = np.sqrt(1 / 16 * 0.1**2 * 0.5**2 * setting.engine.network.size * sum(range(20)))
+    found = results_of(neu, sampler, tmp_path).isel(epoch=-1)
+    expected = np.sqrt(1 / 16 * 0.1**2 * 0.5**2 * sampler.engine.network.size * sum(range(20)))
     assert found.neu_sensitivity.values == pytest.approx(expected, rel=0.02)
     assert found.neu_variance.max() < 1e-4
     total = np.hypot(found.neu_variance, found.neu_sensitivity) + found.neu_output
@@ -146,22 +228,24 @@ def test_neu_terms_where_the_update_is_all_weight_decay(tmp_path):
 
 
 def test_neu_output_term_runs_from_nothing_to_the_whole_gap(tmp_path):
-    setting = make_setting(epochs=300, repeats=100, measure__points=2, bounds__sizes=[32], bounds__sigmas=[1e-8, 10])
-    found = results_of(neu, setting, tmp_path).isel(epoch=-1)
+    sampler = make_sampler(epochs=300, repeats=100, measure__points=2, bounds__sizes=[32], bounds__sigmas=[1e-8, 10])
+    found = results_of(neu, sampler, tmp_path).isel(epoch=-1)
     assert found.sgd_gap > 0.15
     assert found.neu_output.values == pytest.approx([0, float(found.sgd_gap)], abs=0.025)
 
 
 def test_the_prediction_gap_is_that_of_each_network_on_its_own_sample(tmp_path):
-    setting = make_setting(
+    sampler = make_sampler(
         dataset="symmetric_12bit_soft", epochs=300, bounds__sizes=[16], bounds__pair_draws=1, bounds__coin_draws=70
     )
-    (trial,) = prediction.trials(setting)
+    (trial,) = prediction.trials(sampler)
     ensemble = trial.start()
-    setting.engine.advance(ensemble, trial.optimizer, 16, np.array([300]))
-    wrong = 1 - setting.data.targets[np.arange(4096), setting.predict(ensemble.parameters, setting.reference(0))]
+    sampler.engine.advance(ensemble, trial.optimizer, 16, np.array([300]))
+    wrong = (
+        1 - sampler.population.targets[np.arange(4096), sampler.predict(ensemble.parameters, sampler.reference_rows(0))]
+    )
     gap = wrong.mean() - np.take_along_axis(wrong, ensemble.samples.astype(int), 1).mean()
-    found = results_of(prediction, setting, tmp_path).isel(epoch=-1)
+    found = results_of(prediction, sampler, tmp_path).isel(epoch=-1)
     assert found.prediction_gap == pytest.approx(gap, abs=1e-5)
     assert max(gap, found.prediction_floor) < found.prediction_bound
 
@@ -176,19 +260,48 @@ def test_the_prediction_gap_is_that_of_each_network_on_its_own_sample(tmp_path):
     ],
 )
 def test_theorems_are_refused_where_their_conditions_fail(keys, refused):
-    setting = make_setting(**keys)
-    parts, reasons = choose_parts(setting.bounds, setting.config.optimizer)
+    sampler = make_sampler(**keys)
+    parts, reasons = choose_parts(sampler.bounds, sampler.config.optimizer)
     assert (set(parts), set(reasons)) == (set(Part) - refused, refused)
     for part in refused:
         with pytest.raises(UserError, match=f"{part} bound"):
-            choose_parts(replace(setting.bounds, parts=[part]), setting.config.optimizer)
+            choose_parts(replace(sampler.bounds, parts=[part]), sampler.config.optimizer)
 
 
 def test_the_population_is_the_pool_of_the_chosen_classes():
     data = Dataset(np.arange(8, dtype=np.float32)[:, None], one_hot(np.arange(8) % 3, 3), ("a", "b", "c"), held_out=2)
-    chosen = population(data, ["c", "a"])
+    chosen = population_of(data, ["c", "a"])
     assert (chosen.inputs.ravel().tolist(), chosen.labels.tolist()) == ([0, 2, 3, 5], [1, 0, 1, 0])
-    assert len(population(data, None).inputs) == 6
+    assert len(population_of(data, None).inputs) == 6
+
+
+def rows_of_data(rows, exhaustive=False):
+    return Dataset(np.zeros((rows, 1), np.float32), one_hot(np.arange(rows) % 2, 2), ("a", "b"), exhaustive=exhaustive)
+
+
+@pytest.mark.parametrize(
+    ("rows", "exhaustive", "sizes"),
+    [
+        (16, True, [128, 256, 512, 1024, 2048]),
+        (60_000, False, [128, 256, 512, 1024, 2048]),
+        (1797, False, [5, 11, 22, 44, 89]),
+        (150, False, [3, 7]),
+    ],
+)
+def test_default_samples_hold_few_of_the_rows_that_stand_in_for_a_population(rows, exhaustive, sizes):
+    """A learner that only memorises has a gap that falls short of its gap on new data by the share in its sample."""
+    data = rows_of_data(rows, exhaustive)
+    assert sample_sizes(data, asked=None) == sizes
+    assert overlap_note(data, sizes[-1]) is None
+
+
+def test_sizes_that_the_rows_cannot_support_are_refused_by_default_and_noted_if_asked_for():
+    data = rows_of_data(30)
+    with pytest.raises(UserError, match="30 rows are too few"):
+        sample_sizes(data, asked=None)
+
+    assert sample_sizes(data, asked=[30, 5]) == [5, 30]
+    assert "holds 64% of the 30 rows" in overlap_note(data, 30)
 
 
 def test_a_bound_counts_as_below_the_gap_only_beyond_both_intervals():
@@ -196,4 +309,4 @@ def test_a_bound_counts_as_below_the_gap_only_beyond_both_intervals():
         return xr.DataArray(rows, dims=("cell", "estimate"), coords={"estimate": ["value", "low", "high"]})
 
     gaps = cells([[0.3, 0.25, 0.35], [-0.3, -0.35, -0.25], [0.3, 0.15, 0.45]])
-    assert below_gap(cells([[0.1, 0.0, 0.2]] * 3), gaps) == 2
+    assert count_below_gap(cells([[0.1, 0.0, 0.2]] * 3), gaps) == 2

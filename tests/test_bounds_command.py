@@ -40,7 +40,7 @@ def test_the_command_gives_every_bound_above_its_gap(tmp_path, capsys):
     assert command(tmp_path, {}) == 0
     (path,) = tmp_path.glob("*/summary.json")
     summary = json.loads(path.read_text())
-    assert (summary["values_checked"], summary["values_below_gap"]) == (24, 0)
+    assert (summary["values_checked"], summary["values_below_gap"]) == (30, 0)
     assert all(row["lipschitz_bound_vacuous"] for row in summary["sgld"])
     assert not any(row["prediction_bound_vacuous"] for row in summary["prediction"])
     assert "vacuous" in capsys.readouterr().out
@@ -72,7 +72,8 @@ def test_a_run_that_is_stopped_again_and_again_gives_the_same_numbers(tmp_path, 
         config = composer.config(SMALL | {"optimizer": optimizer, "epochs": 6, "bounds.sizes": [24]})
     data = load_dataset(config.dataset, 0)
     unbroken = study.run(Job(config, tmp_path / "unbroken", ""), data, lambda _: None)
-    checkpoint, calls = journal.Journal.checkpoint, []
+    checkpoint = journal.Journal.checkpoint
+    calls = []
 
     def save_or_die(self, state):
         calls.append(state["trial"])

@@ -12,7 +12,7 @@ measure:
 
 bounds:
   parts: null # some of guessing, lipschitz, variance, neu and prediction; null is all that hold
-  sizes: [128, 256, 512, 1024, 2048] # training examples, drawn with replacement
+  sizes: null # training examples, drawn with replacement; null is 128 to 2048, or fewer where the data has few rows
   classes: null # keep only these classes, such as [4, 9]
   reference_rows: 4096 # a population with more rows is averaged over a random draw of this many
   noises: [0.003, 0.01, 0.03, 0.1] # SGLD: the standard deviation of each step's noise

@@ -1,14 +1,25 @@
 """Which theorems hold for an optimiser."""
 
+from typing import NamedTuple
+
 from ibrun.config.bounds import BoundsConfig, Part
 from ibrun.config.schema import OptimizerConfig, OptimizerName
 from ibrun.errors import UserError
 
 
-def objection(part: Part, optimizer: OptimizerConfig) -> str | None:
-    """The condition that fails, and its remedy. The game and the prediction-based bound ask nothing of training."""
+class ChosenParts(NamedTuple):
+    """The parts that a job runs, and those that it leaves out, each with the reason."""
+
+    parts: list[Part]
+    refused: dict[Part, str]
+
+
+def failed_condition(part: Part, optimizer: OptimizerConfig) -> str | None:
+    """Return the condition of the part's theorem that the optimiser fails, with its remedy, or None if all hold."""
+    # These two look only at trained networks, so they hold for any way of training.
     if part in (Part.guessing, Part.prediction):
         return None
+
     if optimizer.name is OptimizerName.adam:
         return "Adam's step depends on earlier gradients, which the theorem does not cover. Use optimizer=sgd."
     if part is Part.lipschitz and optimizer.clip is None:
@@ -18,11 +29,20 @@ def objection(part: Part, optimizer: OptimizerConfig) -> str | None:
     return None
 
 
-def choose_parts(bounds: BoundsConfig, optimizer: OptimizerConfig) -> tuple[list[Part], dict[Part, str]]:
-    """The parts to run, and those refused with their reasons. To ask for a refused part by name is an error."""
-    asked = [part for part in Part if bounds.parts is None or part in bounds.parts]
-    refused = {part: reason for part in asked if (reason := objection(part, optimizer))}
-    if refused and bounds.parts is not None:
-        part, reason = next(iter(refused.items()))
-        raise UserError(f"bounds.parts asks for the {part} bound, which does not hold here. {reason}")
-    return [part for part in asked if part not in refused], refused
+def choose_parts(bounds: BoundsConfig, optimizer: OptimizerConfig) -> ChosenParts:
+    """Choose the parts whose theorems hold. It is an error if ``bounds.parts`` names one that does not."""
+    chosen = ChosenParts(parts=[], refused={})
+
+    for part in Part:
+        if bounds.parts is not None and part not in bounds.parts:
+            continue
+
+        reason = failed_condition(part, optimizer)
+        if reason is None:
+            chosen.parts.append(part)
+        elif bounds.parts is None:
+            chosen.refused[part] = reason
+        else:
+            raise UserError(f"bounds.parts asks for the {part} bound, which does not hold here. {reason}")
+
+    return chosen

@@ -4,44 +4,107 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 from scipy import stats
 
-Floats = NDArray[np.float64]
-
 R = 0.5  # a loss within [0, 1] is sub-Gaussian with this constant
+ROUNDING_ERROR = 1e-12  # of a difference of entropies, in nats
 
 
-def xu_raginsky_bound(information: ArrayLike, examples: ArrayLike, subgaussian: float = R) -> Floats:
-    """|gen| ≤ √(2R²·I(S;W)/n) (Xu & Raginsky 2017)."""
+def xu_raginsky_bound(information: ArrayLike, examples: ArrayLike, subgaussian: float = R) -> NDArray[np.float64]:
+    """Bound the gap by |gen| ≤ √(2R²·I(S;W)/n) (Xu & Raginsky 2017).
+
+    Args:
+        information: I(S;W) between the sample and the weights, in nats.
+        examples: The sample's size n.
+        subgaussian: The constant R of the loss.
+
+    Example:
+        >>> float(xu_raginsky_bound(information=2, examples=100))
+        0.1
+    """
     return np.sqrt(2 * subgaussian**2 * np.asarray(information) / np.asarray(examples))
 
 
-def langevin_information(squares: ArrayLike, lr: float, noise: ArrayLike) -> Floats:
-    """I(S;W) ≤ η²/(2σ²)·Σ_t E‖g_t − r(W_t)‖², for W_{t+1} = W_t − η·g_t + N(0, σ²I), with ``squares`` the sum.
+def langevin_information(sum_of_squares: ArrayLike, lr: float, noise: ArrayLike) -> NDArray[np.float64]:
+    """Bound I(S;W) ≤ η²/(2σ²)·Σ_t E‖g_t − r(W_t)‖² in nats, for the steps W_{t+1} = W_t − η·g_t + N(0, σ²I).
 
     By the chain rule, each step adds at most the expected KL divergence from its Gaussian to the one that a step
     along r would give, for any r that does not depend on S. With r the weight decay alone the terms are at most L²
     (Pensia, Jog & Loh 2018). With r the population's gradient they are V_t (Neu et al. 2021, Proposition 3).
+
+    Args:
+        sum_of_squares: The sum over the steps.
+        lr: The learning rate η.
+        noise: The standard deviation σ of each step's noise.
     """
-    return lr**2 * np.asarray(squares) / (2 * np.square(noise))
+    return lr**2 * np.asarray(sum_of_squares) / (2 * np.square(noise))
 
 
-def neu_trajectory_term(squares: ArrayLike, lr: float, sigma: ArrayLike, examples: ArrayLike) -> Floats:
-    """√((4R²/n)·(η²/σ²)·Σ_t E[Γ_t + V_t]), with ``squares`` the sum (Neu et al. 2021, Theorem 1)."""
-    return np.sqrt(4 * R**2 * lr**2 * np.asarray(squares) / (np.asarray(examples) * np.square(sigma)))
+def neu_trajectory_term(
+    sum_of_squares: ArrayLike, lr: float, sigma: ArrayLike, examples: ArrayLike
+) -> NDArray[np.float64]:
+    """Return √((4R²/n)·(η²/σ²)·Σ_t E[Γ_t + V_t]), the first term of Neu et al. 2021, Theorem 1.
+
+    Args:
+        sum_of_squares: The sum over the steps.
+        lr: The learning rate η.
+        sigma: The standard deviation σ of the noise that the analysis adds to each step.
+        examples: The sample's size n.
+    """
+    return np.sqrt(4 * R**2 * lr**2 * np.asarray(sum_of_squares) / (np.asarray(examples) * np.square(sigma)))
 
 
-def pair_information(predictions: NDArray[np.integer], coins: NDArray[np.integer], classes: int) -> Floats:
-    """The plug-in I(F_i;U_i) of each pair, from predicted classes (network, pair, 2) and coins (network, pair)."""
+def pair_information(predictions: NDArray[np.integer], coins: NDArray[np.integer], classes: int) -> NDArray[np.float64]:
+    """Estimate each pair's I(F_i;U_i) in nats, as that of the frequencies among the networks (the plug-in estimate).
+
+    Args:
+        predictions: F_i, the classes (network, pair, 2) that are predicted for the two examples of each pair.
+        coins: U_i, (network, pair): which of the two examples the network trained on.
+        classes: The number of classes.
+    """
     networks, pairs = coins.shape
-    outcomes, kinds = predictions[..., 0] * classes + predictions[..., 1], classes**2
-    if kinds > networks:  # number only the outcomes that occur
-        outcomes, kinds = stats.rankdata(outcomes, "dense", axis=0).astype(np.int64) - 1, networks
-    cells = (np.arange(pairs) * kinds + outcomes) * 2 + coins
-    joint = np.bincount(cells.ravel(), minlength=pairs * kinds * 2).reshape(pairs, kinds, 2)
-    h_f, h_u, h_both = (stats.entropy(p, axis=1) for p in (joint.sum(2), joint.sum(1), joint.reshape(pairs, -1)))
-    information = h_f + h_u - h_both
-    return np.where(information > 1e-12, information, 0)  # the square root would magnify rounding error
+
+    # Number the values of F_i. With many classes, number only those that occur, to keep the tables small.
+    outcomes = predictions[..., 0] * classes + predictions[..., 1]
+    outcome_count = classes**2
+    if outcome_count > networks:
+        outcomes = stats.rankdata(outcomes, "dense", axis=0).astype(np.int64) - 1
+        outcome_count = networks
+
+    # Count the networks in each cell of (pair, outcome, coin).
+    cells = (np.arange(pairs) * outcome_count + outcomes) * 2 + coins
+    counts = np.bincount(cells.ravel(), minlength=pairs * outcome_count * 2)
+    counts = counts.reshape(pairs, outcome_count, 2)
+
+    outcome_entropy = stats.entropy(counts.sum(axis=2), axis=1)
+    coin_entropy = stats.entropy(counts.sum(axis=1), axis=1)
+    joint_entropy = stats.entropy(counts.reshape(pairs, -1), axis=1)
+    information = outcome_entropy + coin_entropy - joint_entropy
+
+    # A bound's square root would magnify rounding error.
+    return np.where(information > ROUNDING_ERROR, information, 0)
 
 
 def prediction_bound(information: ArrayLike) -> float:
-    """|gen| ≤ avg_i √(2·I(F_i;U_i)), for one draw of the pairs (Harutyunyan, Raginsky, Ver Steeg & Galstyan 2021)."""
+    """Bound the gap by |gen| ≤ avg_i √(2·I(F_i;U_i)) (Harutyunyan, Raginsky, Ver Steeg & Galstyan 2021).
+
+    With plug-in estimates of the information, the result can err either way. Chance agreement with the coins raises
+    it. Rare errors lower it: a pair on which no network happened to err counts as 0, and under the square root the
+    pairs with an error do not make up for that.
+
+    Args:
+        information: I(F_i;U_i) of each pair, in nats, for one draw of the pairs.
+    """
     return float(np.sqrt(2 * np.asarray(information)).mean())
+
+
+def pooled_prediction_bound(mean_information: ArrayLike, networks: int) -> NDArray[np.float64]:
+    """Estimate the prediction-based bound from above, by averaging the information before taking the square root.
+
+    The root is concave, so avg_i E√(2·I_i) ≤ √(2·avg_i E I_i), and the right side bounds the gap too. A plug-in
+    estimate from m networks has an expectation of at least (1 − 1/m)·I_i, however rare the errors. With that factor
+    undone, the result's square is in expectation at least the true bound's. The manual has the proof.
+
+    Args:
+        mean_information: The mean of ``pair_information`` over the pairs and their draws, in nats.
+        networks: The number m of networks behind each pair's estimate.
+    """
+    return np.sqrt(2 * np.asarray(mean_information) * networks / (networks - 1))

@@ -1,56 +1,81 @@
-"""The two bounds for SGLD, across levels of its noise."""
+"""The two bounds for stochastic gradient Langevin dynamics (SGLD), across levels of its noise."""
 
 from dataclasses import replace
 
 import numpy as np
 import xarray as xr
-from numpy.typing import ArrayLike
+from numpy.typing import ArrayLike, NDArray
 
-from ibrun.bounds.estimates import estimate, labelled
-from ibrun.bounds.formulas import Floats, langevin_information, xu_raginsky_bound
-from ibrun.bounds.population import Setting
+from ibrun.bounds.estimates import ESTIMATE, over_networks, root_mean, variable
+from ibrun.bounds.formulas import langevin_information, xu_raginsky_bound
+from ibrun.bounds.sampler import Sampler
 from ibrun.bounds.trajectory import Trajectories
-from ibrun.bounds.trials import Trial
+from ibrun.bounds.trials import Measured, Trial
 from ibrun.config.schema import OptimizerName
 
 
-def _noises(setting: Setting) -> list[float]:
-    return sorted({*setting.bounds.noises, *filter(None, [setting.config.optimizer.noise])})
+def _noises(sampler: Sampler) -> list[float]:
+    """Return the levels of noise in rising order: ``bounds.noises``, and the optimiser's own if it has one."""
+    noises = set(sampler.bounds.noises)
+    if sampler.config.optimizer.noise:
+        noises.add(sampler.config.optimizer.noise)
+    return sorted(noises)
 
 
-def _runs(setting: Setting) -> list[Trajectories]:
+def _trajectories(sampler: Sampler) -> list[Trajectories]:
+    """Return the training for each sample size and level of noise."""
     return [
-        Trajectories(setting, examples, replace(setting.config.optimizer, name=OptimizerName.sgld, noise=noise), ())
-        for examples in setting.sizes
-        for noise in _noises(setting)
+        Trajectories(sampler, examples, replace(sampler.config.optimizer, name=OptimizerName.sgld, noise=noise))
+        for examples in sampler.sizes
+        for noise in _noises(sampler)
     ]
 
 
-def trials(setting: Setting) -> list[Trial]:
-    return [run.trial() for run in _runs(setting)]
+def _bound(training: Trajectories, sum_of_squares: ArrayLike) -> NDArray[np.float64]:
+    """Return the bound on the gap that follows from a sum over the steps of squared gradients."""
+    information = langevin_information(sum_of_squares, training.optimizer.lr, training.optimizer.noise or 0)
+    return xu_raginsky_bound(information, training.examples)
 
 
-def collect(setting: Setting, readings: list[list[Floats]]) -> xr.Dataset:
-    runs, optimizer = _runs(setting), setting.config.optimizer
-    terms = [run.terms(numbers) for run, numbers in zip(runs, readings, strict=True)]
+def _lipschitz_bound(training: Trajectories, clip: float) -> NDArray[np.float64]:
+    """Return the Lipschitz bound as (epoch, estimate). Nothing in it is sampled, so its interval has no width."""
+    steps = training.steps_per_epoch * training.sampler.epochs
+    bound = _bound(training, steps * clip**2)
+    return np.repeat(bound[:, None], len(ESTIMATE), axis=1)
 
-    def cells(values: list[Floats]) -> Floats:
-        """(epoch, last) for each run, as (size, epoch, noise, last)."""
-        return np.reshape(values, (len(setting.sizes), -1, *values[0].shape)).swapaxes(1, 2)
 
-    def bound(run: Trajectories, squares: ArrayLike) -> Floats:
-        return xu_raginsky_bound(langevin_information(squares, optimizer.lr, run.optimizer.noise or 0), run.examples)
+def _by_size_and_noise(sampler: Sampler, arrays: list[NDArray[np.float64]]) -> NDArray[np.float64]:
+    """Arrange an array (epoch, ...) for each trial as (size, epoch, noise, ...)."""
+    stacked = np.reshape(arrays, (len(sampler.sizes), -1, *arrays[0].shape))
+    return stacked.swapaxes(1, 2)
+
+
+def trials(sampler: Sampler) -> list[Trial]:
+    """Plan a trial for each sample size and level of noise."""
+    return [training.trial() for training in _trajectories(sampler)]
+
+
+def collect(sampler: Sampler, measured: list[Measured]) -> xr.Dataset:
+    """Turn the trials' measurements into the bounds and the gap."""
+    trainings = _trajectories(sampler)
+    terms = [training.terms(own) for training, own in zip(trainings, measured, strict=True)]
+
+    errors = _by_size_and_noise(sampler, [term.error for term in terms])
+    gaps = _by_size_and_noise(sampler, [term.gap for term in terms])
 
     # A bound's square is linear in the sum, so the root mean square over networks is the bound at the mean sum.
-    each = cells([bound(run, term.variance) for run, term in zip(runs, terms, strict=True)])
+    bounds = [_bound(training, term.variance) for training, term in zip(trainings, terms, strict=True)]
+    squared_bounds = _by_size_and_noise(sampler, bounds) ** 2
+
     results = {
-        "sgld_error": estimate(cells([term.error for term in terms]), ("noise",), "population error under SGLD"),
-        "sgld_gap": estimate(cells([term.gap for term in terms]), ("noise",), "population minus training error"),
-        "variance_bound": estimate(
-            each**2, ("noise",), "estimate of the gradient-variance bound", lambda x, axis: np.sqrt(x.mean(axis))
-        ),
+        "sgld_error": over_networks(errors, "population error under SGLD", "noise"),
+        "sgld_gap": over_networks(gaps, "population minus training error", "noise"),
+        "variance_bound": over_networks(squared_bounds, "estimate of the gradient-variance bound", "noise", root_mean),
     }
-    if optimizer.clip:
-        exact = [np.outer(bound(run, run.steps * setting.epochs * optimizer.clip**2), [1, 1, 1]) for run in runs]
-        results["lipschitz_bound"] = labelled(cells(exact), ("noise",), "the Lipschitz bound, which is exact")
-    return xr.Dataset(results, coords={"noise": _noises(setting)})
+
+    clip = sampler.config.optimizer.clip
+    if clip:
+        lipschitz = _by_size_and_noise(sampler, [_lipschitz_bound(training, clip) for training in trainings])
+        results["lipschitz_bound"] = variable(lipschitz, "the Lipschitz bound, in closed form", "noise")
+
+    return xr.Dataset(results, coords={"noise": _noises(sampler)})

@@ -2,56 +2,59 @@
 
 import numpy as np
 import xarray as xr
+from numpy.typing import NDArray
 
-from ibrun.bounds.estimates import estimate
-from ibrun.bounds.formulas import Floats, neu_trajectory_term
-from ibrun.bounds.population import Setting
+from ibrun.bounds.estimates import over_networks, root_mean
+from ibrun.bounds.formulas import neu_trajectory_term
+from ibrun.bounds.sampler import Sampler
 from ibrun.bounds.trajectory import Trajectories
-from ibrun.bounds.trials import Trial
+from ibrun.bounds.trials import Measured, Trial
 
 
-def _runs(setting: Setting) -> list[Trajectories]:
-    sigmas = tuple(sorted(setting.bounds.sigmas))
-    return [Trajectories(setting, examples, setting.config.optimizer, sigmas) for examples in setting.sizes]
+def _trajectories(sampler: Sampler) -> list[Trajectories]:
+    """Return the training for each sample size. One training serves every sigma, as only the analysis has noise."""
+    sigmas = tuple(sorted(sampler.bounds.sigmas))
+    return [Trajectories(sampler, examples, sampler.config.optimizer, sigmas) for examples in sampler.sizes]
 
 
-def trials(setting: Setting) -> list[Trial]:
-    return [run.trial() for run in _runs(setting)]
-
-
-def _root_mean(squares: Floats, axis: int) -> Floats:
-    return np.sqrt(squares.mean(axis))
-
-
-def _absolute_mean(values: Floats, axis: int) -> Floats:
+def _absolute_mean(values: NDArray[np.float64], axis: int) -> NDArray[np.float64]:
+    """Return |E ...| over the networks."""
     return np.abs(values.mean(axis))
 
 
-def _total(terms: Floats, axis: int) -> Floats:
-    return _root_mean(terms[0], axis) + _absolute_mean(terms[1], axis)
+def _whole_bound(terms: NDArray[np.float64], axis: int) -> NDArray[np.float64]:
+    """Return the bound from each network's squared trajectory term and its output term."""
+    squared_trajectory, output = terms
+    return root_mean(squared_trajectory, axis) + _absolute_mean(output, axis)
 
 
-def collect(setting: Setting, readings: list[list[Floats]]) -> xr.Dataset:
-    runs = _runs(setting)
-    terms = [run.terms(numbers) for run, numbers in zip(runs, readings, strict=True)]
-    sigmas, sizes = np.array(runs[0].sigmas), np.reshape(setting.sizes, (-1, 1, 1, 1))
+def trials(sampler: Sampler) -> list[Trial]:
+    """Plan a trial for each sample size."""
+    return [training.trial() for training in _trajectories(sampler)]
 
-    def squared_term(sums: list[Floats]) -> Floats:
-        """(size, epoch, sigma, network). It is linear in the sums, so networks can be averaged and terms added."""
-        return neu_trajectory_term(sums, setting.config.optimizer.lr, sigmas[:, None], sizes) ** 2
 
-    variance = squared_term([term.variance[:, None] for term in terms])
-    sensitivity = squared_term([term.sensitivity for term in terms])
+def collect(sampler: Sampler, measured: list[Measured]) -> xr.Dataset:
+    """Turn the trials' measurements into the bound, its terms and the gap."""
+    terms = [training.terms(own) for training, own in zip(_trajectories(sampler), measured, strict=True)]
+    sigmas = np.array(sorted(sampler.bounds.sigmas))
+    sizes = np.reshape(sampler.sizes, (-1, 1, 1, 1))
+    lr = sampler.config.optimizer.lr
+
+    # Each of these is (size, epoch, sigma, network). The trajectory term's square is linear in the sums over steps,
+    # so squares can be averaged over networks and added to each other.
+    variance = neu_trajectory_term([term.variance[:, None] for term in terms], lr, sigmas[:, None], sizes) ** 2
+    sensitivity = neu_trajectory_term([term.sensitivity for term in terms], lr, sigmas[:, None], sizes) ** 2
     output = np.array([term.output for term in terms])
     both = np.stack([variance + sensitivity, output], axis=-2)
+
     return xr.Dataset(
         {
-            "sgd_error": estimate([term.error for term in terms], (), "population error under plain SGD"),
-            "sgd_gap": estimate([term.gap for term in terms], (), "population minus training error"),
-            "neu_bound": estimate(both, ("sigma",), "estimate of √(variance² + sensitivity²) + output", _total),
-            "neu_variance": estimate(variance, ("sigma",), "the bound's root with V alone", _root_mean),
-            "neu_sensitivity": estimate(sensitivity, ("sigma",), "the bound's root with Γ alone", _root_mean),
-            "neu_output": estimate(output, ("sigma",), "|E[Δ(W,S′) − Δ(W,S)]|", _absolute_mean),
+            "sgd_error": over_networks([term.error for term in terms], "population error under plain SGD"),
+            "sgd_gap": over_networks([term.gap for term in terms], "population minus training error"),
+            "neu_bound": over_networks(both, "estimate of √(variance² + sensitivity²) + output", "sigma", _whole_bound),
+            "neu_variance": over_networks(variance, "the bound's root with V alone", "sigma", root_mean),
+            "neu_sensitivity": over_networks(sensitivity, "the bound's root with Γ alone", "sigma", root_mean),
+            "neu_output": over_networks(output, "|E[Δ(W,S′) − Δ(W,S)]|", "sigma", _absolute_mean),
         },
         coords={"sigma": sigmas},
     )

@@ -1,85 +1,85 @@
-"""The distribution that examples are drawn from, and what networks do on it."""
+"""The distribution that examples are drawn from, and the sample sizes that it can support."""
 
-from dataclasses import dataclass, replace
-from functools import cached_property
-from zlib import crc32
+from dataclasses import replace
 
 import numpy as np
-from numpy.typing import NDArray
 
-from ibrun.config.bounds import BoundsConfig
-from ibrun.config.schedule import log_spaced
-from ibrun.config.schema import Config
 from ibrun.datasets.dataset import Dataset
 from ibrun.errors import UserError
-from ibrun.training.engine import Engine
-from ibrun.training.ensemble import Ensemble, draw_ensemble
 
-Rows = NDArray[np.uint32]
+LARGEST_DEFAULT_SIZE = 2048
+DEFAULT_SIZE_COUNT = 5  # each is half of the next
+# Rows that stand in for a distribution must outnumber a sample so many times, so that it holds under 5% of them.
+ROWS_PER_EXAMPLE = 20
+MOST_CLASSES_LISTED = 20  # in a message
 
 
-def population(data: Dataset, classes: list[str] | None) -> Dataset:
-    """The rows that stand for the population, each equally likely: the training pool, or its rows of ``classes``."""
-    inputs, targets = data.inputs[: data.pool], data.targets[: data.pool]
+def population_of(data: Dataset, classes: list[str] | None) -> Dataset:
+    """Return the rows that make up the population, each equally likely: the training rows, or those of ``classes``."""
+    inputs = data.inputs[: data.pool]
+    targets = data.targets[: data.pool]
     if classes is None:
         return replace(data, inputs=inputs, targets=targets, held_out=0)
-    if len(classes) < 2 or not set(classes) <= set(data.classes):
-        known = ", ".join(data.classes[:20]) + ", …" * (len(data.classes) > 20)
-        raise UserError(f"bounds.classes=[{', '.join(classes)}] must name two or more of these: {known}.")
+
+    _check_classes(data, classes)
     columns = [data.classes.index(name) for name in classes]
-    if absent := [data.classes[k] for k in columns if k not in data.labels[: data.pool]]:
-        raise UserError(f"No training row has the class {absent[0]}. Remove it from bounds.classes.")
     kept = np.isin(data.labels[: data.pool], columns)
-    chosen = np.ascontiguousarray(targets[kept][:, columns])
-    return replace(
-        data, inputs=inputs[kept], targets=chosen / chosen.sum(1, keepdims=True), classes=tuple(classes), held_out=0
+
+    # Soft labels may give some probability to the classes that are left out.
+    targets = np.ascontiguousarray(targets[kept][:, columns])
+    targets = targets / targets.sum(axis=1, keepdims=True)
+    return replace(data, inputs=inputs[kept], targets=targets, classes=tuple(classes), held_out=0)
+
+
+def _check_classes(data: Dataset, classes: list[str]) -> None:
+    """Refuse a choice of classes unless it names two or more that have training rows."""
+    if len(classes) < 2 or not set(classes) <= set(data.classes):
+        known = ", ".join(data.classes[:MOST_CLASSES_LISTED])
+        if len(data.classes) > MOST_CLASSES_LISTED:
+            known += ", …"
+        raise UserError(f"bounds.classes=[{', '.join(classes)}] must name two or more of these: {known}.")
+
+    for name in classes:
+        if data.classes.index(name) not in data.labels[: data.pool]:
+            raise UserError(f"No training row has the class {name}. Remove it from bounds.classes.")
+
+
+def sample_sizes(population: Dataset, asked: list[int] | None) -> list[int]:
+    """Return the sample sizes in rising order: those asked for, or by default those that the population supports.
+
+    The population's error counts the rows that a network trained on. If the rows are only a sample of some wider
+    distribution, the gap therefore falls short of the gap on new data, by about the share of the rows in a sample.
+    """
+    if asked is not None:
+        return sorted(asked)
+
+    rows = len(population.inputs)
+    largest = LARGEST_DEFAULT_SIZE
+    if not population.exhaustive:
+        largest = min(largest, rows // ROWS_PER_EXAMPLE)
+
+    sizes = [largest // 2**halvings for halvings in range(DEFAULT_SIZE_COUNT)]
+    sizes = [size for size in sizes if size >= 2]
+    if not sizes:
+        raise UserError(
+            f"{rows} rows are too few to stand in for a population, which takes {2 * ROWS_PER_EXAMPLE}. "
+            "Use more data, or set bounds.sizes to take these rows as the whole population."
+        )
+    return sorted(sizes)
+
+
+def share_in_sample(rows: int, examples: int) -> float:
+    """Return the expected share of the rows that a sample of ``examples``, drawn with replacement, holds."""
+    return 1 - (1 - 1 / rows) ** examples
+
+
+def overlap_note(population: Dataset, examples: int) -> str | None:
+    """Return a note for the user if samples of this size hold so many of the rows that they lower the gap."""
+    rows = len(population.inputs)
+    if population.exhaustive or examples * ROWS_PER_EXAMPLE <= rows:
+        return None
+
+    return (
+        f"A sample of {examples:,} holds {share_in_sample(rows, examples):.0%} of the {rows:,} rows that stand in for "
+        "the population, so the gap on new data is larger than the gap shown. bounds.sizes=null avoids this."
     )
-
-
-@dataclass(frozen=True)
-class Setting:
-    """A job's settings, with its population and an engine built on it."""
-
-    config: Config
-    bounds: BoundsConfig
-    data: Dataset
-    engine: Engine
-
-    @cached_property
-    def sizes(self) -> list[int]:
-        return sorted(self.bounds.sizes)
-
-    @cached_property
-    def epochs(self) -> NDArray[np.int64]:
-        """The epochs at which results are given."""
-        return np.setdiff1d(log_spaced(self.config.epochs, self.config.measure.points), 0)
-
-    def stream(self, purpose: str, *numbers: int) -> np.random.Generator:
-        """Random numbers that depend on the seed and the arguments alone."""
-        key = (crc32(purpose.encode()), *map(int, numbers))
-        return np.random.default_rng(np.random.SeedSequence(self.config.seed, spawn_key=key))
-
-    def draw(self, count: int, purpose: str, *numbers: int) -> Rows:
-        """Independent examples, so with replacement. Fewer of them are the first of more."""
-        return self.stream(purpose, *numbers).integers(len(self.data.inputs), size=count, dtype=np.uint32)
-
-    def reference(self, number: int) -> Rows:
-        """The rows that population means are taken over: all, or if there are too many a fresh draw."""
-        rows, most = len(self.data.inputs), self.bounds.reference_rows
-        return np.arange(rows, dtype=np.uint32) if rows <= most else self.draw(most, "reference", number)
-
-    def ensemble(self, samples: Rows, purpose: str, *numbers: int) -> Ensemble:
-        """Networks for samples (network, example), with starts and batch orders that do not depend on them."""
-        seed = int(self.stream(purpose, *numbers).integers(2**63))
-        drawn = draw_ensemble(self.engine.network, self.config.architecture.init, seed, len(samples), 1, 1)
-        return replace(drawn, samples=np.ascontiguousarray(samples))
-
-    def predict(self, parameters: NDArray[np.float32], rows: Rows) -> NDArray[np.int32]:
-        """The classes (network, row) that parameters (network, parameter) predict."""
-        return self.engine.probe(parameters, rows, 0, range(0)).predictions
-
-    def errors(self, predictions: NDArray[np.int32], rows: Rows) -> NDArray[np.float32]:
-        """The chance that each prediction (network, row) is wrong: 0 or 1, unless labels are soft."""
-        if not self.data.soft:
-            return (predictions != self.data.labels[rows].astype(np.int32)).astype(np.float32)
-        return 1 - self.data.targets[rows, predictions]

@@ -1,76 +1,159 @@
-"""The prediction-based bound: what the two predictions on a pair tell of which one was trained on."""
+"""The prediction-based bound: what the two predictions on a pair of examples tell of which one was trained on.
+
+For each draw of n pairs, an ensemble is trained in which every network has its own coins, start and batch order.
+A network's coin U_i picks its training example from pair i.
+
+To add a bound that uses these networks, give ``DrawSummary`` a field, fill it in ``summarise_draw``, and turn it into
+a variable in ``collect``.
+"""
 
 from functools import partial
+from typing import NamedTuple
 
 import numpy as np
 import xarray as xr
 from numpy.typing import NDArray
 
-from ibrun.bounds.estimates import estimate
-from ibrun.bounds.formulas import Floats, pair_information, prediction_bound
-from ibrun.bounds.population import Rows, Setting
-from ibrun.bounds.trials import Reading, Trial
+from ibrun.bounds.estimates import mean_over_draws, variable
+from ibrun.bounds.formulas import pair_information, pooled_prediction_bound, prediction_bound
+from ibrun.bounds.sampler import Sampler
+from ibrun.bounds.trials import Measured, Measurement, Trial
 from ibrun.threads import parallel_map
 from ibrun.training.ensemble import Ensemble
 
-_BLOCK = 32  # networks that a thread probes at a time
-_MEANINGS = {
-    "prediction_error": "population error of the networks behind prediction_bound",
-    "prediction_gap": "their population error minus training error",
-    "prediction_bound": "plug-in estimate of the prediction-based bound, biased upward",
-    "prediction_floor": "the same estimate with each network given another's coins: its bias where there is no signal",
-}
+NETWORKS_PER_BLOCK = 32  # that a thread runs at a time
 
 
-def _pairs(setting: Setting, examples: int, draw: int) -> Rows:
-    return setting.draw(2 * examples, "pairs", draw).reshape(examples, 2)
+class PairOutcomes(NamedTuple):
+    """What networks do on one draw of the pairs."""
+
+    coins: NDArray[np.int8]  # (network, pair): the side of the pair that was trained on
+    predictions: NDArray[np.int32]  # (network, pair, side)
+    errors: NDArray[np.float32]  # (network, pair, side)
+    population_error: NDArray[np.float32]  # (network,)
 
 
-def _start(setting: Setting, examples: int, draw: int) -> Ensemble:
-    coins = _coins(setting, examples, draw)
-    return setting.ensemble(_pairs(setting, examples, draw)[np.arange(examples), coins], "prediction", draw)
+class DrawSummary(NamedTuple):
+    """The numbers that are kept of one draw of the pairs at one epoch."""
+
+    error: float  # on the population
+    gap: float
+    bound: float  # the plug-in estimate
+    floor: float  # the same with unrelated coins
+    information: float  # the mean over pairs of the plug-in I(F_i;U_i), in nats
 
 
-def _coins(setting: Setting, examples: int, draw: int) -> NDArray[np.int8]:
-    """(network, pair)"""
-    return setting.stream("coins", draw).integers(2, size=(examples, setting.bounds.coin_draws), dtype=np.int8).T
+def _pairs(sampler: Sampler, examples: int, draw: int) -> NDArray[np.uint32]:
+    """Return the rows (pair, side) of one draw of the pairs."""
+    return sampler.draw_rows(2 * examples, "pairs", draw).reshape(examples, 2)
 
 
-def _read(setting: Setting, examples: int, draw: int, ensemble: Ensemble) -> Floats:
-    """The values that ``_MEANINGS`` lists, for one draw of the pairs."""
-    rows, reference = _pairs(setting, examples, draw).ravel(), setting.reference(draw)
-    coins = np.ascontiguousarray(_coins(setting, examples, draw))
-
-    def probe(first: int) -> tuple[NDArray[np.int32], Floats, Floats]:
-        parameters = ensemble.parameters[first : first + _BLOCK]
-        predictions = setting.predict(parameters, rows)
-        wrong = setting.errors(predictions, rows)
-        training = np.where(coins[first : first + _BLOCK], wrong[:, 1::2], wrong[:, ::2]).mean(1)
-        return predictions, training, setting.errors(setting.predict(parameters, reference), reference).mean(1)
-
-    blocks = parallel_map(probe, range(0, len(coins), _BLOCK))
-    predictions, training, error = map(np.concatenate, zip(*blocks, strict=True))
-    information = partial(pair_information, predictions.reshape(*coins.shape, 2), classes=len(setting.data.classes))
-    bound, floor = map(prediction_bound, parallel_map(information, (coins, np.roll(coins, 1, axis=0))))
-    return np.array([error.mean(), (error - training).mean(), bound, floor])
+def _coins(sampler: Sampler, examples: int, draw: int) -> NDArray[np.int8]:
+    """Return the side (network, pair) of each pair that each network trains on."""
+    coins = sampler.stream("coins", draw).integers(2, size=(examples, sampler.bounds.coin_draws), dtype=np.int8)
+    return np.ascontiguousarray(coins.T)
 
 
-def trials(setting: Setting) -> list[Trial]:
-    """One for each size and draw of the pairs. Every network has its own coins, start and batch order."""
-    return [
-        Trial(
-            partial(_start, setting, examples, draw),
-            setting.bounds.coin_draws,
-            examples,
-            setting.config.optimizer,
-            [Reading(epoch, (len(_MEANINGS),), partial(_read, setting, examples, draw)) for epoch in setting.epochs],
+def _start(sampler: Sampler, examples: int, draw: int) -> Ensemble:
+    """Draw the untrained networks, each with the sample that its coins pick."""
+    pairs = _pairs(sampler, examples, draw)
+    coins = _coins(sampler, examples, draw)
+    return sampler.draw_ensemble(pairs[np.arange(examples), coins], "prediction", draw)
+
+
+def _outcomes(sampler: Sampler, examples: int, draw: int, ensemble: Ensemble) -> PairOutcomes:
+    """Run the networks on the pairs and on the population."""
+    pair_rows = _pairs(sampler, examples, draw).ravel()
+    reference = sampler.reference_rows(draw)
+    coins = _coins(sampler, examples, draw)
+
+    def run_block(first: int) -> PairOutcomes:
+        block = slice(first, first + NETWORKS_PER_BLOCK)
+        on_pairs = sampler.predict(ensemble.parameters[block], pair_rows)
+        on_population = sampler.predict(ensemble.parameters[block], reference)
+        return PairOutcomes(
+            coins=coins[block],
+            predictions=on_pairs.reshape(-1, examples, 2),
+            errors=sampler.errors(on_pairs, pair_rows).reshape(-1, examples, 2),
+            population_error=sampler.errors(on_population, reference).mean(axis=1),
         )
-        for examples in setting.sizes
-        for draw in range(setting.bounds.pair_draws)
-    ]
+
+    blocks = parallel_map(run_block, range(0, len(coins), NETWORKS_PER_BLOCK))
+    return PairOutcomes(*(np.concatenate(arrays) for arrays in zip(*blocks, strict=True)))
 
 
-def collect(setting: Setting, readings: list[list[Floats]]) -> xr.Dataset:
-    values = np.reshape(readings, (len(setting.sizes), -1, len(setting.epochs), len(_MEANINGS)))
-    by_name = zip(_MEANINGS.items(), values.transpose(3, 0, 2, 1), strict=True)  # each (size, epoch, draw)
-    return xr.Dataset({name: estimate(draws, (), meaning) for (name, meaning), draws in by_name})
+def summarise_draw(outcomes: PairOutcomes, classes: int) -> DrawSummary:
+    """Reduce the outcomes on one draw of the pairs to the numbers that the bounds need."""
+    training_errors = np.where(outcomes.coins, outcomes.errors[..., 1], outcomes.errors[..., 0])
+    gaps = outcomes.population_error - training_errors.mean(axis=1)
+
+    # Another network's coins have nothing to do with the predictions, so whatever they seem to tell is chance.
+    unrelated_coins = np.roll(outcomes.coins, 1, axis=0)
+    information_about = partial(pair_information, outcomes.predictions, classes=classes)
+    information, chance_information = parallel_map(information_about, (outcomes.coins, unrelated_coins))
+
+    return DrawSummary(
+        error=float(outcomes.population_error.mean()),
+        gap=float(gaps.mean()),
+        bound=prediction_bound(information),
+        floor=prediction_bound(chance_information),
+        information=float(information.mean()),
+    )
+
+
+def _measure(sampler: Sampler, examples: int, draw: int, ensemble: Ensemble) -> NDArray[np.float64]:
+    """Return the ensemble's ``DrawSummary`` as an array."""
+    outcomes = _outcomes(sampler, examples, draw, ensemble)
+    return np.array(summarise_draw(outcomes, classes=len(sampler.population.classes)))
+
+
+def trials(sampler: Sampler) -> list[Trial]:
+    """Plan a trial for each sample size and draw of the pairs."""
+    shape = (len(DrawSummary._fields),)
+    planned = []
+
+    for examples in sampler.sizes:
+        for draw in range(sampler.bounds.pair_draws):
+            take = partial(_measure, sampler, examples, draw)
+            trial = Trial(
+                start=partial(_start, sampler, examples, draw),
+                networks=sampler.bounds.coin_draws,
+                examples=examples,
+                optimizer=sampler.config.optimizer,
+                measurements=[Measurement("summary", epoch, shape, take) for epoch in sampler.epochs],
+            )
+            planned.append(trial)
+
+    return planned
+
+
+def collect(sampler: Sampler, measured: list[Measured]) -> xr.Dataset:
+    """Average the trials' summaries over the draws of the pairs."""
+    summaries = np.array([trial["summary"] for trial in measured])
+    summaries = summaries.reshape(len(sampler.sizes), sampler.bounds.pair_draws, len(sampler.epochs), -1)
+    draws = dict(zip(DrawSummary._fields, summaries.transpose(3, 0, 2, 1), strict=True))  # each (size, epoch, draw)
+
+    error = mean_over_draws(draws["error"], limits=(0, 1))
+    gap = mean_over_draws(draws["gap"], limits=(-1, 1))
+    bound = mean_over_draws(draws["bound"], limits=(0, np.inf))
+    floor = mean_over_draws(draws["floor"], limits=(0, np.inf))
+
+    # The pooled bound rises with the information, so the ends of one interval give those of the other.
+    information = mean_over_draws(draws["information"], limits=(0, np.inf))
+    pooled = pooled_prediction_bound(information, networks=sampler.bounds.coin_draws)
+
+    return xr.Dataset(
+        {
+            "prediction_error": variable(error, "population error of the networks behind prediction_bound"),
+            "prediction_gap": variable(gap, "their population error minus training error"),
+            "prediction_bound": variable(
+                bound, "plug-in estimate of the prediction-based bound, which can be too low or too high"
+            ),
+            "prediction_pooled_bound": variable(
+                pooled, "estimate of that bound from above, with the information pooled over the pairs and their draws"
+            ),
+            "prediction_floor": variable(
+                floor, "the plug-in estimate with each network given another's coins: its bias where there is no signal"
+            ),
+        }
+    )

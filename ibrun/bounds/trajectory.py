@@ -1,19 +1,25 @@
 """The terms of the gradient-based bounds, measured along real training runs.
 
+With g the step's direction on a batch B, ḡ that on the population, and ξ the noise of the analysis:
+
+    V_t = ‖g(W_t, B_t) − ḡ(W_t)‖²     the gradient's variance
+    Γ_t = ‖ḡ(W_t + ξ) − ḡ(W_t)‖²      the gradient's sensitivity
+
 Sums over all steps are estimated by stratified sampling: one random epoch stands for each stretch of epochs, and
 within it one random step for each network. That step's own batch is used. Examples are reused and epochs reshuffled,
 so a batch is not independent of the weights, and the variance of a fresh batch would be the wrong quantity.
 """
 
+import math
 from dataclasses import dataclass, replace
-from functools import cached_property, partial
+from functools import cached_property
+from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
-from ibrun.bounds.formulas import Floats
-from ibrun.bounds.population import Rows, Setting
-from ibrun.bounds.trials import Reading, Trial
+from ibrun.bounds.sampler import Sampler
+from ibrun.bounds.trials import Measured, Measurement, Trial
 from ibrun.config.schedule import log_spaced
 from ibrun.config.schema import OptimizerConfig
 from ibrun.threads import parallel_map
@@ -21,124 +27,176 @@ from ibrun.training.engine import Engine
 from ibrun.training.ensemble import Ensemble
 from ibrun.training.randomness import batch_order
 
-_STRETCHES = 30  # at least, where there are that many epochs
+STRETCHES = 30  # at least, where there are that many epochs
+
+
+class Step(NamedTuple):
+    """One step of training for each network."""
+
+    parameters: NDArray[np.float32]  # (network, parameter): before the step
+    batches: list[NDArray[np.uint32]]  # each network's rows
+
+
+class Terms(NamedTuple):
+    """Each network's terms, at each epoch at which results are given."""
+
+    error: NDArray[np.float64]  # (epoch, network): on the population
+    gap: NDArray[np.float64]  # (epoch, network)
+    variance: NDArray[np.float64]  # (epoch, network): Σ_t V_t
+    sensitivity: NDArray[np.float64]  # (epoch, sigma, network): Σ_t Γ_t
+    output: NDArray[np.float64]  # (epoch, sigma, network): Δ(W, population) − Δ(W, sample), or gap(W) − gap(W + ξ)
 
 
 def update_directions(
-    engine: Engine, optimizer: OptimizerConfig, parameters: NDArray[np.float32], rows: Rows
-) -> Floats:
-    """What SGD would step against on these rows, (network, parameter): the clipped mean gradient plus the decay."""
-    gradients = engine.probe(parameters, rows, len(rows), range(0)).sums[:, : engine.network.size] / len(rows)
+    engine: Engine, optimizer: OptimizerConfig, parameters: NDArray[np.float32], rows: NDArray[np.uint32]
+) -> NDArray[np.float64]:
+    """Return what SGD would step against on these rows: the clipped mean gradient plus the weight decay.
+
+    The parameters and the result are (network, parameter).
+    """
+    probe = engine.probe(parameters, rows, training=len(rows), kept=range(0))
+    gradients = probe.sums[:, : engine.network.size] / len(rows)
+
     if optimizer.clip:
-        gradients /= np.maximum(1, np.sqrt(np.square(gradients).sum(1, keepdims=True)) / optimizer.clip)
+        norms = np.sqrt(np.square(gradients).sum(axis=1, keepdims=True))
+        gradients /= np.maximum(1, norms / optimizer.clip)
+
     return gradients + optimizer.weight_decay * parameters
 
 
-def within_epoch(
+def step_in_next_epoch(
     engine: Engine, ensemble: Ensemble, optimizer: OptimizerConfig, batch: int, positions: NDArray[np.int64]
-) -> tuple[NDArray[np.float32], list[Rows]]:
-    """Each network's parameters before step ``positions[network]`` of the coming epoch, and that step's batch.
+) -> Step:
+    """Return step number ``positions[network]`` of the coming epoch for each network. The ensemble is left as it is."""
+    networks, examples = ensemble.samples.shape
+    steps_per_epoch = math.ceil(examples / batch)
 
-    A copy takes the steps as epochs of one batch each, numbered so that it meets the same Langevin noise.
-    """
-    order, examples = ensemble.samples.copy(), ensemble.samples.shape[1]
-    for i in range(len(order) if batch < examples else 0):
-        batch_order(ensemble.samples[i], ensemble.keys[i], ensemble.epoch, order[i])
+    # Put each sample in the order in which the coming epoch takes it.
+    ordered = ensemble.samples.copy()
+    if steps_per_epoch > 1:
+        for network in range(networks):
+            batch_order(ensemble.samples[network], ensemble.keys[network], ensemble.epoch, ordered[network])
+
+    # A copy takes the steps as epochs of one batch each, numbered so that it meets the same Langevin noise.
+    copy = replace(ensemble, parameters=ensemble.parameters.copy(), epoch=ensemble.epoch * steps_per_epoch)
     parameters = ensemble.parameters.copy()
-    copy = replace(ensemble, parameters=parameters.copy(), epoch=ensemble.epoch * -(-examples // batch))
     for step in range(positions.max()):
-        copy.samples = np.ascontiguousarray(order[:, step * batch : (step + 1) * batch])
-        engine.advance(copy, optimizer, batch, np.array([copy.epoch + 1]))
-        parameters[positions > step] = copy.parameters[positions > step]
-    return parameters, [rows[step * batch : (step + 1) * batch] for rows, step in zip(order, positions, strict=True)]
+        copy.samples = np.ascontiguousarray(ordered[:, step * batch : (step + 1) * batch])
+        engine.advance(copy, optimizer, batch, stops=np.array([copy.epoch + 1]))
+        not_there_yet = positions > step
+        parameters[not_there_yet] = copy.parameters[not_there_yet]
 
-
-@dataclass(frozen=True)
-class Terms:
-    """Of each network, at each of the setting's epochs. Arrays are (..., epoch, [sigma,] network)."""
-
-    error: Floats  # on the population
-    gap: Floats
-    variance: Floats  # Σ_t V_t
-    sensitivity: Floats  # Σ_t Γ_t
-    output: Floats  # Δ(W, population) − Δ(W, sample), which is gap(W) − gap(W + ξ)
+    batches = [rows[step * batch : (step + 1) * batch] for rows, step in zip(ordered, positions, strict=True)]
+    return Step(parameters, batches)
 
 
 @dataclass(frozen=True)
 class Trajectories:
-    """``repeats`` networks, each on its own sample. ``sigmas`` are the levels of noise that exist only in analysis."""
+    """The training of ``repeats`` networks, each on its own sample of ``examples`` rows."""
 
-    setting: Setting
+    sampler: Sampler
     examples: int
     optimizer: OptimizerConfig
-    sigmas: tuple[float, ...]
+    sigmas: tuple[float, ...] = ()  # levels of the noise that exists only in the analysis
 
     @property
     def batch(self) -> int:
-        return self.setting.config.batch.within(self.examples)
+        """The number of examples in a batch."""
+        return self.sampler.config.batch.within(self.examples)
 
     @property
-    def steps(self) -> int:
-        """In an epoch."""
-        return -(-self.examples // self.batch)
+    def steps_per_epoch(self) -> int:
+        """The number of batches in an epoch, of which the last may be short."""
+        return math.ceil(self.examples / self.batch)
 
     @cached_property
-    def edges(self) -> NDArray[np.int64]:
-        """The epochs at which stretches meet, from 0 to the last."""
-        return np.union1d(log_spaced(self.setting.config.epochs, _STRETCHES), self.setting.epochs)
+    def stretch_edges(self) -> NDArray[np.int64]:
+        """The epochs at which stretches meet, from 0 to the last. Every epoch with results is among them."""
+        return np.union1d(log_spaced(self.sampler.config.epochs, STRETCHES), self.sampler.epochs)
 
     def trial(self) -> Trial:
-        networks, sigmas = self.setting.config.repeats, len(self.sigmas)
-        readings = []
-        sampled = self.setting.stream("epochs").integers(self.edges[:-1], self.edges[1:])
-        for epoch, end in zip(sampled, self.edges[1:], strict=True):
-            readings.append(Reading(epoch, (networks, 1 + sigmas), self._squares))
-            if end in self.setting.epochs:
-                readings.append(Reading(end, (networks, 2 + sigmas), self._errors))
-        return Trial(self._start, networks, self.examples, self.optimizer, readings)
+        """Plan the training, with the gradients measured once in each stretch and the errors where results are due."""
+        networks = self.sampler.config.repeats
+        gradient_shape = (networks, 1 + len(self.sigmas))
+        error_shape = (networks, 2 + len(self.sigmas))
 
-    def terms(self, readings: list[Floats]) -> Terms:
-        squares, errors = (
-            np.array([reading.T for reading in readings if reading.shape[1] == first + len(self.sigmas)])
-            for first in (1, 2)
+        starts = self.stretch_edges[:-1]
+        ends = self.stretch_edges[1:]
+        sampled_epochs = self.sampler.stream("epochs").integers(starts, ends)
+
+        measurements = []
+        for sampled, end in zip(sampled_epochs, ends, strict=True):
+            measurements.append(Measurement("gradients", sampled, gradient_shape, self._measure_gradients))
+            if end in self.sampler.epochs:
+                measurements.append(Measurement("errors", end, error_shape, self._measure_errors))
+
+        return Trial(self._start, networks, self.examples, self.optimizer, measurements)
+
+    def terms(self, measured: Measured) -> Terms:
+        """Turn what the trial measured into the terms of the bounds."""
+        gradients = measured["gradients"].swapaxes(1, 2)  # (stretch, column, network)
+        errors = measured["errors"].swapaxes(1, 2)  # (epoch, column, network)
+
+        # The sampled step stands for every step of its stretch.
+        stretch_epochs = np.diff(self.stretch_edges)[:, None, None]
+        sums = np.cumsum(gradients * self.steps_per_epoch * stretch_epochs, axis=0)
+        sums = sums[np.isin(self.stretch_edges[1:], self.sampler.epochs)]
+
+        gap = errors[:, 1]
+        perturbed_gaps = errors[:, 2:]
+        return Terms(
+            error=errors[:, 0],
+            gap=gap,
+            variance=sums[:, 0],
+            sensitivity=sums[:, 1:],
+            output=gap[:, None] - perturbed_gaps,
         )
-        sums = np.cumsum(squares * self.steps * np.diff(self.edges)[:, None, None], axis=0)
-        sums = sums[np.isin(self.edges[1:], self.setting.epochs)]
-        return Terms(errors[:, 0], errors[:, 1], sums[:, 0], sums[:, 1:], errors[:, 1:2] - errors[:, 2:])
 
     def _start(self) -> Ensemble:
-        samples = [self.setting.draw(self.examples, "sample", i) for i in range(self.setting.config.repeats)]
-        return self.setting.ensemble(np.stack(samples), "trajectory")
+        """Draw the untrained networks and their samples."""
+        networks = range(self.sampler.config.repeats)
+        samples = [self.sampler.draw_rows(self.examples, "sample", network) for network in networks]
+        return self.sampler.draw_ensemble(np.stack(samples), "trajectory")
 
-    def _perturbed(self, parameters: NDArray[np.float32], network: int, steps: int) -> NDArray[np.float32]:
-        """(1 + sigma, parameter): w, then w + ξ with the noise that this many steps would have gathered."""
+    def _with_perturbed(self, parameters: NDArray[np.float32], network: int, steps: int) -> NDArray[np.float32]:
+        """Return one network's parameters W, then W + ξ for each sigma, with the noise that ``steps`` steps gather."""
         if not self.sigmas:
             return parameters[None]
-        noise = self.setting.stream("analysis noise", network, steps).standard_normal(len(parameters))
-        return (parameters + np.sqrt(steps) * np.outer((0, *self.sigmas), noise)).astype(np.float32)
 
-    def _squares(self, ensemble: Ensemble) -> Floats:
-        """(network, 1 + sigma): ‖g(w,B) − ḡ(w)‖², then ‖ḡ(w+ξ) − ḡ(w)‖², at a random step of the coming epoch."""
-        engine = self.setting.engine
-        positions = self.setting.stream("steps", ensemble.epoch).integers(self.steps, size=len(ensemble.keys))
-        parameters, batches = within_epoch(engine, ensemble, self.optimizer, self.batch, positions)
-        directions = partial(update_directions, engine, self.optimizer)
+        unit_noise = self.sampler.stream("analysis noise", network, steps).standard_normal(len(parameters))
+        noise = np.sqrt(steps) * np.outer((0, *self.sigmas), unit_noise)
+        return (parameters + noise).astype(np.float32)
 
-        def measure(i: int) -> Floats:
-            nearby = self._perturbed(parameters[i], i, ensemble.epoch * self.steps + positions[i])
-            mean = directions(nearby, self.setting.reference(i))
-            return np.square(np.vstack([directions(nearby[:1], batches[i]), mean[1:]]) - mean[0]).sum(1)
+    def _measure_gradients(self, ensemble: Ensemble) -> NDArray[np.float64]:
+        """Return a row for each network: V_t, then Γ_t for each sigma, at a random step t of the coming epoch."""
+        engine = self.sampler.engine
+        networks = len(ensemble.samples)
+        positions = self.sampler.stream("steps", ensemble.epoch).integers(self.steps_per_epoch, size=networks)
+        step = step_in_next_epoch(engine, ensemble, self.optimizer, self.batch, positions)
 
-        return np.array(parallel_map(measure, range(len(parameters))))
+        def measure(network: int) -> NDArray[np.float64]:
+            steps_taken = ensemble.epoch * self.steps_per_epoch + positions[network]
+            parameters = self._with_perturbed(step.parameters[network], network, steps_taken)
 
-    def _errors(self, ensemble: Ensemble) -> Floats:
-        """(network, 2 + sigma): the population error of w, the gap of w, then the gaps of w + ξ."""
+            on_batch = update_directions(engine, self.optimizer, parameters[:1], step.batches[network])
+            on_population = update_directions(engine, self.optimizer, parameters, self.sampler.reference_rows(network))
 
-        def measure(i: int) -> Floats:
-            rows = np.concatenate([ensemble.samples[i], self.setting.reference(i)])
-            nearby = self._perturbed(ensemble.parameters[i], i, ensemble.epoch * self.steps)
-            wrong = self.setting.errors(self.setting.predict(nearby, rows), rows)
-            error = wrong[:, self.examples :].mean(1, np.float64)
-            return np.r_[error[0], error - wrong[:, : self.examples].mean(1, np.float64)]
+            differences = np.vstack([on_batch, on_population[1:]]) - on_population[0]
+            return np.square(differences).sum(axis=1)
 
-        return np.array(parallel_map(measure, range(len(ensemble.keys))))
+        return np.array(parallel_map(measure, range(networks)))
+
+    def _measure_errors(self, ensemble: Ensemble) -> NDArray[np.float64]:
+        """Return a row for each network: the population error of W, the gap of W, then that of W + ξ for each sigma."""
+        steps_taken = ensemble.epoch * self.steps_per_epoch
+
+        def measure(network: int) -> NDArray[np.float64]:
+            parameters = self._with_perturbed(ensemble.parameters[network], network, steps_taken)
+            rows = np.concatenate([ensemble.samples[network], self.sampler.reference_rows(network)])
+            errors = self.sampler.errors(self.sampler.predict(parameters, rows), rows)
+
+            training_error = errors[:, : self.examples].mean(axis=1, dtype=np.float64)
+            population_error = errors[:, self.examples :].mean(axis=1, dtype=np.float64)
+            return np.concatenate([population_error[:1], population_error - training_error])
+
+        return np.array(parallel_map(measure, range(len(ensemble.samples))))

@@ -1,4 +1,4 @@
-"""The settings of the generalisation-bounds study."""
+"""The settings of the generalisation-bounds task."""
 
 from dataclasses import dataclass
 from enum import StrEnum, auto
@@ -7,6 +7,8 @@ from ibrun.errors import UserError
 
 
 class Part(StrEnum):
+    """A bound, or the guessing game."""
+
     guessing = auto()
     lipschitz = auto()
     variance = auto()
@@ -16,8 +18,10 @@ class Part(StrEnum):
 
 @dataclass
 class BoundsConfig:
+    """The keys under ``bounds``. configs/experiment/generalization_bounds.yaml says what each means."""
+
     parts: list[Part] | None
-    sizes: list[int]
+    sizes: list[int] | None
     classes: list[str] | None
     reference_rows: int
     noises: list[float]
@@ -37,6 +41,7 @@ PART_KEYS = {
     Part.neu: ("repeats", "bounds.reference_rows", "bounds.sigmas"),
     Part.prediction: ("bounds.reference_rows", "bounds.pair_draws", "bounds.coin_draws"),
 }
+
 # Inclusive limits, of a number or of each number in a list.
 _LIMITS = {
     "sizes": (1, 10**6),
@@ -52,16 +57,22 @@ _LIMITS = {
 
 
 def check_bounds(bounds: BoundsConfig) -> None:
-    for key, found in vars(bounds).items():
-        values = found if isinstance(found, list) else [found]
+    """Refuse settings that are malformed or out of range."""
+    for key, setting in vars(bounds).items():
+        if setting is None:
+            continue
+
+        values = setting if isinstance(setting, list) else [setting]
         if any(isinstance(value, list | dict) for value in values):
-            raise UserError(f"bounds.{key} takes a flat list, not {found}. Remove the inner brackets.")
+            raise UserError(f"bounds.{key} takes a flat list, not {setting}. Remove the inner brackets.")
         if not values or len(set(values)) < len(values):
             raise UserError(f"bounds.{key} is empty or repeats a value. List each value once.")
-    for key, (low, high) in _LIMITS.items():
-        found = getattr(bounds, key)
-        for value in found if isinstance(found, list) else [found]:
-            if not low <= value <= high:
-                raise UserError(f"bounds.{key} takes numbers from {low:g} to {high:,}, not {value}.")
+
+        if key in _LIMITS:
+            low, high = _LIMITS[key]
+            for value in values:
+                if not low <= value <= high:
+                    raise UserError(f"bounds.{key} takes numbers from {low:g} to {high:,}, not {value}.")
+
     if bounds.game_networks % 4:
         raise UserError(f"bounds.game_networks must be a multiple of 4, not {bounds.game_networks}.")

@@ -1,9 +1,9 @@
-"""How a generalisation-bounds job is presented."""
+"""The summary, tables and captions of a generalisation-bounds job."""
 
 import json
 import math
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -11,205 +11,320 @@ import xarray as xr
 
 from ibrun.analysis.captions import dataset_name, optimizer_name
 from ibrun.analysis.intervals import ENDS, Interval
+from ibrun.bounds.population import share_in_sample
 from ibrun.config.schema import ArchitectureConfig
-from ibrun.figures import bounds as drawings
+from ibrun.figures import bounds as figures
+from ibrun.figures.bounds import VACUOUS, Published
 from ibrun.figures.style import save
 from ibrun.store.results import settings
 
 FIGURES = ("generalization_bounds",)  # a part that was run has a figure of its own besides
+
 # Each bound, with the gap of the networks that it is about.
 GAPS = {
     "prediction_bound": "prediction_gap",
+    "prediction_pooled_bound": "prediction_gap",
     "variance_bound": "sgld_gap",
     "lipschitz_bound": "sgld_gap",
     "neu_bound": "sgd_gap",
 }
-# Harutyunyan et al. 2021, MNIST 4 against 9 after 200 epochs: (gap, bound) for each sample size.
-PUBLISHED = {75: (0.089, 0.243), 250: (0.036, 0.107), 1000: (0.016, 0.047), 4000: (0.008, 0.026)}
-_PUBLISHED_NETWORK = "four convolutions of 32, 32, 64 and 256 channels with batch normalisation, then 128 ReLU units"
 
-# Each table of the summary: the level of noise that it runs over, its heading, and how its variables are named.
-_SECTIONS = {
-    "prediction": (None, "Prediction-based bound (estimate)", ("prediction_",)),
-    "sgld": ("noise", "SGLD (variance: estimate; Lipschitz: exact)", ("sgld_", "variance_", "lipschitz_")),
-    "sgd": ("sigma", "Plain SGD, Neu et al. (estimates)", ("sgd_", "neu_")),
-    "guessing": ("game_noise", "Guessing game (information: estimated lower bound, bits)", ("guess_",)),
+# Harutyunyan et al. 2021, MNIST 4 against 9 after 200 epochs.
+PUBLISHED = [
+    Published(size=75, gap=0.089, bound=0.243),
+    Published(size=250, gap=0.036, bound=0.107),
+    Published(size=1000, gap=0.016, bound=0.047),
+    Published(size=4000, gap=0.008, bound=0.026),
+]
+PUBLISHED_NETWORK = "four convolutions of 32, 32, 64 and 256 channels with batch normalisation, then 128 ReLU units"
+
+
+class Section(NamedTuple):
+    """One table of the summary."""
+
+    key: str  # in summary.json
+    heading: str
+    noise_dimension: str | None
+    prefixes: tuple[str, ...]  # of its variables' names
+    headlines: tuple[str, ...]  # the variables that a sweep's table shows
+
+
+SECTIONS = (
+    Section(
+        key="prediction",
+        heading="Prediction-based bound (bound: plug-in estimate, which can be too low or too high)",
+        noise_dimension=None,
+        prefixes=("prediction_",),
+        headlines=("prediction_gap", "prediction_bound", "prediction_pooled_bound"),
+    ),
+    Section(
+        key="sgld",
+        heading="SGLD (variance: estimate; Lipschitz: closed form)",
+        noise_dimension="noise",
+        prefixes=("sgld_", "variance_", "lipschitz_"),
+        headlines=("sgld_gap", "variance_bound", "lipschitz_bound"),
+    ),
+    Section(
+        key="sgd",
+        heading="Plain SGD, Neu et al. (estimates)",
+        noise_dimension="sigma",
+        prefixes=("sgd_", "neu_"),
+        headlines=("sgd_gap", "neu_bound"),
+    ),
+    Section(
+        key="guessing",
+        heading="Guessing game (information: estimate from below, bits)",
+        noise_dimension="game_noise",
+        prefixes=("guess_",),
+        headlines=("guess_information",),
+    ),
+)
+
+# A table's heading makes these prefixes needless in its columns.
+NEEDLESS_PREFIXES = ("guess_", "game_", "sgld_", "sgd_", "neu_", "prediction_")
+# The terminal has room for the intervals of these variables only.
+SUFFIXES_WITH_INTERVALS = ("_gap", "_bound", "_information")
+# What the terminal says under a table that has this variable.
+REMARKS = {
+    "prediction_pooled_bound": "pooled_bound estimates the same bound from above, however rare the errors are.",
+    "neu_output": "Where output is near the gap, noise has erased the weights and the bound only restates the gap.",
 }
 
 
-def _published(results: xr.Dataset) -> dict[int, tuple[float, float]]:
-    """The published values for the sizes that were run, if the task is theirs."""
+def _published(results: xr.Dataset) -> list[Published]:
+    """Return the published values for the sizes that were run, if the task is the paper's."""
     config = settings(results)
-    dataset, classes = config["dataset"], config["bounds"]["classes"]
-    if dataset["name"] != "mnist" or dataset["shuffle_labels"] or sorted(classes or []) != ["4", "9"]:
-        return {}
-    return {n: values for n, values in PUBLISHED.items() if n in results["size"] and "prediction_bound" in results}
+    dataset = config["dataset"]
+    classes = sorted(config["bounds"]["classes"] or [])
+
+    same_task = dataset["name"] == "mnist" and not dataset["shuffle_labels"] and classes == ["4", "9"]
+    if not same_task or "prediction_bound" not in results:
+        return []
+    return [values for values in PUBLISHED if values.size in results["size"]]
 
 
-def _network(results: xr.Dataset) -> str:
-    architecture = settings(results)["architecture"]
-    hidden = ArchitectureConfig(**architecture).hidden
-    layers = [f"convolutions of {'-'.join(map(str, architecture['channels']))} channels"] * bool(
-        architecture["channels"]
-    )
-    layers.append(f"{'-'.join(map(str, hidden)) or 'no'} hidden {architecture['activation']} units")
-    return ", then ".join(layers)
+def _describe_network(results: xr.Dataset) -> str:
+    """Name the network's layers."""
+    architecture = ArchitectureConfig(**settings(results)["architecture"])
+    widths = "-".join(map(str, architecture.hidden)) or "no"
+    dense = f"{widths} hidden {architecture.activation} units"
+    if not architecture.channels:
+        return dense
+
+    channels = "-".join(map(str, architecture.channels))
+    return f"convolutions of {channels} channels, then {dense}"
 
 
-def _population(results: xr.Dataset) -> str:
-    rows, most = results.attrs["population_rows"], settings(results)["bounds"]["reference_rows"]
-    what = f"all {rows:,} inputs" if results.attrs["exhaustive"] else f"the {rows:,} training rows stand in for it"
-    return f"Population: {what}" + (f", averaged over random draws of {most:,}" if rows > most else "")
+def _describe_population(results: xr.Dataset) -> str:
+    """Say what the population is, and how means over it were taken."""
+    rows = results.attrs["population_rows"]
+    if results.attrs["exhaustive"]:
+        text = f"Population: all {rows:,} inputs"
+    else:
+        share = share_in_sample(rows, examples=int(results["size"][-1]))
+        text = f"Population: the {rows:,} training rows stand in for it (the largest sample holds {share:.0%} of them)"
+
+    reference_rows = settings(results)["bounds"]["reference_rows"]
+    if rows > reference_rows:
+        text += f", averaged over random draws of {reference_rows:,}"
+    return text
 
 
-def below_gap(bound: xr.DataArray, gap: xr.DataArray) -> int:
-    """The cells in which the bound's interval lies wholly below that of |gap|."""
-    least = np.maximum(gap.sel(estimate="low", drop=True), -gap.sel(estimate="high", drop=True))
-    return int((bound.sel(estimate="high", drop=True) < least).sum())
+def count_below_gap(bound: xr.DataArray, gap: xr.DataArray) -> int:
+    """Count the cells in which the bound's interval lies wholly below that of |gap|."""
+    gap_low = gap.sel(estimate="low", drop=True)
+    gap_high = gap.sel(estimate="high", drop=True)
+    least_absolute_gap = np.maximum(gap_low, -gap_high)
+    return int((bound.sel(estimate="high", drop=True) < least_absolute_gap).sum())
 
 
-def _rows(results: xr.Dataset, level: str | None, prefixes: tuple[str, ...]) -> list[dict[str, Any]]:
-    """A part's values at the last epoch, a row for each size and level."""
-    names = [str(name) for name in results.data_vars if str(name).startswith(prefixes)]
+def _count_comparable(bound: xr.DataArray, gap: xr.DataArray) -> int:
+    """Count the cells in which both the bound and the gap have an interval."""
+    return int((bound - gap).sel(estimate="high").count())
+
+
+def _section_rows(results: xr.Dataset, section: Section) -> list[dict[str, Any]]:
+    """Return a section's values at the last epoch, with a row for each sample size and level of noise."""
+    names = [str(name) for name in results.data_vars if str(name).startswith(section.prefixes)]
     if not names:
         return []
     last = results[names].isel(epoch=-1)
-    places = [{"size": n} for n in last["size"].values.tolist()]
-    if level:
-        places = [place | {level: value} for place in places for value in last[level].values.tolist()]
+
+    cells = [{"size": size} for size in last["size"].values.tolist()]
+    if section.noise_dimension:
+        noises = last[section.noise_dimension].values.tolist()
+        cells = [cell | {section.noise_dimension: noise} for cell in cells for noise in noises]
+
     rows = []
-    for place in places:
-        row: dict[str, Any] = dict(place)
-        for name, values in last.sel(place).items():
-            row |= Interval(*values.values.tolist()).columns(str(name))
+    for cell in cells:
+        row: dict[str, Any] = dict(cell)
+        values = last.sel(cell)
+        for name in names:
+            interval = Interval(*values[name].values.tolist())
+            row |= interval.columns(name)
             if name in GAPS:
-                row[f"{name}_vacuous"] = bool(row[str(name)] >= drawings.VACUOUS)
+                row[f"{name}_vacuous"] = interval.value >= VACUOUS
         rows.append(row)
     return rows
 
 
 def summarise(results: xr.Dataset) -> dict[str, Any]:
-    bounds = [name for name in GAPS if name in results]
+    """Return the content of summary.json."""
+    bounds_and_gaps = [(results[bound], results[gap]) for bound, gap in GAPS.items() if bound in results]
     summary = {
         "epoch": int(results.epoch[-1]),
-        "shown_size": drawings.middle_size(results),
+        "shown_size": figures.middle_size(results),
         "networks": int(results.attrs["networks"]),
-        "population": _population(results),
+        "population": _describe_population(results),
         "refused": json.loads(results.attrs["refused"]),
-        "values_checked": sum(
-            int((results[name] - results[GAPS[name]]).sel(estimate="high").count()) for name in bounds
-        ),
-        "values_below_gap": sum(below_gap(results[name], results[GAPS[name]]) for name in bounds),
+        "values_checked": sum(_count_comparable(bound, gap) for bound, gap in bounds_and_gaps),
+        "values_below_gap": sum(count_below_gap(bound, gap) for bound, gap in bounds_and_gaps),
     }
-    summary |= {part: rows for part, (level, _, names) in _SECTIONS.items() if (rows := _rows(results, level, names))}
-    if published := _published(results):
+
+    for section in SECTIONS:
+        rows = _section_rows(results, section)
+        if rows:
+            summary[section.key] = rows
+
+    published = _published(results)
+    if published:
         summary["published"] = {
-            "network": _PUBLISHED_NETWORK,
-            "our_network": _network(results),
-            "values": [{"size": n, "gap": gap, "bound": bound} for n, (gap, bound) in published.items()],
+            "network": PUBLISHED_NETWORK,
+            "our_network": _describe_network(results),
+            "values": [values._asdict() for values in published],
         }
     return summary
 
 
-def _cell(row: dict[str, Any], name: str) -> str:
-    if f"{name}_low" not in row:
+def _cell_text(row: dict[str, Any], name: str) -> str:
+    """Write one value of a summary's row for the terminal."""
+    if f"{name}_low" not in row:  # a sample size or a level of noise
         return f"{row[name]:g}"
-    value, low, high = Interval.of(row, name)
+
+    interval = Interval.of(row, name)
     if row.get(f"{name}_vacuous"):
-        return f"{value:.3g} vacuous"
-    ranged = name.endswith(("_gap", "_bound", "_information")) and low != high
-    return Interval(value, low if ranged else math.nan, high).text(3)
+        return f"{interval.value:.3g} vacuous"
+
+    if interval.low == interval.high or not name.endswith(SUFFIXES_WITH_INTERVALS):
+        interval = Interval(interval.value, math.nan, math.nan)
+    return interval.text(digits=3)
 
 
 def _text_table(rows: list[dict[str, Any]]) -> str:
-    names = [name for name in rows[0] if not name.endswith((*ENDS, "_vacuous"))]
-    shared = ("guess_", "game_", "sgld_", "sgd_", "neu_", "prediction_")
-    columns = {name.partition("_")[2] if name.startswith(shared) else name: name for name in names}
-    return pd.DataFrame([{head: _cell(row, name) for head, name in columns.items()} for row in rows]).to_string(
-        index=False
-    )
+    """Lay out a section's rows for the terminal."""
+    columns = {}
+    for name in rows[0]:
+        if name.endswith((*ENDS, "_vacuous")):
+            continue
+        heading = name.partition("_")[2] if name.startswith(NEEDLESS_PREFIXES) else name
+        columns[heading] = [_cell_text(row, name) for row in rows]
+
+    return pd.DataFrame(columns).to_string(index=False)
 
 
 def describe(summary: dict[str, Any]) -> str:
-    lines = [f"{summary['networks']:,} networks, at epoch {summary['epoch']:,}. {summary['population']}."]
-    for part, (level, heading, _) in _SECTIONS.items():
-        if part in summary:
-            rows = [row for row in summary[part] if not level or row["size"] == summary["shown_size"]]
-            lines += ["", heading, _text_table(rows)]
-    if "sgd" in summary:
-        lines.append("Where output is near the gap, noise has erased the weights and the bound only restates the gap.")
-    if published := summary.get("published"):
-        lines += ["", "Published (Harutyunyan et al. 2021)", pd.DataFrame(published["values"]).to_string(index=False)]
-        lines += [f"Their network: {published['network']}.", f"Ours: {published['our_network']}."]
-    lines += [""] * bool(summary["refused"] or summary["values_checked"])
-    lines += [f"The {part} bound is refused. {reason}" for part, reason in summary["refused"].items()]
+    """Write the summary for the terminal."""
+    paragraphs = [[f"{summary['networks']:,} networks, at epoch {summary['epoch']:,}. {summary['population']}."]]
+
+    for section in SECTIONS:
+        if section.key not in summary:
+            continue
+        rows = summary[section.key]
+        if section.noise_dimension:
+            rows = [row for row in rows if row["size"] == summary["shown_size"]]
+        remarks = [remark for name, remark in REMARKS.items() if name in rows[0]]
+        paragraphs.append([section.heading, _text_table(rows), *remarks])
+
+    if "published" in summary:
+        published = summary["published"]
+        paragraphs.append(
+            [
+                "Published (Harutyunyan et al. 2021; bound: plug-in estimate)",
+                pd.DataFrame(published["values"]).to_string(index=False),
+                f"Their network: {published['network']}.",
+                f"Ours: {published['our_network']}.",
+            ]
+        )
+
+    closing = [f"The {part} bound is refused. {reason}" for part, reason in summary["refused"].items()]
     if summary["values_checked"]:
-        lines.append(
+        closing.append(
             f"{summary['values_below_gap']} of {summary['values_checked']:,} bound values lie below the gap "
             "beyond their 95% intervals."
         )
-    return "\n".join(lines)
+    if closing:
+        paragraphs.append(closing)
+
+    return "\n\n".join("\n".join(lines) for lines in paragraphs)
 
 
 def sweep_row(summary: dict[str, Any]) -> dict[str, Any]:
-    """At the last epoch and the middle size. A part with levels of noise gives its lowest."""
+    """Return the job's line in a sweep's table: the last epoch, the middle size and each part's lowest noise."""
     row = {"size": summary["shown_size"]}
-    headlines = {
-        "prediction": ("prediction_gap", "prediction_bound"),
-        "sgld": ("sgld_gap", "variance_bound", "lipschitz_bound"),
-        "sgd": ("sgd_gap", "neu_bound"),
-        "guessing": ("guess_information",),
-    }
-    for part, names in headlines.items():
-        first: dict[str, Any] = next((found for found in summary.get(part, []) if found["size"] == row["size"]), {})
-        row |= {key: first[key] for name in names if name in first for key in (name, f"{name}_low", f"{name}_high")}
+
+    for section in SECTIONS:
+        if section.key not in summary:
+            continue
+        lowest_noise = next(found for found in summary[section.key] if found["size"] == row["size"])
+        for name in section.headlines:
+            if name in lowest_noise:
+                row |= {name + end: lowest_noise[name + end] for end in ("", *ENDS)}
+
     return row
 
 
 def table(results: xr.Dataset) -> pd.DataFrame:
-    """A row for each quantity, size, epoch and level of noise."""
+    """Return the content of results.csv: a row for each quantity, sample size, epoch and level of noise."""
     frames = []
     for name, values in results.data_vars.items():
         frame = values.to_dataset("estimate").to_dataframe().reset_index()
         frame = frame.rename(columns={"sigma": "noise", "game_noise": "noise"})
-        vacuous = frame["value"] >= drawings.VACUOUS if name in GAPS else None
+        vacuous = frame["value"] >= VACUOUS if name in GAPS else None
         frames.append(frame.assign(quantity=name, vacuous=vacuous))
+
     columns = ["quantity", "size", "epoch", "noise", "value", "low", "high", "vacuous"]
     return pd.concat(frames).reindex(columns=columns)
 
 
 def _caption(results: xr.Dataset, replicates: str) -> str:
+    """Write the line under a figure. ``replicates`` says how many networks lie behind its values."""
     config = settings(results)
-    optimizer, classes = config["optimizer"], config["bounds"]["classes"]
-    facts = [
-        dataset_name(config, f", classes {', '.join(classes)}" if classes else ""),
-        _population(results),
-        _network(results),
-        optimizer_name(config)
-        + "".join(
-            f", {key.replace('_', ' ')} {optimizer[key]:g}"
-            for key in ("noise", "clip", "weight_decay")
-            if optimizer[key]
-        ),
-        f"batch {config['batch']['size']}" if config["batch"]["size"] else "full batch",
-        replicates,
-        "bands: 95% intervals",
-    ]
-    return " · ".join(facts)
+
+    classes = config["bounds"]["classes"]
+    dataset = dataset_name(config, f", classes {', '.join(classes)}" if classes else "")
+
+    optimizer = optimizer_name(config)
+    for key in ("noise", "clip", "weight_decay"):
+        value = config["optimizer"][key]
+        if value:
+            optimizer += f", {key.replace('_', ' ')} {value:g}"
+
+    batch = f"batch {config['batch']['size']}" if config["batch"]["size"] else "full batch"
+    population = _describe_population(results)
+    network = _describe_network(results)
+    return " · ".join([dataset, population, network, optimizer, batch, replicates, "bands: 95% intervals"])
 
 
 def draw(results: xr.Dataset, folder: Path) -> None:
-    config, published = settings(results), _published(results)
-    bounds, networks = config["bounds"], f"{config['repeats']} networks for each value"
-    overview = drawings.overview(results, json.loads(results.attrs["refused"]), published)
-    text = _caption(results, f"{results.attrs['networks']:,} networks in all")
+    """Save the overview, and a figure for each part that has levels of noise."""
+    config = settings(results)
+    bounds = config["bounds"]
+    published = _published(results)
+
+    caption = _caption(results, f"{results.attrs['networks']:,} networks in all")
     if "prediction_bound" in results:
-        text += f" · prediction-based: {bounds['pair_draws']} draws of the pairs × {bounds['coin_draws']} networks"
-    save(overview, folder / FIGURES[0], text + f" · published network: {_PUBLISHED_NETWORK}" * bool(published))
+        caption += f" · prediction-based: {bounds['pair_draws']} draws of the pairs × {bounds['coin_draws']} networks"
+    if published:
+        caption += f" · published network: {PUBLISHED_NETWORK}"
+    refused = json.loads(results.attrs["refused"])
+    save(figures.overview(results, refused, published), folder / FIGURES[0], caption)
+
+    caption = _caption(results, f"{config['repeats']} networks for each value")
     if "sgld_gap" in results:
-        save(drawings.langevin(results), folder / "sgld_bounds", _caption(results, networks))
+        save(figures.langevin(results), folder / "sgld_bounds", caption)
     if "neu_bound" in results:
-        save(drawings.neu(results), folder / "sgd_bound", _caption(results, networks))
+        save(figures.neu(results), folder / "sgd_bound", caption)
+
     if "guess_information" in results:
-        games = f"{bounds['games']} games of {bounds['game_networks']} networks"
-        save(drawings.guessing(results), folder / "guessing_game", _caption(results, games))
+        caption = _caption(results, f"{bounds['games']} games of {bounds['game_networks']} networks")
+        save(figures.guessing(results), folder / "guessing_game", caption)
