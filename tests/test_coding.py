@@ -12,7 +12,7 @@ import numpy as np
 import pytest
 import torch
 
-from ibrun.coding import learner, tasks
+from ibrun.coding import computation, learner
 from ibrun.coding.describe import describe
 from ibrun.config.coding import CodeName, CodingConfig
 from ibrun.datasets.dataset import Dataset, one_hot
@@ -46,6 +46,11 @@ def send(data, sent, scratch, progress=lambda _: None, seed=0, **settings):
     return describe(data, np.arange(sent), replace(ALL, **settings), seed, "cpu", Path(scratch), progress)
 
 
+def bits_by_candidate(code):
+    """Return the bits (candidate, label) of a switch, or those of any other code as its only candidate."""
+    return code.switching.bits if code.switching else code.label_bits[None]
+
+
 def assert_same(codes, expected):
     for name, code in codes.items():
         np.testing.assert_equal(vars(code) | {"switching": None}, vars(expected[name]) | {"switching": None}, name)
@@ -60,7 +65,8 @@ def test_codes_compress_labels_that_the_inputs_predict(tmp_path):
     fractions = []
     codes = send(blobs(700), 600, tmp_path, fractions.append, effort=0.3)
     assert list(codes) == list(CodeName)
-    uniform, two_part = codes.pop("uniform"), codes.pop("two_part")
+    uniform = codes.pop("uniform")
+    two_part = codes.pop("two_part")
     assert (uniform.bits, uniform.test_accuracy) == pytest.approx((600 * math.log2(3), 1 / 3))
     assert two_part.model_bits == 32 * (5 * 32 + 33 * 32 + 33 * 3)
     assert codes.pop("compression").bits < two_part.bits / 10
@@ -81,13 +87,34 @@ def test_no_code_beats_uniform_on_random_labels(tmp_path):
         assert math.isnan(code.test_accuracy)
 
 
+def test_copies_of_sent_inputs_do_not_raise_the_accuracy_on_noise(tmp_path):
+    rng = np.random.default_rng(0)
+    inputs = np.repeat(rng.normal(size=(150, 30)).astype(np.float32), 4, axis=0)
+    labels = np.repeat(rng.integers(2, size=150), 4)
+    data = Dataset(inputs, one_hot(labels, 2), ("no", "yes"))
+    rows = rng.permutation(600)[:150]
+
+    config = replace(ALL, codes=["doubling"], effort=0.5)
+    code = describe(data, rows, config, 0, "cpu", tmp_path, lambda _: None)["doubling"]
+
+    assert code.final_bits < 0.2 * len(rows)  # the network has learned the sent labels by heart
+    assert code.test_accuracy == pytest.approx(0.5, abs=0.15)  # with the copies it would be near 0.8
+
+
+def test_there_is_no_accuracy_where_every_input_was_sent(tmp_path):
+    once = blobs(10)
+    twice = Dataset(np.tile(once.inputs, (2, 1)), np.tile(once.targets, (2, 1)), once.classes)
+    for code in send(twice, 10, tmp_path, codes=["uniform", "doubling"]).values():
+        assert math.isnan(code.test_accuracy)
+
+
 @pytest.mark.parametrize("cut", [20, 35])
 def test_future_labels_change_no_earlier_prediction(tmp_path, bar_codes, cut):
     data = bars()
     data.targets[cut:] = data.targets[cut:, ::-1]
     for name, code in send(data, SENT, tmp_path, codes=ONLINE).items():
-        before = bar_codes[name]
-        old, new = (c.switching.bits if c.switching else c.label_bits[None] for c in (before, code))
+        old = bits_by_candidate(bar_codes[name])
+        new = bits_by_candidate(code)
         np.testing.assert_array_equal(new[:, :cut], old[:, :cut], name)
         # Label `cut` was flipped under an unchanged prediction, so its two probabilities sum to 1.
         np.testing.assert_allclose(2 ** -new[:, cut] + 2 ** -old[:, cut], 1, err_msg=name)
@@ -97,7 +124,8 @@ def test_future_labels_change_no_earlier_prediction(tmp_path, bar_codes, cut):
 def test_no_length_depends_on_test_labels_threads_or_the_other_codes(tmp_path, bar_codes):
     data = bars()
     data.targets[SENT:] = data.targets[SENT:, ::-1]
-    threads, generator = torch.get_num_threads(), torch.get_rng_state()
+    threads = torch.get_num_threads()
+    generator = torch.get_rng_state()
     torch.set_num_threads(3)
     try:
         codes = send(data, SENT, tmp_path, codes=["prequential", "variational", "subspace", "compression"])
@@ -110,9 +138,11 @@ def test_no_length_depends_on_test_labels_threads_or_the_other_codes(tmp_path, b
         assert code.test_accuracy == pytest.approx(1 - bar_codes[name].test_accuracy)
 
 
+@pytest.mark.skipif(not learner.has_native_bfloat16(torch.device("cpu")), reason="this CPU has no bfloat16")
 def test_float32_gives_nearly_the_length_of_bfloat16(tmp_path, bar_codes, monkeypatch):
-    monkeypatch.setattr(learner, "_native_bfloat16", lambda _: False)
+    monkeypatch.setattr(learner, "has_native_bfloat16", lambda _: False)
     code = send(bars(), SENT, tmp_path, codes=["doubling"])["doubling"]
+    assert code.bits != bar_codes["doubling"].bits
     assert code.bits == pytest.approx(bar_codes["doubling"].bits, rel=0.05)
 
 
@@ -144,23 +174,24 @@ def test_damaged_and_foreign_checkpoints_are_ignored(tmp_path, bar_codes):
 
 
 def test_every_step_can_start_from_a_checkpoint(tmp_path, bar_codes, monkeypatch):
-    """Each call builds its tasks anew and lets each take three steps, so any state left unsaved changes a number."""
-    save = tasks._save
+    """Each call plans anew and takes three steps of each computation, so any state left unsaved changes a number."""
+    save = computation._save
 
-    def rebuilt_often(phases, seed, scratch, identity, progress):
-        for phase in phases:
-            for task in phase:
-                start = tasks._restore(task, scratch / f"{task.name}.npz", identity)
-                stop = min(start + 3, len(task.steps))
+    def rebuilt_often(stages, seed, scratch, identity, progress):
+        for stage in stages:
+            for work in stage:
+                start = computation._restore(work, scratch / f"{work.name}.npz", identity)
+                stop = min(start + 3, len(work.steps))
                 for index in range(start, stop):
-                    task.steps[index].run(tasks.seeded(seed, task.name, index + 1))
-                save(task, scratch / f"{task.name}.npz", identity, stop)
-                unfinished.append(stop < len(task.steps))
+                    work.steps[index].run(computation.seeded(seed, work.name, index + 1))
+                save(work, scratch / f"{work.name}.npz", identity, stop)
+                unfinished.append(stop < len(work.steps))
             if any(unfinished):
                 return
 
-    monkeypatch.setattr("ibrun.coding.describe.run_tasks", rebuilt_often)
-    threads, unfinished = torch.get_num_threads(), [True]
+    monkeypatch.setattr("ibrun.coding.describe.run_computations", rebuilt_often)
+    threads = torch.get_num_threads()
+    unfinished = [True]
     torch.set_num_threads(1)
     try:
         while any(unfinished):
@@ -173,15 +204,16 @@ def test_every_step_can_start_from_a_checkpoint(tmp_path, bar_codes, monkeypatch
 
 KILLED = """
 import os, signal, sys
-from ibrun.coding import tasks
+from ibrun.coding import computation
 from test_coding import SENT, bars, send
 
-def save_and_die(task, path, identity, steps, save=tasks._save):
-    save(task, path, identity, steps)
-    if task.name == "replay_0" and steps == 3:
+def save_and_die(work, path, identity, steps, save=computation._save):
+    save(work, path, identity, steps)
+    if work.name == "replay_0" and steps == 3:
         os.kill(os.getpid(), signal.SIGKILL)
 
-tasks.CHECKPOINT_SECONDS, tasks._save = 0, save_and_die
+computation.CHECKPOINT_SECONDS = 0
+computation._save = save_and_die
 send(bars(), SENT, sys.argv[1], codes=["prequential"])
 """
 
@@ -190,7 +222,8 @@ send(bars(), SENT, sys.argv[1], codes=["prequential"])
 def test_a_killed_job_resumes_and_ends_with_the_same_numbers(tmp_path, bar_codes, monkeypatch):
     killed = subprocess.run([sys.executable, "-c", KILLED, tmp_path], cwd=Path(__file__).parent, check=False)
     assert killed.returncode == -signal.SIGKILL
-    taken, seeded = [], tasks.seeded
-    monkeypatch.setattr(tasks, "seeded", lambda *key: taken.append(key[1:]) or seeded(*key))
+    taken = []
+    seeded = computation.seeded
+    monkeypatch.setattr(computation, "seeded", lambda *key: taken.append(key[1:]) or seeded(*key))
     assert_same(send(bars(), SENT, tmp_path, codes=["prequential"]), bar_codes)
     assert min(step for name, step in taken if name == "replay_0") == 4

@@ -11,19 +11,19 @@ import torch
 from omegaconf import OmegaConf
 from scipy.special import expit
 
-from ibrun.coding.blocks import block_edges
 from ibrun.coding.code import Code, mutual_information_bound
+from ibrun.coding.computation import seeded
 from ibrun.coding.distortion import distort
 from ibrun.coding.doubling import switch
 from ibrun.coding.features import deskew, diffusion_features
+from ibrun.coding.forecast import block_edges
 from ibrun.coding.gaussian_process import kalman_update
-from ibrun.coding.message import hard_labels
+from ibrun.coding.message import hard_labels, make_message
 from ibrun.coding.mixture import fit_pool, pooled
 from ibrun.coding.quantisation import elias_gamma_bits, integer_bits
-from ibrun.coding.tasks import seeded
 from ibrun.coding.variational import gaussian_kl
 from ibrun.config.coding import CodeName, CodingConfig, check_coding
-from ibrun.datasets.dataset import Dataset
+from ibrun.datasets.dataset import Dataset, one_hot
 from ibrun.errors import UserError
 
 YAML = OmegaConf.load(Path(__file__).parents[1] / "configs/experiment/description_length.yaml").coding
@@ -71,7 +71,8 @@ def test_the_bound_is_the_label_entropy_less_the_bits_per_label():
 
 def test_integer_bits_are_those_of_a_sequential_code():
     values = np.array([0, 0, -2, 1, 0, 1, 0])
-    counts, bits = dict.fromkeys(range(-2, 3), 0.5), 3  # 3 bits say that the largest magnitude is 2
+    counts = dict.fromkeys(range(-2, 3), 0.5)
+    bits = 3  # 3 bits say that the largest magnitude is 2
     for value in values:
         bits -= math.log2(counts[value] / sum(counts.values()))
         counts[value] += 1
@@ -86,13 +87,16 @@ def test_the_integer_codes_meet_krafts_inequality():
 
 def test_gaussian_kl_agrees_with_torch():
     mean, log_std, prior = normal(3, 20)
-    q, p = torch.distributions.Normal(mean, log_std.exp()), torch.distributions.Normal(0, prior.exp())
+    q = torch.distributions.Normal(mean, log_std.exp())
+    p = torch.distributions.Normal(0, prior.exp())
     assert gaussian_kl(mean, log_std, prior.exp()) == pytest.approx(torch.distributions.kl_divergence(q, p).sum())
 
 
 def test_kalman_updates_equal_ridge_regression_refitted_before_each_row():
-    features, targets = normal(12, 4), normal(12, 2, seed=1)
-    mean, covariance = torch.zeros(4, 2).double(), torch.eye(4).double()
+    features = normal(12, 4)
+    targets = normal(12, 2, seed=1)
+    mean = torch.zeros(4, 2).double()
+    covariance = torch.eye(4).double()
     chunks = zip(features.split(5), targets.split(5), strict=True)
     predicted = torch.cat([kalman_update(mean, covariance, *chunk, 0.25) for chunk in chunks])
     for row in range(12):
@@ -116,10 +120,32 @@ def test_the_pool_finds_the_weights_that_drew_the_labels():
 
 
 def test_a_switch_pays_for_each_choice_after_the_first_block():
-    early, late = Code(np.array([1.0, 1, 1, 5, 5]), 0, 0.6, 9), Code(np.array([1.0, 0, 4, 1, 1]), 0, 0.9, 2)
+    early = Code(np.array([1.0, 1, 1, 5, 5]), model_bits=0, test_accuracy=0.6, final_bits=9)
+    late = Code(np.array([1.0, 0, 4, 1, 1]), model_bits=0, test_accuracy=0.9, final_bits=2)
     code = switch({"early": early, "late": late}, [0, 1, 3, 5])
     assert code.switching.choices.tolist() == [0, 0, 1]
     assert (code.model_bits, code.bits, code.test_accuracy, code.weight_information) == (2, 7, 0.9, 5)
+
+
+@pytest.mark.parametrize("seed", range(20))
+def test_the_test_rows_are_a_fixed_split_and_the_inputs_that_were_not_sent(seed):
+    rng = np.random.default_rng(seed)
+    inputs = rng.integers(4, size=(30, 2)).astype(np.float32)
+    held_out = int(rng.choice([0, 5]))
+    data = Dataset(inputs, one_hot(np.arange(30), 30), tuple(map(str, range(30))), held_out=held_out)
+    rows = rng.permutation(data.pool)[: rng.integers(1, data.pool + 1)]
+
+    message = make_message(data, rows, seed=0)
+
+    sent_inputs = inputs[rows].tolist()
+    expected = [row for row in range(30) if row >= data.pool or inputs[row].tolist() not in sent_inputs]
+    assert message.labels[message.test_rows].tolist() == expected  # each row's label is its number
+
+
+def test_classes_that_tie_share_a_test_row():
+    data = Dataset(np.float32([[0], [1], [2], [3]]), one_hot(np.array([0, 1, 2, 0]), 3), tuple("abc"))
+    logits = torch.tensor([[9.0, 0, 0], [0, 1, 0], [1, 0, 1], [0, 1, 1]])
+    assert make_message(data, np.array([0]), seed=0).test_accuracy(logits) == (1 + 1 / 2 + 0) / 3
 
 
 def test_soft_targets_give_seeded_draws():

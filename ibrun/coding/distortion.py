@@ -1,41 +1,64 @@
-"""Random warps of training images."""
+"""Random warps of training images: the codes' data augmentation."""
 
 import torch
 from torch import Generator, Tensor
 from torch.nn import functional
 
-ROTATION, LINEAR, SHIFT, ELASTIC = 0.15, 0.08, 0.07, 0.06  # standard deviations; an image spans [−1, 1]
-GAMMA = 0.5  # the standard deviation of the log of the power that pixels are raised to
-KNOTS = 6  # along each side of the elastic displacement field
+# Standard deviations, for an image that spans [−1, 1].
+ROTATION_STD = 0.15
+STRETCH_STD = 0.08
+SHIFT_STD = 0.07
+ELASTIC_STD = 0.06
+LOG_GAMMA_STD = 0.5  # of the log of the power that pixels are raised to
+
+KNOTS = 6  # the displacement is drawn on a grid of KNOTS × KNOTS points, and interpolated between them
+DARKEST = 1e-4  # keeps the logarithm of a pixel finite
 
 
 def distort(images: Tensor, strength: float, generator: Generator) -> Tensor:
-    """Resample each image (image, channel, height, width) at u + s·(A·u + b + e(u)), with zeros outside the frame.
+    """Warp each image (image, channel, height, width) at random, and thicken or thin its strokes.
 
-    A is a small rotation plus a random matrix, b a shift and e a smooth field. Pixels are then raised to a random
-    power, which thickens or thins strokes. Each image has its own s between 0 and ``strength``, so a network also sees
-    nearly clean images, which matters where classes differ in fine detail.
+    The pixel at u is read from u + s·(A·u + b + e(u)), with zeros outside the frame. A is a small rotation plus a
+    random matrix, b a shift and e a smooth field. Each image has its own s between 0 and ``strength``, so a network
+    also sees nearly clean images, which matters where classes differ in fine detail.
     """
     count, _, height, width = images.shape
 
     def normal(*shape: int) -> Tensor:
+        """Draw standard normal numbers of this shape for each image."""
         return torch.randn(count, *shape, generator=generator)
 
-    scale = strength * torch.rand(count, 1, 1, 1, generator=generator).sqrt()
-    matrix = LINEAR * normal(2, 2) + ROTATION * normal(1, 1) * torch.tensor([[0.0, -1.0], [1.0, 0.0]])
-    affine = (matrix @ _grid(KNOTS, KNOTS).view(2, -1)).view(count, 2, KNOTS, KNOTS) + SHIFT * normal(2, 1, 1)
-    knots = scale * (affine + ELASTIC * normal(2, KNOTS, KNOTS))
-    points = _grid(height, width) + _interpolation(height) @ knots @ _interpolation(width).T
-    warped = functional.grid_sample(images, points.permute(0, 2, 3, 1), align_corners=True)
-    power = (GAMMA * scale * normal(1, 1, 1)).exp()
-    return warped.sign() * (power * warped.abs().clamp(min=1e-4).log()).exp()
+    strengths = strength * torch.rand(count, 1, 1, 1, generator=generator).sqrt()
+
+    # Displace the knots.
+    quarter_turn = torch.tensor([[0.0, -1.0], [1.0, 0.0]])
+    stretch = STRETCH_STD * normal(2, 2)
+    rotation = ROTATION_STD * normal(1, 1) * quarter_turn
+    shift = SHIFT_STD * normal(2, 1, 1)
+    elastic = ELASTIC_STD * normal(2, KNOTS, KNOTS)
+    linear = (stretch + rotation) @ _coordinates(KNOTS, KNOTS).view(2, -1)
+    at_knots = strengths * (linear.view(count, 2, KNOTS, KNOTS) + shift + elastic)
+
+    # Read each pixel from its displaced position.
+    at_pixels = _interpolation(height) @ at_knots @ _interpolation(width).T
+    positions = _coordinates(height, width) + at_pixels
+    warped = functional.grid_sample(images, positions.permute(0, 2, 3, 1), align_corners=True)
+
+    # A power below 1 thickens strokes, and one above 1 thins them.
+    gamma = (LOG_GAMMA_STD * strengths * normal(1, 1, 1)).exp()
+    log_magnitude = warped.abs().clamp(min=DARKEST).log()
+    return warped.sign() * (gamma * log_magnitude).exp()
 
 
-def _grid(height: int, width: int) -> Tensor:
-    """The coordinates (x and y, height, width) of the pixels."""
-    return torch.stack(torch.meshgrid(torch.linspace(-1, 1, width), torch.linspace(-1, 1, height), indexing="xy"))
+def _coordinates(height: int, width: int) -> Tensor:
+    """Return the x and y of every pixel, (2, height, width), each from −1 to 1."""
+    x = torch.linspace(-1, 1, width)
+    y = torch.linspace(-1, 1, height)
+    return torch.stack(torch.meshgrid(x, y, indexing="xy"))
 
 
-def _interpolation(size: int) -> Tensor:
-    """Linear interpolation from the knots to the pixels of one side, (pixel, knot): faster than resizing."""
-    return (1 - (torch.linspace(0, KNOTS - 1, size)[:, None] - torch.arange(KNOTS)).abs()).clamp(min=0)
+def _interpolation(pixels: int) -> Tensor:
+    """Return the matrix (pixel, knot) that interpolates linearly along one side. It is faster than resizing."""
+    positions = torch.linspace(0, KNOTS - 1, pixels)
+    distances = (positions[:, None] - torch.arange(KNOTS)).abs()
+    return (1 - distances).clamp(min=0)

@@ -6,75 +6,113 @@ from dataclasses import dataclass
 
 import numpy as np
 import torch
-from numpy.typing import NDArray
 from torch import Generator, Tensor
 
 from ibrun.coding import networks
-from ibrun.coding.blocks import block_edges
 from ibrun.coding.code import Code, Switching
-from ibrun.coding.forecast import Forecast, blank_forecast
-from ibrun.coding.learner import Learner, Recipe
+from ibrun.coding.forecast import Forecast, blank_forecast, block_edges
+from ibrun.coding.learner import Hyperparameters, Learner
 from ibrun.coding.message import Message
-from ibrun.coding.tasks import Step
 from ibrun.config.coding import CodingConfig
 
 FIRST_BLOCK = 8
-UPDATES = 6.0  # t labels get UPDATES · √t updates
-PAUSES = (1 / 8, 1 / 4, 1 / 2)  # the fractions of training at which a self-switch may stop early
+UPDATES_FACTOR = 6.0  # t labels get UPDATES_FACTOR · √t updates
+EARLY_STOPS = (1 / 8, 1 / 4, 1 / 2)  # the fractions of training at which a self-switch may stop
 
 
 @dataclass(frozen=True, eq=False)
 class Retrained:
+    """The predictions of a network that is trained anew for each block."""
+
     forecast: Forecast
-    early: dict[str, Tensor]  # logits (row, class) from each pause: online for sent rows, final for test rows
+    early_logits: dict[float, Tensor]  # (row, class) at each early stop: online for sent rows, final for the others
+
+    def codes_by_training_time(self, message: Message) -> dict[str, Code]:
+        """Return the code of each early stop and of the whole training, by name."""
+        codes = {}
+        for fraction, logits in self.early_logits.items():
+            codes[f"{fraction:.1%} trained"] = Code(
+                label_bits=message.label_bits(logits),
+                model_bits=0.0,
+                test_accuracy=message.test_accuracy(logits),
+                final_bits=math.nan,
+            )
+        codes["fully trained"] = self.forecast.code(message)
+        return codes
 
 
 def doubling_edges(message: Message) -> list[int]:
-    return block_edges(message.sent, FIRST_BLOCK, 2)
+    """Return the edges of the blocks: 0, 8, 16, 32 and so on, up to the number of labels."""
+    return block_edges(message.sent, FIRST_BLOCK, growth=2)
 
 
-def retrain(message: Message, architecture: networks.Architecture, config: CodingConfig, device: str) -> Retrained:
-    """Predict each block with a new network trained on the blocks before it. Only the deep network pauses."""
-    deep = architecture is networks.deep
+def plan_retraining(
+    architecture: networks.Architecture, message: Message, config: CodingConfig, device: str
+) -> Retrained:
+    """Plan to predict each block with a new network, trained on the blocks before it.
+
+    Only the deep network sees distorted images and has early stops.
+    """
+    is_deep = architecture is networks.deep
+    distortion = config.distortion if is_deep else 0.0
+    early_stops = EARLY_STOPS if is_deep else ()
+
     network = architecture(message)
-    recipe = Recipe(
-        lr=3e-3, batch=64, weight_decay=0.05, distortion=config.distortion if deep else 0, mixed_precision=deep
+    hyperparameters = Hyperparameters(
+        lr=3e-3, batch_size=64, weight_decay=0.05, distortion=distortion, mixed_precision=is_deep
     )
-    learner = Learner(network, message, recipe, device)
-    pauses = PAUSES if deep else ()
-    early = {f"{pause:.1%} trained": torch.zeros(len(message.inputs), message.classes) for pause in pauses}
-    forecast = blank_forecast(f"doubling_{architecture.__name__}", message, learner.state | early)
+    learner = Learner(network, message, hyperparameters, device)
+
+    early_logits = {fraction: torch.zeros(message.rows, message.classes) for fraction in early_stops}
+    state = learner.state() | {f"early.{fraction}": logits for fraction, logits in early_logits.items()}
+    forecast = blank_forecast(f"doubling_{architecture.__name__}", message, state)
+    computation = forecast.computation
 
     def restart(generator: Generator) -> None:
         networks.initialise(network, generator)
-        learner.forget()
+        learner.reset()
 
-    steps = forecast.task.steps
+    # The last network knows every label, and the rows that are not sent take the place of its next block.
     edges = doubling_edges(message)
-    for known, stop in zip(edges[1:], [*edges[2:], len(message.inputs)], strict=True):
-        steps.append(Step(1e-3, restart))
-        updates, done = config.effort * UPDATES * math.sqrt(known), 0.0
-        for pause, logits in zip(pauses, early.values(), strict=True):
-            steps += learner.training(known, (pause - done) * updates, anneal=False)
-            steps += learner.prediction(logits, known, stop)
-            done = pause
-        steps += learner.training(known, (1 - done) * updates, anneal=True)
+    next_edges = [*edges[2:], message.rows]
+    for known, stop in zip(edges[1:], next_edges, strict=True):
+        computation.add(restart)
+        updates = config.effort * UPDATES_FACTOR * math.sqrt(known)
+
+        trained = 0.0
+        for fraction, logits in early_logits.items():
+            learner.plan_training(computation, known=known, updates=(fraction - trained) * updates, anneal=False)
+            learner.plan_prediction(computation, logits, start=known, stop=stop)
+            trained = fraction
+
+        learner.plan_training(computation, known=known, updates=(1 - trained) * updates, anneal=True)
         if known < message.sent:
-            steps += learner.prediction(forecast.online, known, stop)
-    steps += learner.prediction(forecast.final, 0, len(message.inputs))
-    return Retrained(forecast, early)
+            learner.plan_prediction(computation, forecast.online, start=known, stop=stop)
+
+    learner.plan_prediction(computation, forecast.final, start=0, stop=message.rows)
+    return Retrained(forecast, early_logits)
 
 
 def switch(candidates: Mapping[str, Code], edges: list[int]) -> Code:
-    """Send each block by its cheapest candidate, L = Σ_blocks (log2 C + min_c L_c(block)), for C candidates.
+    """Return the code that sends each block by the cheapest of C candidates: L = Σ_blocks (log2 C + min_c L_c(block)).
 
-    The first block is uniform under all of them and needs no choice. The last block's candidate is the final model.
+    The candidate that sends the last block is the final model.
     """
     codes = list(candidates.values())
-    bits = np.stack([code.label_bits for code in codes])
-    choices: NDArray[np.int64] = np.add.reduceat(bits, edges[:-1], axis=1).argmin(axis=0)
+    bits = np.stack([code.label_bits for code in codes])  # (candidate, label)
+
+    # Every candidate is uniform on the first block, so no choice is sent for it.
+    block_bits = np.add.reduceat(bits, edges[:-1], axis=1)
+    choices = block_bits.argmin(axis=0)
     choices[0] = 0
-    label_bits = bits[np.repeat(choices, np.diff(edges)), np.arange(edges[-1])]
-    last = codes[choices[-1]]
-    switching = Switching(tuple(candidates), bits, np.array(edges), choices)
-    return Code(label_bits, (len(choices) - 1) * math.log2(len(codes)), last.test_accuracy, last.final_bits, switching)
+    choice_bits = (len(choices) - 1) * math.log2(len(codes))
+
+    choice_of_label = np.repeat(choices, np.diff(edges))
+    final_model = codes[choices[-1]]
+    return Code(
+        label_bits=bits[choice_of_label, np.arange(edges[-1])],
+        model_bits=choice_bits,
+        test_accuracy=final_model.test_accuracy,
+        final_bits=final_model.final_bits,
+        switching=Switching(candidates=tuple(candidates), bits=bits, edges=np.array(edges), choices=choices),
+    )

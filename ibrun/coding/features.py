@@ -9,93 +9,159 @@ from scipy import sparse
 from torch import Generator, Tensor
 from torch.nn import functional
 
-DIMENSIONS = 128
 REFERENCE_ROWS = 10_000  # the leading rows that give the principal axes and the neighbour graph
-CELLS, DIRECTIONS = 7, 12
-NEIGHBOURS, DIFFUSION_STEPS = 10, 48
-CHUNK = 256
+ROWS_PER_CHUNK = 256
+TINY = 1e-12  # keeps a divisor from being 0
+
+PRINCIPAL_COMPONENTS = 128
+SUBSPACE_ITERATIONS = 8
+
+SMALLEST_Y_VARIANCE = 1e-6  # keeps the shear of a flat stroke finite
+DIRECTIONS = 12  # of a histogram of gradients
+WINDOWS = 7  # along each side of an image; each window has its own histogram
+WINDOW_STD = 0.055  # as a fraction of the side
+
+NEIGHBOURS = 10
+LINK_DECAY = 4  # the link to a row's farthest neighbour weighs exp(−LINK_DECAY)
+LOOP_REMOVED = 0.99  # of a node's link to itself; the rest keeps a node with no other link from dividing by 0
+DIFFUSION_STEPS = 48
 
 
 def deskew(images: Tensor) -> Tensor:
     """Centre each image (image, channel, height, width) on its mass, and shear it until x and y are uncorrelated."""
     count, _, height, width = images.shape
+    x = (2 * torch.arange(width) + 1) / width - 1
+    y = (2 * torch.arange(height)[:, None] + 1) / height - 1
     mass = images.abs().sum(dim=1)
-    mass = mass / mass.sum(dim=(1, 2), keepdim=True).clamp(min=1e-12)
-    x, y = (2 * torch.arange(width) + 1) / width - 1, (2 * torch.arange(height)[:, None] + 1) / height - 1
+    mass = mass / mass.sum(dim=(1, 2), keepdim=True).clamp(min=TINY)
 
     def mean(values: Tensor) -> Tensor:
+        """Average over the pixels of each image, weighted by their mass."""
         return (mass * values).sum(dim=(1, 2), keepdim=True)
 
-    centre_x, centre_y = mean(x), mean(y)
-    shear = mean((x - centre_x) * (y - centre_y)) / mean((y - centre_y) ** 2).clamp(min=1e-6)
-    warp = torch.eye(2, 3).repeat(count, 1, 1)
-    warp[:, 0, 1], warp[:, 0, 2], warp[:, 1, 2] = shear.flatten(), centre_x.flatten(), centre_y.flatten()
-    points = functional.affine_grid(warp, list(images.shape), align_corners=False)
-    return functional.grid_sample(images, points, align_corners=False)
+    centre_x = mean(x)
+    centre_y = mean(y)
+    covariance = mean((x - centre_x) * (y - centre_y))
+    y_variance = mean((y - centre_y) ** 2).clamp(min=SMALLEST_Y_VARIANCE)
+
+    affine = torch.eye(2, 3).repeat(count, 1, 1)
+    affine[:, 0, 1] = (covariance / y_variance).flatten()
+    affine[:, 0, 2] = centre_x.flatten()
+    affine[:, 1, 2] = centre_y.flatten()
+    positions = functional.affine_grid(affine, list(images.shape), align_corners=False)
+    return functional.grid_sample(images, positions, align_corners=False)
 
 
 def gradient_histograms(images: Tensor) -> Tensor:
-    """Unit vectors (image, DIRECTIONS·CELLS²): the root of Σ |∇|·max(0, cos angle)⁴ under each Gaussian window."""
-    padded = functional.pad(images.mean(dim=1, keepdim=True), (1, 1, 1, 1))
-    dx, dy = padded[..., 1:-1, 2:] - padded[..., 1:-1, :-2], padded[..., 2:, 1:-1] - padded[..., :-2, 1:-1]
-    scale = (dx**2 + dy**2 + 1e-12) ** -0.375
+    """Describe each image by its histograms of oriented gradients, as a unit vector of DIRECTIONS·WINDOWS² numbers.
+
+    For one direction and one Gaussian window, the number is the square root of Σ |∇|·max(0, cos angle)⁴ over the
+    pixels, where the angle lies between that direction and the gradient ∇.
+    """
+    count, _, height, width = images.shape
+
+    # Central differences. Each gradient is divided by |∇|^¾, so that its fourth power is proportional to |∇|.
+    grey = functional.pad(images.mean(dim=1, keepdim=True), (1, 1, 1, 1))
+    dx = grey[..., 1:-1, 2:] - grey[..., 1:-1, :-2]
+    dy = grey[..., 2:, 1:-1] - grey[..., :-2, 1:-1]
+    gradients = torch.cat([dx, dy], dim=1) * (dx**2 + dy**2 + TINY) ** (-3 / 8)
+
+    # Project the gradients on each direction, and raise the positive part to the fourth power, in place.
     angles = torch.arange(DIRECTIONS) * 2 * math.pi / DIRECTIONS
-    along = torch.stack([angles.cos(), angles.sin()], dim=1) @ (torch.cat([dx, dy], dim=1) * scale).flatten(2)
-    energy = along.relu_().square_().square_().view(len(images), DIRECTIONS, *images.shape[2:])
-    rows, columns = (
-        torch.exp(-0.5 * (((torch.arange(side) + 0.5) / side - torch.linspace(1, 7, CELLS)[:, None] / 8) / 0.055) ** 2)
-        for side in images.shape[2:]
-    )
-    return functional.normalize((rows @ (energy @ columns.T)).flatten(1).sqrt())
+    directions = torch.stack([angles.cos(), angles.sin()], dim=1)
+    projections = directions @ gradients.flatten(2)
+    energy = projections.relu_().square_().square_()
+    energy = energy.view(count, DIRECTIONS, height, width)
+
+    histograms = _windows(height) @ (energy @ _windows(width).T)
+    return functional.normalize(histograms.flatten(1).sqrt())
+
+
+def _windows(pixels: int) -> Tensor:
+    """Return the weights (window, pixel) of evenly spaced Gaussian windows along one side of an image."""
+    positions = (torch.arange(pixels) + 0.5) / pixels
+    centres = torch.arange(1, WINDOWS + 1)[:, None] / (WINDOWS + 1)
+    return torch.exp(-0.5 * ((positions - centres) / WINDOW_STD) ** 2)
 
 
 def embedding(inputs: Tensor, generator: Generator) -> Tensor:
-    """Points (row, ≤ DIMENSIONS) with mean squared norm 1: principal components of features or gradient histograms."""
-    images = inputs.ndim == 4
+    """Return the principal components (row, component) of plain features, or of images' gradient histograms.
 
-    def raw(part: Tensor) -> Tensor:
-        return gradient_histograms(deskew(part)) if images else part
+    They are scaled to a mean squared norm of 1.
+    """
+    are_images = inputs.ndim == 4
 
-    reference = _by_chunks(raw, inputs[:REFERENCE_ROWS])
+    def features(chunk: Tensor) -> Tensor:
+        """Return the vectors whose principal components are wanted."""
+        if are_images:
+            return gradient_histograms(deskew(chunk))
+        return chunk
+
+    reference = _by_chunks(features, inputs[:REFERENCE_ROWS])
     mean = reference.mean(dim=0)
     reference -= mean
-    axes = torch.randn(reference.shape[1], min(DIMENSIONS, reference.shape[1]), generator=generator)
-    for _ in range(8):  # subspace iteration; torch.pca_lowrank would draw from the global generator
+
+    # Find the principal axes by subspace iteration. torch.pca_lowrank would draw from the global generator.
+    dimensions = reference.shape[1]
+    axes = torch.randn(dimensions, min(PRINCIPAL_COMPONENTS, dimensions), generator=generator)
+    for _ in range(SUBSPACE_ITERATIONS):
         axes = torch.linalg.qr(reference.T @ (reference @ axes)).Q
-    points = _by_chunks(lambda part: (raw(part) - mean) @ axes, inputs)
-    if images:
+
+    points = _by_chunks(lambda chunk: (features(chunk) - mean) @ axes, inputs)
+    if are_images:
         return functional.normalize(points)
-    return points / points[:REFERENCE_ROWS].square().sum(dim=1).mean().sqrt().clamp(min=1e-12)
+    mean_squared_norm = points[:REFERENCE_ROWS].square().sum(dim=1).mean()
+    return points / mean_squared_norm.sqrt().clamp(min=TINY)
 
 
 def diffusion_features(points: Tensor, dimensions: int, generator: Generator) -> Tensor:
-    """Unit vectors (row, dimensions) that are close where a random walk between nearest neighbours joins two points.
+    """Return unit vectors (row, dimensions) that are close where a random walk between neighbours joins two points.
 
     White noise on the graph of the reference rows is averaged over neighbours again and again, so that inner products
-    approximate the graph's heat kernel. Every row then takes the weighted mean of its neighbours among those.
+    approximate the graph's heat kernel. Every row then takes the weighted mean of its neighbours among those rows.
     """
     nodes = points[:REFERENCE_ROWS]
-    count, norms = min(NEIGHBOURS + 1, len(nodes)), nodes.square().sum(dim=1)
-    columns = _by_chunks(lambda part: torch.addmm(norms, part, nodes.T, alpha=-2).topk(count, largest=False)[1], points)
-    squared = torch.stack([(points - nodes[column]).square().sum(dim=1) for column in columns.T], dim=1)
-    weights = torch.exp(-4 * squared / squared.amax(dim=1, keepdim=True).clamp(min=1e-12))
-    links = sparse.csr_array(
-        (weights.flatten().numpy(), columns.flatten().numpy(), count * np.arange(len(points) + 1)),
-        shape=(len(points), len(nodes)),
-    )
-    graph = links[: len(nodes)] + links[: len(nodes)].T
-    graph = graph - 0.99 * sparse.diags_array(graph.diagonal())  # a trace of the loop keeps a lone node alive
+    links = _neighbour_links(points, nodes)
+
+    # The walk's transition matrix, on the graph of the nodes with each link made to go both ways.
+    among_nodes = links[: len(nodes)]
+    graph = among_nodes + among_nodes.T
+    graph = graph - LOOP_REMOVED * sparse.diags_array(graph.diagonal())
     walk = sparse.diags_array(1 / graph.sum(axis=1)) @ graph
-    values = torch.randn(len(nodes), dimensions, generator=generator).numpy()
+
+    noise = torch.randn(len(nodes), dimensions, generator=generator).numpy()
     for _ in range(DIFFUSION_STEPS):
-        values = walk @ values
-    return functional.normalize(torch.from_numpy(links @ (values - values.mean(axis=0))))
+        noise = walk @ noise
+
+    features = links @ (noise - noise.mean(axis=0))
+    return functional.normalize(torch.from_numpy(features))
+
+
+def _neighbour_links(points: Tensor, nodes: Tensor) -> sparse.csr_array:
+    """Return the weights (point, node) that link each point to its nearest nodes, the nearer the stronger."""
+    count = min(NEIGHBOURS + 1, len(nodes))  # a node is its own nearest neighbour
+    squared_norms = nodes.square().sum(dim=1)
+
+    def nearest(chunk: Tensor) -> Tensor:
+        """Rank the nodes v for each point u by ‖v‖² − 2·u·v, which differs from ‖u − v‖² by a constant."""
+        return torch.addmm(squared_norms, chunk, nodes.T, alpha=-2).topk(count, largest=False).indices
+
+    neighbours = _by_chunks(nearest, points)  # (point, count)
+    squared_distances = torch.stack([(points - nodes[column]).square().sum(dim=1) for column in neighbours.T], dim=1)
+    farthest = squared_distances.amax(dim=1, keepdim=True).clamp(min=TINY)
+    weights = torch.exp(-LINK_DECAY * squared_distances / farthest)
+
+    row_starts = count * np.arange(len(points) + 1)
+    entries = (weights.flatten().numpy(), neighbours.flatten().numpy(), row_starts)
+    return sparse.csr_array(entries, shape=(len(points), len(nodes)))
 
 
 def _by_chunks(function: Callable[[Tensor], Tensor], rows: Tensor) -> Tensor:
-    """function(rows), a few rows at a time. Collecting the parts in a list would fragment the heap by gigabytes."""
-    sample = function(rows[:1])
-    result = sample.new_empty(len(rows), *sample.shape[1:])
-    for part, out in zip(rows.split(CHUNK), result.split(CHUNK), strict=True):
-        out.copy_(function(part))
+    """Compute function(rows) a few rows at a time."""
+    # The result is allocated at once, because collecting the chunks in a list would fragment the heap by gigabytes.
+    first = function(rows[:1])
+    result = first.new_empty(len(rows), *first.shape[1:])
+
+    for chunk, out in zip(rows.split(ROWS_PER_CHUNK), result.split(ROWS_PER_CHUNK), strict=True):
+        out.copy_(function(chunk))
     return result

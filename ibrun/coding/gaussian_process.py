@@ -7,39 +7,55 @@ import torch
 from torch import Generator, Tensor
 from torch.nn import functional
 
+from ibrun.coding.computation import seeded, spans
 from ibrun.coding.features import diffusion_features, embedding
 from ibrun.coding.forecast import Forecast, blank_forecast
 from ibrun.coding.message import Message
-from ibrun.coding.tasks import Step, seeded
 
-CENTRES, RADIAL_NOISE = 2048, 0.1
-GRAPH_FEATURES, GRAPH_NOISE = 384, 0.3
-CHUNK = 256
-FLOPS = 6e10  # a second in float64, on one core: only for forecasts
+RADIAL_CENTRES = 2048
+RADIAL_NOISE_VARIANCE = 0.1
+JITTER = 1e-4  # added to the diagonal of a kernel matrix, so that equal inputs leave it invertible
+GRAPH_FEATURES = 384
+GRAPH_NOISE_VARIANCE = 0.3
+ROWS_PER_STEP = 256
+
+# Rough seconds on one core.
+EMBEDDING_SECONDS = 1e-4  # for each row
+UPDATE_SECONDS = 8e-11  # for each row and each entry of the covariance
+PREDICTION_SECONDS = 1e-8  # for each row and each feature
 
 
-def kalman_update(mean: Tensor, covariance: Tensor, features: Tensor, targets: Tensor, noise: float) -> Tensor:
-    """Condition W on targets = features·W + N(0, noise), in place, and return each target's mean given those before.
+def kalman_update(mean: Tensor, covariance: Tensor, features: Tensor, targets: Tensor, noise_variance: float) -> Tensor:
+    """Update a Bayesian linear regression with some rows, and return each row's prediction from the rows before it.
 
-    The columns of W (feature, output) are N(mean, covariance). With L·Lᵀ = Φ·covariance·Φᵀ + noise·I, the innovations
-    are e = L⁻¹(targets − Φ·mean), and the predictions (row, output) are Φ·mean + (L less its diagonal)·e.
+    The model is targets = Φ·W + N(0, noise_variance), for the features Φ (row, feature). The columns of W (feature,
+    output) are N(mean, covariance), and those two tensors are updated in place.
+
+    With L·Lᵀ = Φ·covariance·Φᵀ + noise_variance·I, the innovations are e = L⁻¹(targets − Φ·mean). The predictions
+    (row, output) are Φ·mean + (L less its diagonal)·e, in which no row sees its own target or a later one.
     """
-    cross, prior = features @ covariance, features @ mean
-    lower = torch.linalg.cholesky(cross @ features.T + noise * torch.eye(len(features), dtype=features.dtype))
-    innovations = torch.linalg.solve_triangular(lower, targets - prior, upper=False)
-    gain = torch.linalg.solve_triangular(lower, cross, upper=False)
+    prior_predictions = features @ mean
+    cross_covariance = features @ covariance
+    noise = noise_variance * torch.eye(len(features), dtype=features.dtype)
+    lower = torch.linalg.cholesky(cross_covariance @ features.T + noise)
+
+    innovations = torch.linalg.solve_triangular(lower, targets - prior_predictions, upper=False)
+    gain = torch.linalg.solve_triangular(lower, cross_covariance, upper=False)
     mean.addmm_(gain.T, innovations)
     covariance.addmm_(gain.T, gain, alpha=-1)
-    return prior + lower.tril(-1) @ innovations
+
+    return prior_predictions + lower.tril(-1) @ innovations
 
 
-def kernel_forecasts(message: Message, seed: int) -> list[Forecast]:
-    """Regressions with the kernel exp(−‖u − v‖²) on the inputs' embedding, and with its neighbour graph's heat kernel.
+def plan_regressions(message: Message, seed: int) -> tuple[Forecast, Forecast]:
+    """Plan the radial regression and the graph regression, which share one embedding of the inputs.
 
-    The first is Nyström's approximation, with the leading inputs as centres.
+    The radial one has the kernel exp(−‖u − v‖²), in Nyström's approximation with the leading inputs as centres. The
+    graph one has the heat kernel of the embedding's neighbour graph.
     """
-    centres = min(CENTRES, message.sent)
+    centres = min(RADIAL_CENTRES, message.sent)
 
+    # These two are slow, so they wait until a step needs them.
     @cache
     def points() -> Tensor:
         return embedding(message.inputs, seeded(seed, "embedding"))
@@ -48,48 +64,54 @@ def kernel_forecasts(message: Message, seed: int) -> list[Forecast]:
     def diffused() -> Tensor:
         return diffusion_features(points(), GRAPH_FEATURES, seeded(seed, "diffusion"))
 
-    def radial(rows: slice) -> Tensor:
-        return torch.cdist(points()[rows].double(), points()[:centres].double()).square_().neg_().exp_()
+    def radial_features(rows: slice) -> Tensor:
+        distances = torch.cdist(points()[rows].double(), points()[:centres].double())
+        return distances.square_().neg_().exp_()
 
     def radial_prior() -> Tensor:
-        return torch.cholesky_inverse(torch.linalg.cholesky(radial(slice(centres)) + 1e-4 * torch.eye(centres)))
+        kernel = radial_features(slice(centres)) + JITTER * torch.eye(centres)
+        return torch.cholesky_inverse(torch.linalg.cholesky(kernel))
 
-    def graph(rows: slice) -> Tensor:
+    def graph_features(rows: slice) -> Tensor:
         return diffused()[rows].double()
 
-    return [
-        _regression("radial", message, radial, centres, radial_prior, RADIAL_NOISE),
-        _regression("graph", message, graph, GRAPH_FEATURES, partial(torch.eye, GRAPH_FEATURES), GRAPH_NOISE),
-    ]
+    def graph_prior() -> Tensor:
+        return torch.eye(GRAPH_FEATURES)
+
+    radial = _plan_regression("radial", message, radial_features, centres, radial_prior, RADIAL_NOISE_VARIANCE)
+    graph = _plan_regression("graph", message, graph_features, GRAPH_FEATURES, graph_prior, GRAPH_NOISE_VARIANCE)
+    return radial, graph
 
 
-def _regression(
+def _plan_regression(
     name: str,
     message: Message,
     features: Callable[[slice], Tensor],
-    size: int,
-    prior: Callable[[], Tensor],
-    noise: float,
+    dimensions: int,
+    prior_covariance: Callable[[], Tensor],
+    noise_variance: float,
 ) -> Forecast:
-    """Bayesian linear regression of the one-hot labels. Its means serve as logits, on a scale left to the mixture."""
-    mean, covariance = torch.zeros(size, message.classes).double(), torch.zeros(size, size).double()
+    """Plan a Bayesian linear regression of the one-hot labels. Its means serve as logits, which the mixture scales."""
+    mean = torch.zeros(dimensions, message.classes, dtype=torch.float64)
+    covariance = torch.zeros(dimensions, dimensions, dtype=torch.float64)
     forecast = blank_forecast(name, message, {"mean": mean, "covariance": covariance})
 
     def begin(_: Generator) -> None:
-        covariance.copy_(prior())
-        features(slice(1))
+        covariance.copy_(prior_covariance())
+        features(slice(1))  # computes the embedding now, in the step whose time allows for it
 
     def learn(rows: slice, _: Generator) -> None:
-        targets = functional.one_hot(message.labels[rows], message.classes).double() - 1 / message.classes
-        forecast.online[rows] = kalman_update(mean, covariance, features(rows), targets, noise)
+        one_hot = functional.one_hot(message.labels[rows], message.classes).double()
+        centred = one_hot - 1 / message.classes
+        forecast.online[rows] = kalman_update(mean, covariance, features(rows), centred, noise_variance)
 
     def predict(rows: slice, _: Generator) -> None:
         forecast.final[rows] = features(rows) @ mean
 
-    steps = forecast.task.steps
-    steps.append(Step(1e-4 * len(message.inputs), begin))
-    for start in range(0, message.sent, CHUNK):
-        steps.append(Step(5 * CHUNK * size**2 / FLOPS, partial(learn, slice(start, min(start + CHUNK, message.sent)))))
-    for start in range(0, len(message.inputs), CHUNK):
-        steps.append(Step(1e-8 * CHUNK * size, partial(predict, slice(start, start + CHUNK))))
+    computation = forecast.computation
+    computation.add(begin, seconds=EMBEDDING_SECONDS * message.rows)
+    for rows in spans(0, message.sent, ROWS_PER_STEP):
+        computation.add(partial(learn, rows), seconds=UPDATE_SECONDS * ROWS_PER_STEP * dimensions**2)
+    for rows in spans(0, message.rows, ROWS_PER_STEP):
+        computation.add(partial(predict, rows), seconds=PREDICTION_SECONDS * ROWS_PER_STEP * dimensions)
     return forecast

@@ -1,4 +1,4 @@
-"""The one training loop."""
+"""The training loop that every code's networks share."""
 
 import copy
 import math
@@ -9,141 +9,191 @@ from functools import partial
 import torch
 from torch import Generator, Tensor, nn
 from torch.nn import functional
+from torch.optim import swa_utils
 from torch.utils.flop_counter import FlopCounterMode
 
+from ibrun.coding.computation import Computation, spans
 from ibrun.coding.distortion import distort
 from ibrun.coding.message import Message
-from ibrun.coding.tasks import Step
 
 UPDATES_PER_STEP = 32
 ROWS_PER_STEP = 8192
 ROWS_PER_PASS = 256
-FLOPS = 1e11  # a second, on one core: only for forecasts
-AVERAGE_POWER = 8  # update i weighs about i^7 in the average of weights
+BATCH_NORM_ROWS = 512  # the inputs that give the averaged model its batch-norm statistics
+AVERAGE_POWER = 8  # update i weighs about i^(AVERAGE_POWER − 1) in the average of weights
 PRIORITY_FLOOR = 0.03  # an example's chance to be drawn follows this plus √loss, with the loss capped at 1 nat
+
+# Rough speeds on one core.
+FLOPS_PER_SECOND = 1e11
+ROW_OVERHEAD_SECONDS = 1e-6
+UPDATE_OVERHEAD_SECONDS = 1e-3
+PASSES_PER_UPDATE = 3  # the backward pass costs about two forward passes
 
 
 @dataclass(frozen=True)
-class Recipe:
+class Hyperparameters:
+    """How a network is trained."""
+
     lr: float
-    batch: int
+    batch_size: int
     weight_decay: float = 0.0
-    distortion: float = 0.0
-    focus: bool = False  # draw the examples with a high loss more often
+    distortion: float = 0.0  # the strength of the random warps of training images
+    prioritised: bool = False  # draw the examples with a high loss more often
     mixed_precision: bool = False  # convolve in bfloat16 on a CPU that has instructions for it
 
 
-Penalty = Callable[[float, Generator], Tensor | float]
-"""Called before each update with the fraction of training done. It may change the model; it returns nats per label."""
+BeforeUpdate = Callable[[float, Generator], Tensor | float]
+"""Is called with the fraction of training done. It may change the model, and returns a penalty in nats per label."""
 
 
 class Learner:
-    """A model, its AdamW optimiser, and a running average of its weights, which is what predicts."""
+    """A model, its AdamW optimiser, and a running average of its weights. The average makes the predictions."""
 
-    def __init__(self, model: nn.Module, message: Message, recipe: Recipe, device: str) -> None:
-        self.message, self.recipe, self.device = message, recipe, torch.device(device)
+    def __init__(self, model: nn.Module, message: Message, hyperparameters: Hyperparameters, device: str) -> None:
+        self.message = message
+        self.hyperparameters = hyperparameters
+        self.device = torch.device(device)
+        self.bfloat16 = hyperparameters.mixed_precision and message.has_images and has_native_bfloat16(self.device)
+
         self.model = model.to(self.device, memory_format=torch.channels_last)  # type: ignore[call-overload]
         self.average = copy.deepcopy(self.model).eval().requires_grad_(False)
-        self.updates = torch.zeros((), dtype=torch.int64)
-        self.priority = torch.ones(message.sent)
-        self.optimiser = torch.optim.AdamW(model.parameters(), 0.0, weight_decay=recipe.weight_decay, fused=True)
+        self.updates_done = torch.zeros((), dtype=torch.int64)
+        self.priorities = torch.ones(message.sent)
+
+        # A step at rate 0 makes the optimiser allocate its moments, so that a checkpoint has tensors to fill.
+        weight_decay = hyperparameters.weight_decay
+        self.optimiser = torch.optim.AdamW(model.parameters(), lr=0.0, weight_decay=weight_decay, fused=True)
         for parameter in model.parameters():
             parameter.grad = torch.zeros_like(parameter)
-        self.optimiser.step()  # allocates the moments, so that a checkpoint has tensors to fill
-        self.forget()
+        self.optimiser.step()
+        self.reset()
+
+        # Estimate the time of a forward pass from the operations that one row takes.
         with FlopCounterMode(display=False) as counter:
             self.average(message.inputs[:1].to(self.device))
-        self.row_seconds = 1e-6 + counter.get_total_flops() / FLOPS
-        self.bfloat16 = recipe.mixed_precision and message.images and _native_bfloat16(self.device)
+        self.seconds_per_row = ROW_OVERHEAD_SECONDS + counter.get_total_flops() / FLOPS_PER_SECOND
 
-    @property
     def state(self) -> dict[str, Tensor]:
-        state = {"updates": self.updates, "priority": self.priority}
-        state |= self.model.state_dict(prefix="model.") | self.average.state_dict(prefix="average.")
+        """Return every tensor that training changes, by name. They are the live tensors, and not copies."""
+        state = {"updates_done": self.updates_done, "priorities": self.priorities}
+        state |= self.model.state_dict(prefix="model.")
+        state |= self.average.state_dict(prefix="average.")
         for index, moments in enumerate(self.optimiser.state.values()):
-            state |= {f"{name}.{index}": tensor for name, tensor in moments.items()}
+            for name, tensor in moments.items():
+                state[f"{name}.{index}"] = tensor
         return state
 
-    def forget(self) -> None:
+    def reset(self) -> None:
         """Clear everything that training has accumulated, except the weights."""
-        self.updates.zero_()
-        self.priority.fill_(1)
+        self.updates_done.zero_()
+        self.priorities.fill_(1)
         for moments in self.optimiser.state.values():
             for tensor in moments.values():
                 tensor.zero_()
 
-    def training(self, known: int, updates: float, anneal: bool, penalty: Penalty | None = None) -> list[Step]:
-        """Steps that train on the first ``known`` labels. With ``anneal`` the rate falls to 0 in the second half."""
-        count = math.ceil(updates)
+    def plan_training(
+        self,
+        computation: Computation,
+        *,
+        known: int,
+        updates: float,
+        anneal: bool,
+        before_update: BeforeUpdate | None = None,
+    ) -> None:
+        """Add steps that train on the first ``known`` labels, for so many updates, rounded up.
 
-        def run(start: int, stop: int, generator: Generator) -> None:
-            for update in range(start, stop):
-                fraction = update / count
-                self.optimiser.param_groups[0]["lr"] = self.recipe.lr * (min(1, 2 - 2 * fraction) if anneal else 1)
-                self._update(known, penalty(fraction, generator) if penalty else 0.0, generator)
+        With ``anneal``, the learning rate falls linearly to 0 over the second half of those updates.
+        """
+        total = math.ceil(updates)
 
-        seconds = 1e-3 + 3 * self.recipe.batch * self.row_seconds
-        return [Step((b - a) * seconds, partial(run, a, b)) for a, b in _spans(0, count, UPDATES_PER_STEP)]
+        def train(span: slice, generator: Generator) -> None:
+            for update in range(span.start, span.stop):
+                fraction_done = update / total
 
-    def prediction(self, logits: Tensor, start: int, stop: int) -> list[Step]:
-        """Steps that fill ``logits[start:stop]`` for those rows of the message."""
+                lr = self.hyperparameters.lr
+                if anneal:
+                    lr *= min(1, 2 - 2 * fraction_done)
+                self.optimiser.param_groups[0]["lr"] = lr
 
-        def run(first: int, last: int, generator: Generator) -> None:
-            if first == start:
-                self._normalise(generator)
-            logits[first:last] = self.predict(self.message.inputs[first:last])
+                penalty = before_update(fraction_done, generator) if before_update else 0.0
+                self._update(known, penalty, generator)
 
-        return [Step((b - a) * self.row_seconds, partial(run, a, b)) for a, b in _spans(start, stop, ROWS_PER_STEP)]
+        batch_seconds = self.hyperparameters.batch_size * self.seconds_per_row
+        update_seconds = UPDATE_OVERHEAD_SECONDS + PASSES_PER_UPDATE * batch_seconds
+        for span in spans(0, total, UPDATES_PER_STEP):
+            computation.add(partial(train, span), seconds=(span.stop - span.start) * update_seconds)
+
+    def plan_prediction(self, computation: Computation, logits: Tensor, *, start: int, stop: int) -> None:
+        """Add steps that fill ``logits[start:stop]`` with the predictions for those rows of the message."""
+
+        def fill(rows: slice, generator: Generator) -> None:
+            if rows.start == start:
+                self._refresh_batch_norm(generator)
+            logits[rows] = self.predict(self.message.inputs[rows])
+
+        for rows in spans(start, stop, ROWS_PER_STEP):
+            computation.add(partial(fill, rows), seconds=(rows.stop - rows.start) * self.seconds_per_row)
 
     @torch.no_grad()
     def predict(self, inputs: Tensor) -> Tensor:
-        """The averaged model's logits (row, class), on the CPU."""
+        """Return the averaged model's logits (row, class), on the CPU."""
         logits = torch.empty(len(inputs), self.message.classes)
-        for part, out in zip(inputs.split(ROWS_PER_PASS), logits.split(ROWS_PER_PASS), strict=True):
-            size = 1 << (len(part) - 1).bit_length()  # torch compiles and keeps kernels for every batch size it meets
-            out.copy_(self._forward(self.average, part[torch.arange(size) % len(part)])[: len(part)])
+        for batch, out in zip(inputs.split(ROWS_PER_PASS), logits.split(ROWS_PER_PASS), strict=True):
+            # torch compiles and keeps kernels for every batch size that it meets, so repeat rows up to a power of 2.
+            padded_size = 2 ** math.ceil(math.log2(len(batch)))
+            padded = batch[torch.arange(padded_size) % len(batch)]
+            out.copy_(self._forward(self.average, padded)[: len(batch)])
         return logits
 
+    def _precision(self) -> torch.autocast:
+        """Return the context in which the models run: bfloat16 if it is on, and float32 otherwise."""
+        return torch.autocast("cpu", torch.bfloat16, enabled=self.bfloat16)
+
     def _forward(self, model: nn.Module, inputs: Tensor) -> Tensor:
-        with torch.autocast("cpu", torch.bfloat16, enabled=self.bfloat16):
+        """Return a model's logits in float32."""
+        with self._precision():
             return model(inputs.to(self.device)).float()
 
     def _update(self, known: int, penalty: Tensor | float, generator: Generator) -> None:
-        recipe = self.recipe
-        if recipe.focus:
-            rows = torch.multinomial(self.priority[:known], recipe.batch, replacement=True, generator=generator)
+        """Take one step of the optimiser, on a batch drawn from the first ``known`` labels."""
+        settings = self.hyperparameters
+
+        # Draw a batch.
+        if settings.prioritised:
+            priorities = self.priorities[:known]
+            rows = torch.multinomial(priorities, settings.batch_size, replacement=True, generator=generator)
         else:
-            rows = torch.randint(known, (recipe.batch,), generator=generator)
-        inputs, labels = self.message.inputs[rows], self.message.labels[:known][rows]
-        if recipe.distortion and self.message.images:
-            inputs = distort(inputs, recipe.distortion, generator)
-        losses = functional.cross_entropy(self._forward(self.model, inputs), labels.to(self.device), reduction="none")
+            rows = torch.randint(known, (settings.batch_size,), generator=generator)
+        inputs = self.message.inputs[rows]
+        labels = self.message.labels[rows].to(self.device)
+        if settings.distortion and self.message.has_images:
+            inputs = distort(inputs, settings.distortion, generator)
+
+        # Follow the gradient.
+        logits = self._forward(self.model, inputs)
+        losses = functional.cross_entropy(logits, labels, reduction="none")
         self.optimiser.zero_grad()
         (losses.mean() + penalty).backward()
         self.optimiser.step()
+
+        # Move the average towards the new weights.
+        rate = AVERAGE_POWER / (int(self.updates_done) + AVERAGE_POWER)
         with torch.no_grad():
-            rate = AVERAGE_POWER / (int(self.updates) + AVERAGE_POWER)
             torch._foreach_lerp_(list(self.average.parameters()), list(self.model.parameters()), rate)
-            self.updates += 1
-            if recipe.focus:
-                self.priority[rows] = (self.priority[rows] + PRIORITY_FLOOR + losses.cpu().clamp(max=1).sqrt()) / 2
+        self.updates_done += 1
 
-    @torch.no_grad()
-    def _normalise(self, generator: Generator) -> None:
-        """Give the averaged model's batch normalisation the statistics of undistorted inputs. No label is read."""
-        layers = [layer for layer in self.average.modules() if isinstance(layer, nn.BatchNorm2d)]
-        if layers:
-            for layer in layers:
-                layer.momentum = 1.0
-            rows = torch.randint(self.message.sent, (2 * ROWS_PER_PASS,), generator=generator)
-            self._forward(self.average.train(), self.message.inputs[rows])
-            self.average.eval()
+        # Move each drawn example's priority halfway to what its loss asks for.
+        if settings.prioritised:
+            difficulty = losses.detach().cpu().clamp(max=1).sqrt()
+            self.priorities[rows] = (self.priorities[rows] + PRIORITY_FLOOR + difficulty) / 2
+
+    def _refresh_batch_norm(self, generator: Generator) -> None:
+        """Give the averaged model's batch normalisation, if it has any, the statistics of undistorted inputs."""
+        rows = torch.randint(self.message.sent, (BATCH_NORM_ROWS,), generator=generator)
+        with self._precision():
+            swa_utils.update_bn([self.message.inputs[rows]], self.average, self.device)
 
 
-def _spans(start: int, stop: int, size: int) -> list[tuple[int, int]]:
-    return [(first, min(first + size, stop)) for first in range(start, stop, size)]
-
-
-def _native_bfloat16(device: torch.device) -> bool:
-    """Emulated bfloat16 is many times slower than float32."""
+def has_native_bfloat16(device: torch.device) -> bool:
+    """Return whether the device is a CPU with bfloat16 instructions. Emulating them is far slower than float32."""
     return device.type == "cpu" and torch.backends.mkldnn.is_available() and torch.cpu._is_avx512_bf16_supported()

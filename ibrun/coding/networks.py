@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable
+from typing import NamedTuple
 
 import torch
 from torch import Generator, nn
@@ -9,63 +10,111 @@ from torch import Generator, nn
 from ibrun.coding.message import Message
 
 Architecture = Callable[[Message], nn.Sequential]
-CONVOLUTIONS = ((32, 5, 2), (32, 3, 1), (64, 3, 2), (64, 3, 1), (96, 3, 2), (96, 3, 1))  # channels, kernel, stride
+
+
+class Convolution(NamedTuple):
+    """The shape of a convolution that is padded so that only its stride shrinks the image."""
+
+    channels: int
+    kernel: int
+    stride: int
+
+    def build(self, in_channels: int, bias: bool) -> nn.Conv2d:
+        """Return the layer."""
+        return nn.Conv2d(in_channels, self.channels, self.kernel, self.stride, padding=self.kernel // 2, bias=bias)
+
+
+DEEP_CONVOLUTIONS = (
+    Convolution(channels=32, kernel=5, stride=2),
+    Convolution(channels=32, kernel=3, stride=1),
+    Convolution(channels=64, kernel=3, stride=2),
+    Convolution(channels=64, kernel=3, stride=1),
+    Convolution(channels=96, kernel=3, stride=2),
+    Convolution(channels=96, kernel=3, stride=1),
+)
+COMPACT_CONVOLUTIONS = (
+    Convolution(channels=16, kernel=5, stride=2),
+    Convolution(channels=24, kernel=3, stride=2),
+    Convolution(channels=32, kernel=3, stride=2),
+)
+COMPACT_MAP_SIDE = 4  # a larger last feature map is pooled to this side, which keeps the last layer small
 
 
 def linear(message: Message) -> nn.Sequential:
-    return _perceptron(message, [])
+    """Return a linear classifier."""
+    return _dense(message, widths=[])
 
 
 def shallow(message: Message) -> nn.Sequential:
-    return _perceptron(message, [128])
+    """Return a classifier with one hidden layer."""
+    return _dense(message, widths=[128])
 
 
 def deep(message: Message) -> nn.Sequential:
-    """The strongest classifier: six convolutions with batch normalisation, or three dense layers."""
-    if not message.images:
-        return _perceptron(message, [128, 128, 128])
-    layers: list[nn.Module] = []
+    """Return the strongest classifier: six convolutions with batch normalisation, or three dense layers."""
+    if not message.has_images:
+        return _dense(message, widths=[128, 128, 128])
+
+    network = nn.Sequential()
     channels = message.inputs.shape[1]
-    for width, kernel, stride in CONVOLUTIONS:
-        layers += [nn.Conv2d(channels, width, kernel, stride, kernel // 2, bias=False), nn.BatchNorm2d(width)]
-        layers.append(nn.ReLU(inplace=True))
-        channels = width
-    return nn.Sequential(*layers, nn.AdaptiveAvgPool2d(1), nn.Flatten(), nn.Linear(channels, message.classes))
+    for convolution in DEEP_CONVOLUTIONS:
+        network.append(convolution.build(channels, bias=False))
+        network.append(nn.BatchNorm2d(convolution.channels))
+        network.append(nn.ReLU(inplace=True))
+        channels = convolution.channels
 
-
-def compact(message: Message) -> nn.Sequential:
-    """The classifier whose weights are sent. It has few, and no state beside them."""
-    if not message.images:
-        return _perceptron(message, [32, 32])
-    layers: list[nn.Module] = []
-    channels, *sides = message.inputs.shape[1:]
-    for width, kernel in [(16, 5), (24, 3), (32, 3)]:
-        layers += [nn.Conv2d(channels, width, kernel, 2, kernel // 2), nn.ReLU(inplace=True)]
-        channels, sides = width, [(side + 1) // 2 for side in sides]
-    if max(sides) > 4:
-        sides = [4, 4]
-        layers.append(nn.AdaptiveAvgPool2d(4))
-    return nn.Sequential(*layers, nn.Flatten(), nn.Linear(channels * math.prod(sides), message.classes))
-
-
-@torch.no_grad()
-def initialise(network: nn.Sequential, generator: Generator) -> nn.Sequential:
-    """Draw weights from N(0, 1/fan_in) in place. Biases and the last layer are 0."""
-    for layer in network:
-        if isinstance(layer, nn.Linear | nn.Conv2d):
-            scale = 0 if layer is network[-1] else layer.weight[0].numel() ** -0.5
-            layer.weight.copy_(scale * torch.randn(layer.weight.shape, generator=generator))
-            if layer.bias is not None:
-                layer.bias.zero_()
-        elif isinstance(layer, nn.BatchNorm2d):
-            layer.reset_parameters()
+    network.append(nn.AdaptiveAvgPool2d(1))
+    network.append(nn.Flatten())
+    network.append(nn.Linear(channels, message.classes))
     return network
 
 
-def _perceptron(message: Message, widths: list[int]) -> nn.Sequential:
-    layers: list[nn.Module] = [nn.Flatten()]
+def compact(message: Message) -> nn.Sequential:
+    """Return the classifier whose weights are sent. It has few of them, and no other state."""
+    if not message.has_images:
+        return _dense(message, widths=[32, 32])
+
+    network = nn.Sequential()
+    channels, height, width = message.inputs.shape[1:]
+    for convolution in COMPACT_CONVOLUTIONS:
+        network.append(convolution.build(channels, bias=True))
+        network.append(nn.ReLU(inplace=True))
+        channels = convolution.channels
+        height = math.ceil(height / convolution.stride)
+        width = math.ceil(width / convolution.stride)
+
+    pixels = height * width
+    if max(height, width) > COMPACT_MAP_SIDE:
+        network.append(nn.AdaptiveAvgPool2d(COMPACT_MAP_SIDE))
+        pixels = COMPACT_MAP_SIDE**2
+
+    network.append(nn.Flatten())
+    network.append(nn.Linear(channels * pixels, message.classes))
+    return network
+
+
+@torch.no_grad()
+def initialise(network: nn.Sequential, generator: Generator) -> None:
+    """Draw the network's weights from N(0, 1/fan_in). Biases and the last layer are 0, so predictions are uniform."""
+    for layer in network:
+        if isinstance(layer, nn.BatchNorm2d):
+            layer.reset_parameters()
+        elif isinstance(layer, nn.Linear | nn.Conv2d):
+            fan_in = layer.weight[0].numel()
+            std = 0 if layer is network[-1] else fan_in**-0.5
+            layer.weight.copy_(std * torch.randn(layer.weight.shape, generator=generator))
+            if layer.bias is not None:
+                layer.bias.zero_()
+
+
+def _dense(message: Message, widths: list[int]) -> nn.Sequential:
+    """Return a fully connected ReLU network with hidden layers of these widths."""
+    network = nn.Sequential(nn.Flatten())
     features = message.inputs[0].numel()
     for width in widths:
-        layers += [nn.Linear(features, width), nn.ReLU(inplace=True)]
+        network.append(nn.Linear(features, width))
+        network.append(nn.ReLU(inplace=True))
         features = width
-    return nn.Sequential(*layers, nn.Linear(features, message.classes))
+
+    network.append(nn.Linear(features, message.classes))
+    return network

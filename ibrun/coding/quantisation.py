@@ -1,4 +1,4 @@
-"""Lengths of codes for numbers."""
+"""Lengths of codes for whole numbers."""
 
 import math
 
@@ -8,18 +8,22 @@ from scipy.special import gammaln
 
 
 def elias_gamma_bits(number: int) -> int:
-    """2·⌊log2 number⌋ + 1, the length of a prefix code for the integers from 1."""
+    """Return 2·⌊log2 number⌋ + 1, the length of Elias's prefix code for a whole number from 1."""
     return 2 * number.bit_length() - 1
 
 
 def integer_bits(values: NDArray[np.integer]) -> float:
-    """The bits of N integers, N known: their largest magnitude M, then each by Krichevsky and Trofimov's estimate.
+    """Return the bits that it takes to send N integers to a receiver who knows N.
 
-    Over the S = 2M + 1 symbols with counts c, the sequence has probability Γ(S/2)/Γ(N + S/2) · Π Γ(c + ½)/Γ(½).
-    The code is adaptive, so no table of frequencies is left unpaid.
+    Their largest magnitude M goes first, and then each value by Krichevsky and Trofimov's estimate. Over the
+    S = 2M + 1 symbols with counts c, that gives the sequence the probability Γ(S/2)/Γ(N + S/2) · Π Γ(c + ½)/Γ(½).
+    The estimate is adaptive, so there is no table of frequencies to pay for.
     """
     largest = int(np.abs(values).max())
-    half = largest + 0.5
+    half_symbols = largest + 0.5
     counts = np.unique_counts(values).counts
-    nats = gammaln(values.size + half) - gammaln(half) - (gammaln(counts + 0.5) - gammaln(0.5)).sum()
-    return elias_gamma_bits(largest + 1) + float(nats) / math.log(2)
+
+    log_normaliser = gammaln(values.size + half_symbols) - gammaln(half_symbols)
+    log_product = (gammaln(counts + 0.5) - gammaln(0.5)).sum()
+    nats = float(log_normaliser - log_product)
+    return elias_gamma_bits(largest + 1) + nats / math.log(2)

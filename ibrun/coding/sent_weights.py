@@ -7,154 +7,193 @@ from functools import partial
 
 import torch
 from torch import Generator, Tensor, nn
+from torch.nn import functional
 from torch.nn.utils import parameters_to_vector
 
 from ibrun.coding import networks
 from ibrun.coding.code import Code
-from ibrun.coding.learner import Learner, Recipe
+from ibrun.coding.computation import Computation, seeded
+from ibrun.coding.learner import Hyperparameters, Learner
 from ibrun.coding.message import Message
 from ibrun.coding.quantisation import integer_bits
-from ibrun.coding.tasks import Step, Task, seeded
 from ibrun.config.coding import CodingConfig
 
-BATCH = 128
-UPDATES = 10.0  # n labels get UPDATES · √n updates
-KEPT = 0.15  # the fraction of weights that pruning leaves
-SPACINGS = tuple(2 ** (-index / 2) for index in range(-2, 14))  # of the grids that numbers may be rounded to
-TRIAL_ROWS = 8192  # the labels on which the sender compares spacings
-FAN_IN = 4  # the coordinates of the subspace that each weight depends on
+BATCH_SIZE = 128
+UPDATES_FACTOR = 10.0  # n labels get UPDATES_FACTOR · √n updates
+FLOAT_BITS = 32
+KEPT_FRACTION = 0.15  # of the weights, after pruning
+GRID_SPACINGS = tuple(2 ** (-index / 2) for index in range(-2, 14))  # the 16 grids that a vector may be rounded to
+TRIAL_ROWS = 8192  # the labels on which the sender compares the grids
+COORDINATES_PER_WEIGHT = 4  # the coordinates of the subspace that each weight depends on
 
 
 @dataclass(frozen=True, eq=False)
 class SentModel:
-    """A model's price and predictions, ready once ``task`` has run."""
+    """A model's length and predictions, which are ready once ``computation`` has run."""
 
-    task: Task
-    model_bits: Tensor  # ()
+    computation: Computation
+    model_bits: Tensor  # one number
     logits: Tensor  # (row, class)
 
     def code(self, message: Message) -> Code:
-        """L = L(model) − Σ log2 p(y_i | x_i, model)."""
-        bits = message.label_bits(self.logits)
-        return Code(bits, float(self.model_bits), message.test_accuracy(self.logits), float(bits.sum()))
+        """Return the code that sends the model and then the labels: L = L(model) − Σ log2 p(y_i | x_i, model)."""
+        label_bits = message.label_bits(self.logits)
+        return Code(
+            label_bits=label_bits,
+            model_bits=float(self.model_bits),
+            test_accuracy=message.test_accuracy(self.logits),
+            final_bits=float(label_bits.sum()),
+        )
 
 
-class Flat(nn.Module, ABC):
-    """The compact network, run with a weight vector that a subclass computes."""
+def blank_model(computation: Computation, name: str, message: Message) -> SentModel:
+    """Return a result for the computation to fill, and add its tensors to the computation's state."""
+    model_bits = torch.zeros((), dtype=torch.float64)
+    logits = torch.zeros(message.rows, message.classes)
+    computation.state[f"{name}.bits"] = model_bits
+    computation.state[f"{name}.logits"] = logits
+    return SentModel(computation, model_bits, logits)
 
-    origin: Tensor
+
+class ReparametrisedNetwork(nn.Module, ABC):
+    """The compact network, run with weights that a subclass computes from parameters of its own."""
+
+    initial_weights: Tensor
 
     def __init__(self, message: Message, generator: Generator) -> None:
         super().__init__()
-        network = networks.initialise(networks.compact(message), generator)
-        self.register_buffer("origin", parameters_to_vector(network.parameters()).detach())
+        network = networks.compact(message)
+        networks.initialise(network, generator)
+
+        self.register_buffer("initial_weights", parameters_to_vector(network.parameters()).detach())
         self.shapes = {name: parameter.shape for name, parameter in network.named_parameters()}
         self.sizes = [shape.numel() for shape in self.shapes.values()]
-        self.template = (network,)  # in a tuple, so that its own weights are neither trained nor stored
+
+        # The tuple hides the network from nn.Module, so that its own weights are neither trained nor stored.
+        self.template = (network,)
 
     @abstractmethod
     def weights(self) -> Tensor:
-        """All the network's parameters, as one vector."""
+        """Return all the network's weights and biases, as one vector."""
 
     def forward(self, inputs: Tensor) -> Tensor:
-        parts = zip(self.shapes.items(), self.weights().split(self.sizes), strict=True)
-        weights = {name: part.view(shape) for (name, shape), part in parts}
+        """Return the logits of the network with those weights."""
+        weights = {}
+        for name, part in zip(self.shapes, self.weights().split(self.sizes), strict=True):
+            weights[name] = part.view(self.shapes[name])
+
         if inputs.ndim == 4:
             inputs = inputs.to(memory_format=torch.channels_last)
-        return torch.func.functional_call(self.template[0], weights, (inputs,))
+        (network,) = self.template
+        return torch.func.functional_call(network, weights, (inputs,))
 
 
-class Free(Flat):
-    """Every weight is a number to send."""
+class FullNetwork(ReparametrisedNetwork):
+    """A network whose sent vector is all its weights."""
 
     def __init__(self, message: Message, generator: Generator) -> None:
         super().__init__(message, generator)
-        self.numbers = nn.Parameter(self.origin.clone())
+        self.vector = nn.Parameter(self.initial_weights.clone())
 
     def weights(self) -> Tensor:
-        return self.numbers
+        """Return the sent vector itself."""
+        return self.vector
 
 
-class Subspace(Flat):
-    """w = w₀ + P·z. The seed fixes w₀ and the sparse ±1 matrix P, so only z is sent."""
+class SubspaceNetwork(ReparametrisedNetwork):
+    """A network with the weights w₀ + P·z. The seed fixes w₀ and the sparse ±1 matrix P, so only z is sent."""
 
-    columns: Tensor
-    signs: Tensor
+    columns: Tensor  # where each row of P is not 0
+    entries: Tensor  # the values of P there
 
     def __init__(self, message: Message, dimensions: int, generator: Generator) -> None:
         super().__init__(message, generator)
-        shape = (FAN_IN, len(self.origin))
-        self.numbers = nn.Parameter(torch.zeros(min(dimensions, len(self.origin))))
-        self.register_buffer("columns", torch.randint(len(self.numbers), shape, generator=generator).flatten())
-        self.register_buffer("signs", (2 * torch.randint(2, shape, generator=generator) - 1) / math.sqrt(FAN_IN))
+        weight_count = len(self.initial_weights)
+        self.vector = nn.Parameter(torch.zeros(min(dimensions, weight_count)))
+
+        shape = (COORDINATES_PER_WEIGHT, weight_count)
+        columns = torch.randint(len(self.vector), shape, generator=generator)
+        signs = 2 * torch.randint(2, shape, generator=generator) - 1
+        self.register_buffer("columns", columns.flatten())
+        self.register_buffer("entries", signs / math.sqrt(COORDINATES_PER_WEIGHT))
 
     def weights(self) -> Tensor:
-        return self.origin + (self.signs * self.numbers.index_select(0, self.columns).view_as(self.signs)).sum(dim=0)
+        """Return w₀ + P·z."""
+        coordinates = self.vector.index_select(0, self.columns).view_as(self.entries)
+        return self.initial_weights + (self.entries * coordinates).sum(dim=0)
 
 
-def blank_model(task: Task, name: str, message: Message) -> SentModel:
-    """An empty result, kept in the task's state."""
-    model = SentModel(task, torch.zeros((), dtype=torch.float64), torch.zeros(len(message.inputs), message.classes))
-    task.state.update({f"{name}.bits": model.model_bits, f"{name}.logits": model.logits})
-    return model
-
-
-def two_part_and_compression(message: Message, config: CodingConfig, seed: int, device: str) -> list[SentModel]:
-    """A network at 32 bits a weight; then the same network pruned while it trains on, rounded and entropy-coded."""
-    model = Free(message, seeded(seed, "two_part"))
-    learner = Learner(model, message, Recipe(lr=5e-3, batch=BATCH, weight_decay=0.05), device)
-    task = Task("two_part", learner.state)
-    whole, compressed = blank_model(task, "whole", message), blank_model(task, "compressed", message)
-    whole.model_bits.fill_(32 * len(model.numbers))
-    mask = task.state["mask"] = torch.ones_like(model.numbers)
+def plan_two_part_and_compression(
+    message: Message, config: CodingConfig, seed: int, device: str
+) -> tuple[SentModel, SentModel]:
+    """Plan a network sent at 32 bits a weight, and the same one after pruning, rounding and entropy coding."""
+    network = FullNetwork(message, seeded(seed, "two_part"))
+    learner = Learner(network, message, Hyperparameters(lr=5e-3, batch_size=BATCH_SIZE, weight_decay=0.05), device)
+    mask = torch.ones_like(network.vector)  # 0 for the weights that are pruned
+    computation = Computation("two_part", learner.state() | {"mask": mask})
+    updates = config.effort * UPDATES_FACTOR * math.sqrt(message.sent)
 
     @torch.no_grad()
-    def prune(fraction: float, _: Generator) -> float:
-        kept = math.ceil(len(mask) * (KEPT + (1 - KEPT) * max(0, 1 - 2 * fraction) ** 3))
+    def prune(fraction_done: float, _: Generator) -> float:
+        """Zero the smallest weights, on a cubic schedule that ends halfway through training. There is no penalty."""
+        still_to_prune = max(0, 1 - 2 * fraction_done) ** 3
+        kept = math.ceil(len(mask) * (KEPT_FRACTION + (1 - KEPT_FRACTION) * still_to_prune))
         if kept < mask.sum():
-            largest = (model.numbers.abs() * mask).topk(kept, sorted=False).indices
-            mask.zero_().index_fill_(0, largest, 1)
-        model.numbers.mul_(mask)
+            largest = (network.vector.abs() * mask).topk(kept, sorted=False).indices
+            mask.zero_()
+            mask[largest] = 1
+        network.vector.mul_(mask)
         return 0.0
 
-    updates = config.effort * UPDATES * math.sqrt(message.sent)
-    task.steps.extend(learner.training(message.sent, updates, anneal=True))
-    task.steps.extend(learner.prediction(whole.logits, 0, len(message.inputs)))
-    task.steps.extend(learner.training(message.sent, updates, anneal=True, penalty=prune))
-    task.steps.extend(_rounding(learner, compressed, mask))
-    return [whole, compressed]
+    two_part = blank_model(computation, "whole", message)
+    two_part.model_bits.fill_(FLOAT_BITS * len(network.vector))
+    learner.plan_training(computation, known=message.sent, updates=updates, anneal=True)
+    learner.plan_prediction(computation, two_part.logits, start=0, stop=message.rows)
+
+    learner.plan_training(computation, known=message.sent, updates=updates, anneal=True, before_update=prune)
+    compression = _plan_rounding(computation, learner, mask)
+    return two_part, compression
 
 
-def subspace(message: Message, config: CodingConfig, seed: int, device: str) -> SentModel:
-    """A network trained in a random subspace, whose coordinates are rounded and entropy-coded."""
-    model = Subspace(message, config.subspace, seeded(seed, "subspace"))
-    learner = Learner(model, message, Recipe(lr=1e-2, batch=BATCH, weight_decay=0.05), device)
-    result = blank_model(Task("subspace", learner.state), "rounded", message)
-    updates = config.effort * UPDATES * math.sqrt(message.sent)
-    result.task.steps.extend(learner.training(message.sent, updates, anneal=True))
-    result.task.steps.extend(_rounding(learner, result, torch.ones_like(model.numbers)))
-    return result
+def plan_subspace(message: Message, config: CodingConfig, seed: int, device: str) -> SentModel:
+    """Plan a network that is trained in a random subspace, and whose coordinates are rounded and entropy-coded."""
+    network = SubspaceNetwork(message, config.subspace, seeded(seed, "subspace"))
+    learner = Learner(network, message, Hyperparameters(lr=1e-2, batch_size=BATCH_SIZE, weight_decay=0.05), device)
+    computation = Computation("subspace", learner.state())
+
+    updates = config.effort * UPDATES_FACTOR * math.sqrt(message.sent)
+    learner.plan_training(computation, known=message.sent, updates=updates, anneal=True)
+    return _plan_rounding(computation, learner, mask=torch.ones_like(network.vector))
 
 
-def _rounding(learner: Learner, result: SentModel, mask: Tensor) -> list[Step]:
-    """Round the trained numbers to the grid that promises the shortest message, pay to name it, and predict."""
-    message, trained, sent = learner.message, learner.model.numbers, learner.average.numbers
-    lengths = result.task.state["lengths"] = torch.zeros(len(SPACINGS), dtype=torch.float64)
+def _plan_rounding(computation: Computation, learner: Learner, mask: Tensor) -> SentModel:
+    """Add steps that round the trained vector to the grid that promises the shortest message, and predict with it."""
+    message = learner.message
+    rounded = blank_model(computation, "rounded", message)
+    message_bits = torch.zeros(len(GRID_SPACINGS), dtype=torch.float64)  # what each grid promises
+    computation.state["message_bits"] = message_bits
 
-    def install(spacing: float) -> float:
-        integers = (trained.detach() * mask / spacing).round()
-        sent.copy_(integers * spacing)
-        return math.log2(len(SPACINGS)) + integer_bits(integers.long().cpu().numpy())
+    trial_count = min(TRIAL_ROWS, message.sent)
+    trial_rows = torch.linspace(0, message.sent - 1, trial_count, dtype=torch.float64).round().long()
 
-    rows = torch.linspace(0, message.sent - 1, min(TRIAL_ROWS, message.sent), dtype=torch.float64).round().long()
+    def round_to(spacing: float) -> float:
+        """Put the rounded vector into the model that predicts, and return the bits of the grid and the vector."""
+        integers = (learner.model.vector.detach() * mask / spacing).round()
+        learner.average.vector.copy_(integers * spacing)
+        return math.log2(len(GRID_SPACINGS)) + integer_bits(integers.long().cpu().numpy())
 
-    def trial(index: int, _: Generator) -> None:
-        bits = install(SPACINGS[index])
-        nats = nn.functional.cross_entropy(learner.predict(message.inputs[rows]), message.labels[rows])
-        lengths[index] = bits + message.sent * nats / math.log(2)
+    def try_grid(grid: int, _: Generator) -> None:
+        model_bits = round_to(GRID_SPACINGS[grid])
+        logits = learner.predict(message.inputs[trial_rows])
+        nats_per_label = functional.cross_entropy(logits, message.labels[trial_rows])
+        message_bits[grid] = model_bits + message.sent * nats_per_label / math.log(2)
 
-    def choose(_: Generator) -> None:
-        result.model_bits.fill_(install(SPACINGS[int(lengths.argmin())]))
+    def choose_grid(_: Generator) -> None:
+        best = int(message_bits.argmin())
+        rounded.model_bits.fill_(round_to(GRID_SPACINGS[best]))
 
-    trials = [Step(len(rows) * learner.row_seconds, partial(trial, index)) for index in range(len(SPACINGS))]
-    return [*trials, Step(1e-3, choose), *learner.prediction(result.logits, 0, len(message.inputs))]
+    for grid in range(len(GRID_SPACINGS)):
+        computation.add(partial(try_grid, grid), seconds=trial_count * learner.seconds_per_row)
+    computation.add(choose_grid)
+    learner.plan_prediction(computation, rounded.logits, start=0, stop=message.rows)
+    return rounded

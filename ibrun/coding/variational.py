@@ -1,4 +1,4 @@
-"""The bits-back code: L = KL(q ‖ prior) + E_q[log-loss], for a diagonal Gaussian q over the weights."""
+"""The bits-back code: L = KL(q ‖ prior) + E_q[log-loss], for a diagonal Gaussian posterior q over the weights."""
 
 import math
 from functools import partial
@@ -6,76 +6,99 @@ from functools import partial
 import torch
 from torch import Generator, Tensor, nn
 
-from ibrun.coding.learner import ROWS_PER_PASS, Learner, Recipe
+from ibrun.coding.computation import Computation, seeded, spans
+from ibrun.coding.learner import ROWS_PER_PASS, Hyperparameters, Learner
 from ibrun.coding.message import Message
-from ibrun.coding.sent_weights import BATCH, Flat, SentModel, blank_model
-from ibrun.coding.tasks import Step, Task, seeded
+from ibrun.coding.sent_weights import BATCH_SIZE, ReparametrisedNetwork, SentModel, blank_model
 from ibrun.config.coding import CodingConfig
 
-UPDATES = 30.0  # n labels get UPDATES · √n updates
+UPDATES_FACTOR = 30.0  # n labels get UPDATES_FACTOR · √n updates
 WARM_UP = 0.1  # the fraction of training over which the divergence is phased in
-SPREAD_RATE = 3.0  # how much faster than the means the log deviations learn
-SCALE_BITS = 16  # each prior deviation is sent as a bfloat16
+INITIAL_STD = 0.01
+LOG_STD_RATE = 3.0  # how much faster than the means the log standard deviations learn
+PRIOR_STD_BITS = 16  # each of the prior's standard deviations is sent as a bfloat16
+WEIGHT_DRAWS = 200  # about the fewest draws of the weights that the expected log-loss is averaged over
+DRAW_SECONDS = 1e-4  # roughly, on one core
 
 
 def gaussian_kl(mean: Tensor, log_std: Tensor, prior_std: Tensor) -> Tensor:
-    """KL(N(μ, σ²) ‖ N(0, s²)) = Σ log(s/σ) + (μ² + σ²)/(2s²) − ½, in nats."""
-    return (prior_std.log() - log_std + (mean**2 + (2 * log_std).exp()) / (2 * prior_std**2) - 0.5).sum()
+    """Return KL(N(μ, σ²) ‖ N(0, s²)) = Σ log(s/σ) + (μ² + σ²)/(2s²) − ½, in nats.
+
+    torch.distributions.kl_divergence is the same formula, but its other rounding would change every variational length.
+    """
+    log_ratio = prior_std.log() - log_std
+    second_moment = mean**2 + (2 * log_std).exp()
+    return (log_ratio + second_moment / (2 * prior_std**2) - 0.5).sum()
 
 
-class Gaussian(Flat):
-    """w = μ + σ·noise. The prior is a centred Gaussian with one deviation for each layer's weights or biases."""
+class GaussianNetwork(ReparametrisedNetwork):
+    """A network with the weights μ + σ·noise.
+
+    The prior is a centred Gaussian, with one standard deviation for each layer's weights and one for its biases.
+    """
 
     noise: Tensor
 
     def __init__(self, message: Message, generator: Generator) -> None:
         super().__init__(message, generator)
-        self.mean = nn.Parameter(self.origin.clone())
-        self.spread = nn.Parameter(torch.full_like(self.origin, math.log(0.01) / SPREAD_RATE))
-        self.register_buffer("noise", torch.zeros_like(self.origin))
+        self.mean = nn.Parameter(self.initial_weights.clone())
+        self.scaled_log_std = nn.Parameter(torch.full_like(self.mean, math.log(INITIAL_STD) / LOG_STD_RATE))
+        self.register_buffer("noise", torch.zeros_like(self.initial_weights))
 
-    @property
     def log_std(self) -> Tensor:
-        return SPREAD_RATE * self.spread
+        """Return log σ for each weight."""
+        return LOG_STD_RATE * self.scaled_log_std
 
     def weights(self) -> Tensor:
-        return self.mean + self.log_std.exp() * self.noise
+        """Return the weights that were drawn last."""
+        return self.mean + self.log_std().exp() * self.noise
 
     def draw(self, generator: Generator) -> None:
+        """Draw new weights from the posterior."""
         self.noise.copy_(torch.randn(len(self.noise), generator=generator))
 
     def divergence(self) -> Tensor:
-        """In nats, from the prior that makes it least: s² = mean(μ² + σ²) in each group, rounded as it is sent."""
-        log_std = self.log_std
+        """Return the posterior's KL divergence, in nats, from the prior that makes it least."""
+        log_std = self.log_std()
+
+        # That prior has s² = mean(μ² + σ²) in each group of weights. It is rounded as it will be sent.
+        prior_stds = []
         with torch.no_grad():
-            groups = (self.mean**2 + (2 * log_std).exp()).split(self.sizes)
-            prior_std = torch.cat([group.mean().sqrt().bfloat16().float().expand_as(group) for group in groups])
-        return gaussian_kl(self.mean, log_std, prior_std)
+            second_moments = self.mean**2 + (2 * log_std).exp()
+            for group in second_moments.split(self.sizes):
+                prior_std = group.mean().sqrt().bfloat16().float()
+                prior_stds.append(prior_std.expand_as(group))
+
+        return gaussian_kl(self.mean, log_std, torch.cat(prior_stds))
 
 
-def variational(message: Message, config: CodingConfig, seed: int, device: str) -> SentModel:
-    """The expectation is estimated without bias, by drawing new weights for every few rows."""
-    model = Gaussian(message, seeded(seed, "variational"))
-    learner = Learner(model, message, Recipe(lr=4e-3, batch=BATCH), device)
+def plan_variational(message: Message, config: CodingConfig, seed: int, device: str) -> SentModel:
+    """Plan a posterior that is trained to make the code short, and an unbiased estimate of its expected log-loss."""
+    network = GaussianNetwork(message, seeded(seed, "variational"))
+    learner = Learner(network, message, Hyperparameters(lr=4e-3, batch_size=BATCH_SIZE), device)
     posterior = learner.average
-    result = blank_model(Task("variational", learner.state), "posterior", message)
+    computation = Computation("variational", learner.state())
+    result = blank_model(computation, "posterior", message)
 
-    def penalty(fraction: float, generator: Generator) -> Tensor:
-        model.draw(generator)
-        return min(1, fraction / WARM_UP) * model.divergence() / message.sent
+    def draw_and_penalise(fraction_done: float, generator: Generator) -> Tensor:
+        network.draw(generator)
+        return min(1, fraction_done / WARM_UP) * network.divergence() / message.sent
 
-    def predict(rows: slice, generator: Generator) -> None:
+    def draw_and_predict(rows: slice, generator: Generator) -> None:
         posterior.draw(generator)
         result.logits[rows] = learner.predict(message.inputs[rows])
 
-    def price(_: Generator) -> None:
-        result.model_bits.fill_(SCALE_BITS * len(model.sizes) + float(posterior.divergence()) / math.log(2))
+    def count_model_bits(_: Generator) -> None:
+        prior_bits = PRIOR_STD_BITS * len(network.sizes)
+        result.model_bits.fill_(prior_bits + float(posterior.divergence()) / math.log(2))
 
-    steps = result.task.steps
-    updates = config.effort * UPDATES * math.sqrt(message.sent)
-    steps += learner.training(message.sent, updates, anneal=True, penalty=penalty)
-    size = min(ROWS_PER_PASS, math.ceil(message.sent / 200))
-    for start in range(0, len(message.inputs), size):
-        steps.append(Step(1e-4 + size * learner.row_seconds, partial(predict, slice(start, start + size))))
-    steps.append(Step(1e-3, price))
+    updates = config.effort * UPDATES_FACTOR * math.sqrt(message.sent)
+    learner.plan_training(
+        computation, known=message.sent, updates=updates, anneal=True, before_update=draw_and_penalise
+    )
+
+    rows_per_draw = min(ROWS_PER_PASS, math.ceil(message.sent / WEIGHT_DRAWS))
+    for rows in spans(0, message.rows, rows_per_draw):
+        computation.add(partial(draw_and_predict, rows), seconds=DRAW_SECONDS + rows_per_draw * learner.seconds_per_row)
+    computation.add(count_model_bits)
     return result

@@ -1,5 +1,7 @@
 """Description lengths, and what each label costs as more are seen."""
 
+from typing import Any
+
 import numpy as np
 import xarray as xr
 from matplotlib.axes import Axes
@@ -8,53 +10,81 @@ from numpy.typing import NDArray
 
 from ibrun.figures.style import COLOURS, GREY, panels
 
-_SEQUENTIAL = ("prequential", "doubling", "switch", "self_switch")
+FIRST_WINDOW = 8  # labels; as in the first block of the doubling codes
+LINE_STYLES = {"prequential": "-", "doubling": "-", "switch": "--", "self_switch": "-."}  # the codes that learn online
+CHOSEN_RING: dict[str, Any] = {"marker": "o", "linestyle": "none", "markersize": 9, "markerfacecolor": "none"}
 
 
-def _window_means(bits: NDArray[np.floating]) -> tuple[NDArray[np.float64], NDArray[np.int64]]:
-    """Means between edges that double, as the retrained codes' blocks do."""
-    edges = np.unique(np.minimum(np.r_[0, 2 ** np.arange(3, 40)], len(bits)))
-    return np.add.reduceat(bits.astype(float), edges[:-1]) / np.diff(edges), np.maximum(edges, 1)
+def description_length(results: xr.Dataset) -> Figure:
+    """Draw the cost of the next label, each code's whole length, and a panel for the candidates of each switch."""
+    switches = [name for name in LINE_STYLES if f"{name}_bits" in results]
+    figure, grid = panels(2 + len(switches), size=(4.8, 3.6))
+
+    _draw_label_costs(grid[0], results)
+    _draw_lengths(grid[1], results)
+    for axes, name in zip(grid[2:], switches, strict=True):
+        _draw_candidates(axes, results, name)
+    return figure
 
 
-def _per_label(axes: Axes, results: xr.Dataset) -> None:
+def _window_edges(labels: int) -> NDArray[np.int64]:
+    """Return the edges of windows that double in length, which are the blocks of the doubling codes."""
+    doubling = FIRST_WINDOW * 2 ** np.arange(labels.bit_length())
+    return np.array([0, *doubling[doubling < labels], labels])
+
+
+def _window_means(values: NDArray[Any], edges: NDArray[np.int64]) -> NDArray[np.float64]:
+    """Return the mean of the values in each window."""
+    return np.add.reduceat(values.astype(float), edges[:-1]) / np.diff(edges)
+
+
+def _draw_label_costs(axes: Axes, results: xr.Dataset) -> None:
+    """Draw the mean cost of a label in each window, for the codes that learn online."""
+    labels = results.sizes["example"]
+    edges = _window_edges(labels)
+    drawn_edges = np.maximum(edges, 1)  # a logarithmic axis has no 0
+
     axes.axhline(np.log2(results.classes), color=GREY, linestyle=":", label="uniform")
-    for colour, style, name in zip(COLOURS, ("-", "-", "--", "-."), _SEQUENTIAL, strict=False):
+    for colour, (name, style) in zip(COLOURS, LINE_STYLES.items(), strict=False):
         if name in results.code:
-            means, edges = _window_means(results.label_bits.sel(code=name).values)
-            axes.stairs(means, edges, baseline=None, color=colour, linestyle=style, linewidth=1.5, label=name)
-    axes.set(xscale="log", yscale="log", xlim=(1, max(results.sizes["example"], 2)))
+            means = _window_means(results.label_bits.sel(code=name).values, edges)
+            axes.stairs(means, drawn_edges, baseline=None, color=colour, linestyle=style, linewidth=1.5, label=name)
+
+    axes.set(xscale="log", yscale="log", xlim=(1, max(labels, 2)))
     axes.set(xlabel="examples seen", ylabel="bits per label", title="The cost of the next label")
     axes.legend(loc="lower left")
 
 
-def _totals(axes: Axes, results: xr.Dataset) -> None:
+def _draw_lengths(axes: Axes, results: xr.Dataset) -> None:
+    """Draw each code's whole length as a bar, with the uniform length as a dotted line."""
     kbits = results.codelength.values / 1000
+    uniform_kbits = results.sizes["example"] * np.log2(results.classes) / 1000
+
     bars = axes.barh(range(len(kbits)), kbits, tick_label=results.code.values, log=True)
-    axes.bar_label(bars, [f"{value:,.0f}" if value >= 100 else f"{value:.3g}" for value in kbits], padding=3)
-    axes.axvline(results.sizes["example"] * np.log2(results.classes) / 1000, color=GREY, linestyle=":")
+    axes.axvline(uniform_kbits, color=GREY, linestyle=":")
+
+    # A white box keeps the dotted line from crossing a number.
+    numbers = [f"{value:,.0f}" if value >= 100 else f"{value:.3g}" for value in kbits]
+    axes.bar_label(bars, numbers, padding=3, bbox={"color": "white", "pad": 0.5})
+
+    # The limits leave room for the shortest bar, and for the number beside the longest.
     axes.set(xlabel="kbits", xlim=(kbits.min() / 3, kbits.max() * 5), title="The whole message")
     axes.invert_yaxis()
 
 
-def _catch_up(axes: Axes, results: xr.Dataset, name: str) -> None:
-    """Each candidate's cost in each block, with the chosen one marked."""
-    for number, (colour, bits) in enumerate(zip(COLOURS, results[f"{name}_bits"], strict=False)):
-        means, edges = _window_means(bits.values)
-        chosen = _window_means(results[f"{name}_choice"].values == number)[0] > 0.5
-        axes.plot(edges[1:], means, ".-", color=colour, label=str(bits[f"{name}_candidate"].item()))
-        axes.plot(edges[1:][chosen], means[chosen], "o", color=colour, markersize=9, markerfacecolor="none")
-    axes.plot([], [], "o", color=GREY, markersize=9, markerfacecolor="none", label="chosen")
+def _draw_candidates(axes: Axes, results: xr.Dataset, name: str) -> None:
+    """Draw what each candidate of a switch would pay in each block, with a ring around the chosen one."""
+    edges = _window_edges(results.sizes["example"])
+    block_ends = edges[1:]
+    choices = results[f"{name}_choice"].values[edges[:-1]]
+
+    for number, candidate in enumerate(results[f"{name}_candidate"].values):
+        means = _window_means(results[f"{name}_bits"].values[number], edges)
+        chosen = choices == number
+        axes.plot(block_ends, means, ".-", color=COLOURS[number], label=str(candidate))
+        axes.plot(block_ends[chosen], means[chosen], color=COLOURS[number], **CHOSEN_RING)
+    axes.plot([], [], color=GREY, label="chosen", **CHOSEN_RING)
+
     axes.set(xscale="log", yscale="log", xlabel="examples seen by the block's end", ylabel="bits per label")
-    axes.set_title(f"Catch-up among the candidates of {name}")
+    axes.set_title(f"The candidates of {name}")
     axes.legend()
-
-
-def description_length(results: xr.Dataset) -> Figure:
-    switches = [name for name in _SEQUENTIAL if f"{name}_bits" in results]
-    figure, grid = panels(2 + len(switches), size=(4.8, 3.6))
-    _per_label(grid[0], results)
-    _totals(grid[1], results)
-    for axes, name in zip(grid[2:], switches, strict=True):
-        _catch_up(axes, results, name)
-    return figure

@@ -13,42 +13,66 @@ from ibrun.figures.style import save
 from ibrun.store.results import settings
 
 FIGURES = ("description_length",)
-_COLUMNS = ("codelength_bits", "ratio_to_uniform", "test_accuracy", "mi_xy_lower_bound", "weight_information_bits")
+BITS_PER_KBIT = 1000
 
 
 def table(results: xr.Dataset) -> pd.DataFrame:
-    ratio = results.codelength / (results.sizes["example"] * np.log2(results.classes))
-    values = (results.codelength, ratio, results.test_accuracy, results.mi_xy_lower_bound, results.weight_information)
-    columns = {name: column.values for name, column in zip(_COLUMNS, values, strict=True)}
-    return pd.DataFrame({"code": results.code.values, "kbits": results.codelength.values / 1000} | columns)
+    """Return the content of results.csv: a row for each code."""
+    bits = results.codelength.values
+    uniform_bits = results.sizes["example"] * np.log2(results.classes)
+    return pd.DataFrame(
+        {
+            "code": results.code.values,
+            "kbits": bits / BITS_PER_KBIT,
+            "codelength_bits": bits,
+            "ratio_to_uniform": bits / uniform_bits,
+            "test_accuracy": results.test_accuracy.values,
+            "mi_xy_lower_bound": results.mi_xy_lower_bound.values,
+            "weight_information_bits": results.weight_information.values,
+        }
+    )
 
 
 def summarise(results: xr.Dataset) -> dict[str, Any]:
-    """Each column as a mapping from the codes' names."""
-    return {"labels": results.sizes["example"]} | table(results).set_index("code")[list(_COLUMNS)].to_dict()
+    """Return the content of summary.json: the number of labels, and each quantity by the codes' names."""
+    by_code = table(results).set_index("code").drop(columns="kbits")
+    return {"labels": results.sizes["example"]} | by_code.to_dict()
 
 
 def describe(summary: dict[str, Any]) -> str:
-    def cell(value: float | None, form: str, unit: float = 1) -> str:
-        return "-" if value is None else format(value / unit, form)
+    """Return the summary as a table for the terminal."""
 
-    form = "{:<13}{:>11}{:>12}{:>15}{:>23}{:>23}"
-    lines = [
-        form.format("code", "kbits", "of uniform", "test accuracy", "I(X;Y) at least, bits", "in the weights, kbits")
-    ]
-    for code in summary["codelength_bits"]:
-        bits, ratio, accuracy, bound, held = (summary[name][code] for name in _COLUMNS)
-        cells = (cell(bits, ",.3f", 1000), cell(ratio, ".4f"), cell(accuracy, ".4f"))
-        lines.append(
-            form.format(code, *cells, cell(bound, ".3f") if bound > 0 else "vacuous", cell(held, ",.3f", 1000))
-        )
-    return "\n".join(lines)
+    def column(key: str) -> pd.Series:
+        return pd.Series(summary[key], dtype=float)
+
+    def kbits(bits: float) -> str:
+        return f"{bits / BITS_PER_KBIT:,.3f}"
+
+    def bound(bits: float) -> str:
+        return f"{bits:.3f}" if bits > 0 else "vacuous"
+
+    shown = pd.DataFrame(
+        {
+            "kbits": column("codelength_bits").map(kbits),
+            "of uniform": column("ratio_to_uniform"),
+            "test accuracy": column("test_accuracy"),
+            "I(X;Y) at least, bits": column("mi_xy_lower_bound").map(bound),
+            "in the weights, kbits": column("weight_information_bits").map(kbits, na_action="ignore"),
+        }
+    )
+    text = shown.rename_axis(columns="code").to_string(na_rep="-", float_format="{:.4f}".format)
+
+    if column("test_accuracy").isna().all():
+        text += "\nThere is no test accuracy, because every input was sent. For one, send fewer, as with sample=p45."
+    return text
 
 
 def sweep_row(summary: dict[str, Any]) -> dict[str, Any]:
-    return {f"{code}_kbits": bits / 1000 for code, bits in summary["codelength_bits"].items()}
+    """Return the job's line in a sweep's table: each code's length."""
+    return {f"{code}_kbits": bits / BITS_PER_KBIT for code, bits in summary["codelength_bits"].items()}
 
 
 def draw(results: xr.Dataset, folder: Path) -> None:
+    """Save the job's figure in its folder."""
     facts = (dataset_name(settings(results)), f"{results.sizes['example']:,} labels", f"{results.classes} classes")
-    save(description_length(results), folder / FIGURES[0], " · ".join(facts))
+    save(description_length(results), folder / "description_length", caption=" · ".join(facts))
