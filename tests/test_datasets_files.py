@@ -1,6 +1,11 @@
 """Users' tables, .npz and .mat files."""
 
+import gzip
+import sys
+from dataclasses import replace
+
 import numpy as np
+import pandas as pd
 import pytest
 from scipy.io import savemat
 
@@ -14,8 +19,9 @@ SIZES = np.array([1200.5, -0.25, 3, 3])
 INPUTS = np.c_[(SIZES - SIZES.mean()) / SIZES.std(), [0, 1, 1, 1]]
 
 
-def load(path, label=None, ignore=None, decimal=None):
-    return load_dataset(DatasetConfig(DatasetName.file, None, None, None, str(path), label, ignore, decimal, False), 0)
+def load(path, label=None, **keys):
+    config = DatasetConfig(DatasetName.file, None, None, None, str(path), label, None, None, False)
+    return load_dataset(replace(config, **keys), seed=0)
 
 
 @pytest.fixture
@@ -54,6 +60,12 @@ FORMS = {
     "title": 'Pets; by size\n"Two\nlines",,\nLabel,kind\n\n' + CLEAN,
     "index": with_column("", 7, 0, 2, 5),
     "index saved twice": with_column("Unnamed: 0", 0, 1, 2, 3),
+    "id": with_column("id", 1, 2, 3, 4),
+    "names": with_column("name", "Tom", "Rex", "Kit", "Bo"),
+    "doubled tabs": CLEAN.replace(",", "\t").replace("3\t", "3\t\t"),
+    "write.table": '"size" "flag" "kind"\n"1" 1200.5 0 "cat"\n"2" -0.25 1 "dog"\n"3" 3 1 "cat"\n"4" 3 1 "dog"\n',
+    "savetxt": "# " + CLEAN.replace(",", " "),
+    "text for a flag": CLEAN.replace(",0,", ",no,").replace(",1,", ",yes,"),
     "formats": CLEAN.replace("1200.5,0", '"$1,200.50",FALSE').replace("-0.25", "−25%"),
 }
 
@@ -69,8 +81,8 @@ def test_saved_tables_equal_the_clean_one(table, form):
 @pytest.mark.parametrize(
     ("text", "message"),
     [
-        (CLEAN.replace("-0.25", ""), "row 3, column 'size': the value is missing"),
-        ("Title\n\n" + CLEAN.replace("-0.25", "\nNA"), "row 6, column 'size': the value is missing"),
+        ("Title\n\n" + CLEAN.replace("-0.25", "\nbig"), "row 6, column 'size': 'big'"),
+        (CLEAN.replace("size", "name,size").replace("\n", "\nx,") + "3,1,cat\nTotal,9,4,cat", "row 7.*summary"),
         (CLEAN.replace("-0.25", "big"), "row 3, column 'size': 'big' is not a finite number"),
         (CLEAN.replace("-0.25", "inf"), "row 3, column 'size': 'inf'"),
         (CLEAN.replace("1,dog", "1,", 1), "row 3, column 'kind': the label is missing"),
@@ -86,7 +98,6 @@ def test_saved_tables_equal_the_clean_one(table, form):
         (CLEAN.replace("dog", "A").replace("cat", "a"), "almost the same"),
         (CLEAN.replace("dog", "1.5").replace("cat", "2"), "'1.5' is a measurement"),
         (CLEAN.replace("cat", "café").encode("cp1252"), "not UTF-8"),
-        (with_column("id", 1, 2, 3, 4), r"dataset.ignore=\[id\]"),
         ("a,kind\n" + "".join(f"1,{i}\n" for i in range(30)), "30 different labels in 30 rows"),
         ("a,kind\n" + "".join(f"1,{i % 1001}\n" for i in range(3000)), "1001 different labels"),
         ("a,kind\n", "no examples"),
@@ -174,13 +185,16 @@ def test_npz_images(npz):
     [
         ({"x": np.eye(2), "y": np.array([{}, {}])}, "pickled"),
         ({"x": np.eye(2), "z": [0, 1]}, r"holds the labels: it has \['x', 'z'\]"),
-        ({"x": np.eye(2), "y": [0, 1, 1]}, r"shape \(2, 2\) and y has shape \(3,\)"),
-        ({"x": [[0, 1], [np.nan, 0]], "y": [0, 1]}, "row 1, column 0"),
+        ({"x": np.eye(2), "y": [0, 1, 1]}, r"shape \(2, 2\) and the labels have shape \(3,\)"),
+        ({"x": [[0, 1], [np.inf, 0]], "y": [0, 1]}, "row 1, column 0"),
         ({"x": np.eye(2), "y": [0, np.nan]}, "row 1.*missing"),
         ({"x": np.eye(2), "y": [0.5, 2.5]}, "measurement"),
         ({"x": np.eye(2), "y": [[1, 0], [1, 1]]}, "row 1.*not probabilities"),
         ({"x": ["a", "b"], "y": [0, 1]}, "real numbers"),
         ({"x": np.eye(2), "y": [0, 1], "x_test": np.eye(2)}, "y_test"),
+        ({"x": np.eye(2), "y": [0, 1], "test_stuff": np.eye(2)}, "test_stuff"),
+        ({"x": np.eye(2), "y": [[1, 0], [1, 0]]}, "two classes"),
+        ({"x": np.full((2, 2, 2), np.nan), "y": [0, 1]}, "row 0, column 0"),
     ],
 )
 def test_bad_arrays_name_the_cause(npz, arrays, message):
@@ -189,8 +203,69 @@ def test_bad_arrays_name_the_cause(npz, arrays, message):
 
 
 @pytest.mark.parametrize("content", ["", CLEAN * 5], ids=["empty", "text"])
-@pytest.mark.parametrize("name", ["a.npz", "a.mat", "a.xlsx"])
+@pytest.mark.parametrize("name", ["a.npz", "a.mat", "a.xlsx", "a.parquet"])
 def test_files_of_another_format(tmp_path, name, content):
     (tmp_path / name).write_text(content)
     with pytest.raises(UserError, match="Save"):
         load(tmp_path / name)
+
+
+@pytest.mark.parametrize(
+    ("name", "kind"), [("a.arff", "ARFF"), ("a.ARFF.gz", "ARFF"), ("a.xls", "Excel"), ("a.tar.gz", "archive")]
+)
+def test_formats_that_are_not_read_are_named(tmp_path, name, kind):
+    (tmp_path / name).write_text(CLEAN)
+    with pytest.raises(UserError, match=f"does not read .*{kind}"):
+        load(tmp_path / name)
+
+
+@pytest.mark.parametrize(
+    ("name", "save"),
+    [
+        ("t.csv.gz", lambda frame, path: frame.to_csv(path)),
+        ("t.xlsx", lambda frame, path: frame.to_excel(path, startrow=2, startcol=1)),
+        ("t.parquet", lambda frame, path: frame.astype({"kind": "category", "flag": "Int8"}).to_parquet(path)),
+    ],
+    ids=["gzip", "excel", "parquet"],
+)
+def test_other_table_formats(tmp_path, name, save):
+    frame = pd.DataFrame({"size": SIZES, "flag": [0, 1, None, 1], "kind": ["cat", "dog"] * 2})
+    frame["seen"] = pd.date_range("2020-01-01", periods=4)
+    save(frame, tmp_path / name)
+    data = load(tmp_path / name, "kind")
+    np.testing.assert_allclose(data.inputs, INPUTS, rtol=1e-6)
+    assert (data.classes, data.labels.tolist()) == (("cat", "dog"), [0, 1, 0, 1])
+
+
+def test_a_missing_library_names_its_extra(tmp_path, monkeypatch):
+    (tmp_path / "t.xlsx").write_bytes(b"")
+    monkeypatch.setitem(sys.modules, "openpyxl", None)
+    with pytest.raises(UserError, match=r"ibrun\[excel\]"):
+        load(tmp_path / "t.xlsx")
+
+
+def test_cut_off_gzip(tmp_path):
+    (tmp_path / "t.csv.gz").write_bytes(gzip.compress(CLEAN.encode())[:-9])
+    with pytest.raises(UserError, match="not a whole gzip file"):
+        load(tmp_path / "t.csv.gz")
+
+
+@pytest.mark.parametrize(
+    "names",
+    ["x y test_x test_y", "X_train Y_train X_test Y_test", "trainX trainY testX testY", "images labels x_test y_test"],
+)
+def test_names_of_a_fixed_split(npz, names):
+    arrays = [[0.0, 1, 1], [0, 1, 1], [1.0, 0], [1, 0]]
+    data = npz(**dict(zip(names.split(), arrays, strict=True)), x_val=[0])
+    assert (data.held_out, data.labels.tolist()) == (2, [0, 1, 1, 1, 0])
+    assert "Not used: 'x_val'" in data.notes[0] and "2 of them repeat a training input" in data.notes[-1]
+
+
+def test_chosen_arrays_take_their_own_test_split(tmp_path):
+    arrays = {"emb": [0.5, 1], "x": [1, 1], "y": [0, 1], "coarse": [1, 0], "emb_test": [0.5], "y_test": [0]}
+    np.savez(tmp_path / "a.npz", **arrays)
+    assert load(tmp_path / "a.npz", inputs=["emb"]).inputs.ravel().tolist() == [-1, 1, -1]
+    with pytest.raises(UserError, match="coarse_test"):
+        load(tmp_path / "a.npz", "coarse", inputs=["emb"])
+    with pytest.raises(UserError, match="both inputs and labels"):
+        load(tmp_path / "a.npz", inputs=["y"])

@@ -6,6 +6,7 @@ import struct
 import threading
 from dataclasses import replace
 from http.server import BaseHTTPRequestHandler, HTTPServer
+from itertools import permutations
 
 import numpy as np
 import pytest
@@ -67,6 +68,20 @@ def test_fashion_takes_its_own_subfolder(tmp_path):
     write(tmp_path / "FashionMNIST/raw", PLAIN)
     assert_right(data := load(tmp_path, name=DatasetName.fashion_mnist))
     assert data.classes[1] == "Trouser"
+
+
+@pytest.mark.parametrize(("held", "asked"), list(permutations(mnist.COLLECTIONS)))
+def test_the_other_collection_is_refused(tmp_path, held, asked):
+    labels = np.array(mnist.COLLECTIONS[held].first_labels, np.uint8)
+    write(tmp_path, PLAIN | {mnist.FILES[0]: idx(IMAGES[labels % 8]), mnist.FILES[1]: idx(labels)})
+    assert load(tmp_path, name=held).notes == ()
+    with pytest.raises(UserError, match=f"Choose dataset={held},"):
+        load(tmp_path, name=asked)
+
+
+def test_unknown_files_are_said_to_be_so(tmp_path):
+    write(tmp_path, PLAIN)
+    assert "not the published MNIST" in load(tmp_path).notes[0]
 
 
 @pytest.mark.parametrize(

@@ -6,6 +6,8 @@ from enum import StrEnum
 
 from ibrun.errors import UserError
 
+MAX_CLASSES = 1000
+
 
 class DatasetName(StrEnum):
     symmetric_12bit = "symmetric_12bit"
@@ -34,6 +36,9 @@ class DatasetConfig:
     ignore: list[str] | None  # table columns that are neither feature nor label
     decimal: DecimalMark | None  # None reads the mark from the table's numbers
     shuffle_labels: bool
+    header: bool | None = None  # whether a table's first row names its columns; None judges from the rows
+    inputs: list[str] | None = None  # the table columns, or the one array, to use as inputs
+    classes: int | None = None  # cut a numeric label into so many equally filled classes
 
 
 _IMAGES = (DatasetName.mnist, DatasetName.fashion_mnist)
@@ -45,6 +50,9 @@ _USED_BY = {
     "label": (DatasetName.file,),
     "ignore": (DatasetName.file,),
     "decimal": (DatasetName.file,),
+    "header": (DatasetName.file,),
+    "inputs": (DatasetName.file,),
+    "classes": (DatasetName.file,),
 }
 
 
@@ -57,7 +65,13 @@ def check_dataset(config: DatasetConfig) -> None:
     if config.name == DatasetName.symmetric_12bit_soft and not 0 < (config.gain or 0) < math.inf:
         raise UserError(f"dataset.gain must be a positive number, not {config.gain}.")
     if config.name == DatasetName.file and not config.path:
-        raise UserError("dataset=file needs a file. Add dataset.path=FILE (CSV, TSV, .npz or .mat).")
+        raise UserError("dataset=file needs a file. Add dataset.path=FILE (a table, .npz or .mat).")
+    if config.classes is not None and not 2 <= config.classes <= MAX_CLASSES:
+        raise UserError(f"dataset.classes must be from 2 to {MAX_CLASSES}, not {config.classes}.")
+    if config.inputs is not None and not config.inputs:
+        raise UserError("dataset.inputs is empty. List at least one column, or remove it to use them all.")
+    if config.inputs and config.ignore:
+        raise UserError("dataset.inputs already leaves the other columns out. Remove dataset.ignore.")
     if config.mirrors is not None:
         if config.root is not None:
             raise UserError("dataset.root downloads nothing, so dataset.mirrors has no effect. Give only one of them.")

@@ -1,146 +1,167 @@
-"""NumPy .npz and MATLAB .mat files: an array of inputs and an array of labels."""
+"""From an array of inputs and an array of labels to a dataset."""
 
-import zipfile
-import zlib
-from collections.abc import Mapping, Sequence
-from pathlib import Path
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
+from numpy.typing import ArrayLike, NDArray
 
-from ibrun.config.dataset import DecimalMark
 from ibrun.datasets.dataset import Dataset
-from ibrun.datasets.features import is_exhaustive, scale_features, scale_pixels
-from ibrun.datasets.labels import USUAL_NAMES, encode_labels
+from ibrun.datasets.features import Scaled, is_exhaustive, scale_features
+from ibrun.datasets.ids import Verdict, judge_numbers
+from ibrun.datasets.images import channels_first, scale_pixels
+from ibrun.datasets.labels import Labels, Targets, encode_labels
+from ibrun.datasets.split import split_notes
+from ibrun.datasets.wording import counted, listed
 from ibrun.errors import UserError
 
-_INPUT_NAMES = ("x", "f", "inputs", "features", "data", "images", "x_train", "arr_0")
-_LABEL_NAMES = (*USUAL_NAMES, "y_train", "arr_1")
-_CHANNELS = (1, 3, 4)
+_REAL_KINDS = "biuf"  # NumPy's letters for booleans, integers and floats
+_SUM_TOLERANCE = 1e-3
+_LARGEST_PIXEL = 1e37  # differences between pixels must fit in float32
 
 
-def read_arrays(path: Path, label: str | None) -> Dataset:
-    """Inputs are (row, feature) or images. `x_test` and `y_test`, if present, become the held-out split."""
-    if path.suffix.lower() == ".mat":
-        x, y, held_out = _select(_load_mat(path), label, path.name)
-    else:
-        x, y, held_out = _load_npz(path, label)
-    if x.dtype.kind not in "biuf":
-        raise UserError(f"{path.name}: the inputs have type {x.dtype}. Save them as real numbers.")
-    if x.dtype.kind == "f" and not (finite := np.isfinite(x).reshape(len(x), -1)).all():
-        row, column = np.unravel_index(finite.argmin(), finite.shape)
-        raise UserError(
-            f"{path.name}, row {row}, column {column} (counted from 0): the input is {x[row].flat[column]}. "
-            "Fill it in or delete the row."
-        )
-    targets, classes = _targets(y, path.name)
+def dataset_from_arrays(
+    inputs: ArrayLike, labels: ArrayLike, source: str, *, held_out: int = 0, classes: int | None = None
+) -> Dataset:
+    """Check and scale the inputs, and encode the labels. The given arrays are not changed.
+
+    Args:
+        inputs: Features (row, feature), where NaN is a gap, or images with three or four axes.
+        labels: Whole numbers or text (row,), p(y=1|x) (row,), or p(y|x) (row, class).
+        source: What messages call the data, such as the name of a file or a function.
+        held_out: The number of last rows that are a fixed test split.
+        classes: Cut numeric labels into so many equally filled classes.
+
+    Example:
+        data = dataset_from_arrays([[5.1, 3.5], [6.3, 2.9]], ["setosa", "virginica"], source="two flowers")
+    """
+    x, y = paired_arrays(inputs, labels, source)
+    _check_inputs(x, source)
+    targets = _encode_targets(y, source, classes, held_out)
+    training_rows = len(x) - held_out
+
+    image_shape = None
     if x.ndim > 2:
-        images = _channels_first(x, path.name)
-        return Dataset(scale_pixels(images), targets, classes, held_out, image_shape=images.shape[1:])
-    inputs = scale_features(x.reshape(len(x), -1))
-    return Dataset(inputs, targets, classes, held_out, exhaustive=not held_out and is_exhaustive(inputs))
+        images = channels_first(x, source)
+        image_shape = images.shape[1:]
+        scaled = scale_pixels(images, training_rows)
+    else:
+        training_labels = targets.probabilities[:training_rows].argmax(axis=1)
+        scaled = _scale_without_row_numbers(x.reshape(len(x), -1), training_labels, source)
+    return assemble(scaled, targets, held_out, image_shape)
 
 
-def _load_npz(path: Path, label: str | None) -> tuple[NDArray[Any], NDArray[Any], int]:
+def assemble(
+    scaled: Scaled, targets: Targets, held_out: int = 0, image_shape: tuple[int, int, int] | None = None
+) -> Dataset:
+    """Put scaled inputs and encoded labels together, with the notes on both and on the split."""
+    exhaustive = not held_out and is_exhaustive(scaled.inputs)
+    data = Dataset(scaled.inputs, targets.probabilities, targets.classes, held_out, image_shape, exhaustive)
+    return replace(data, notes=(*scaled.notes, *targets.notes, *split_notes(data)))
+
+
+def paired_arrays(inputs: ArrayLike, labels: ArrayLike, source: str) -> tuple[NDArray[Any], NDArray[Any]]:
+    """Return the inputs and labels as NumPy arrays that have one row for each example."""
     try:
-        with path.open("rb") as file, np.lib.npyio.NpzFile(file, allow_pickle=False) as arrays:
-            return _select(arrays, label, path.name)
-    except (zipfile.BadZipFile, zlib.error, EOFError, ValueError) as error:
-        if "allow_pickle" in str(error):
-            raise UserError(
-                f"{path.name} holds pickled Python objects, which ibrun does not load. "
-                "Save plain arrays: x.astype(float), and y.astype(str) for text labels."
-            ) from error
-        raise UserError(f"{path.name} is not a whole .npz file ({error}). Save it with numpy.savez.") from error
+        x = np.atleast_1d(np.asarray(inputs))
+        y = np.atleast_1d(np.asarray(labels))
+    except (ValueError, TypeError, RuntimeError) as error:
+        raise UserError(f"{source}: the inputs and labels must be NumPy arrays, or convert to them: {error}") from error
 
-
-def _load_mat(path: Path) -> dict[str, Any]:
-    from scipy import io, sparse
-
-    try:
-        content = io.loadmat(str(path), simplify_cells=True)
-    except NotImplementedError as error:
-        raise UserError(f"{path.name} is a MATLAB 7.3 file. Save it with save(..., '-v7').") from error
-    except (io.matlab.MatReadError, zlib.error, OSError, ValueError, TypeError, IndexError) as error:
-        raise UserError(f"{path.name} is not a readable MATLAB file ({error}). Save it with '-v7'.") from error
-    return {name: a.toarray() if sparse.issparse(a) else a for name, a in content.items() if not name.startswith("__")}
-
-
-def _select(arrays: Mapping[str, Any], label: str | None, file: str) -> tuple[NDArray[Any], NDArray[Any], int]:
-    """Inputs, labels, and the number of held-out rows at their end."""
-    x_name = _find(arrays, _INPUT_NAMES, file, "inputs", "Save the inputs as x.")
-    y_name = _find(arrays, _LABEL_NAMES if label is None else [label], file, "labels", "Name one by dataset.label.")
-    x, y = _pair(arrays, x_name, y_name, file)
-    if not any(name.lower() in ("x_test", "y_test") for name in arrays):
-        return x, y, 0
-    test_names = [_find(arrays, [name], file, name, "Save both x_test and y_test.") for name in ("x_test", "y_test")]
-    x_test, y_test = _pair(arrays, test_names[0], test_names[1], file)
-    if x.shape[1:] != x_test.shape[1:] or y.shape[1:] != y_test.shape[1:]:
-        raise UserError(
-            f"{file}: the training arrays have shapes {x.shape} and {y.shape}, the test arrays {x_test.shape} and "
-            f"{y_test.shape}. Make them agree in all but the first axis."
-        )
-    return np.concatenate([x, x_test]), np.concatenate([y, y_test]), len(x_test)
-
-
-def _find(arrays: Mapping[str, Any], names: Sequence[str], file: str, role: str, remedy: str) -> str:
-    found = [name for name in arrays if name.lower() in map(str.lower, names)]
-    if len(found) > 1 and len(names) == 1 and names[0] in found:
-        return names[0]
-    if len(found) != 1:
-        raise UserError(f"Cannot tell which array of {file} holds the {role}: it has {list(arrays)}. {remedy}")
-    return found[0]
-
-
-def _pair(arrays: Mapping[str, Any], x_name: str, y_name: str, file: str) -> tuple[NDArray[Any], NDArray[Any]]:
-    x, y = np.atleast_1d(arrays[x_name]), np.atleast_1d(arrays[y_name])
-    if y.ndim == 2 and y.size == len(x) and 1 in y.shape:  # a row or column vector
+    is_vector = y.ndim == 2 and 1 in y.shape
+    if is_vector and y.size == len(x):
         y = y.ravel()
+
     if len(x) != len(y) or not x.size or not y.size or x.ndim > 4 or y.ndim > 2:
         raise UserError(
-            f"{file}: {x_name} has shape {x.shape} and {y_name} has shape {y.shape}. Give each one row for every "
-            "example: features or an image, and a label or class probabilities."
+            f"{source}: the inputs have shape {x.shape} and the labels have shape {y.shape}. Give each one row for "
+            "every example: features or an image, and a label or class probabilities."
         )
     return x, y
 
 
-def _targets(y: NDArray[Any], file: str) -> tuple[NDArray[np.float32], tuple[str, ...]]:
-    """Labels (row,), p(y=1|x) (row,) or p(y|x) (row, class), as targets and class names."""
+def _check_inputs(x: NDArray[Any], source: str) -> None:
+    """Refuse inputs that are not real numbers. Features may have gaps, but images may not."""
+    if x.dtype.kind not in _REAL_KINDS:
+        raise UserError(f"{source}: the inputs have type {x.dtype}. Give them as real numbers.")
+    if x.dtype.kind != "f":
+        return
 
-    def where(row: int) -> str:
-        return f"{file}, row {row} (counted from 0)"
-
-    if y.ndim == 1 and y.dtype.kind == "f" and ((y >= 0) & (y <= 1)).all() and (y % 1).any():
-        y = np.stack([1 - y, y], axis=1)
-    if y.ndim == 1:
-        if y.dtype.kind == "S":
-            y = np.char.decode(y, "utf-8", "backslashreplace")
-        spellings, codes = np.unique(y.astype(str) if y.dtype.kind == "O" else y, return_inverse=True)
-        return encode_labels([str(spelling) for spelling in spellings], codes, where, DecimalMark.point)
-    if y.dtype.kind not in "biuf":
+    flat = x.reshape(len(x), -1)
+    is_bad = ~(np.abs(flat) < np.float32(_LARGEST_PIXEL)) if x.ndim > 2 else np.isinf(flat)
+    if is_bad.any():
+        row, column = np.unravel_index(is_bad.argmax(), is_bad.shape)
         raise UserError(
-            f"{file}: labels of shape {y.shape} must be probabilities, not {y.dtype}. Give one label a row."
+            f"{source}, row {row}, column {column} (counted from 0): the input is {flat[row, column]}. "
+            "Correct it or delete the row."
         )
+
+
+def _scale_without_row_numbers(x: NDArray[Any], training_labels: NDArray[np.integer], source: str) -> Scaled:
+    """Scale the features, leaving out any column that only counts the rows."""
+    training_rows = len(training_labels)
+    names = np.array([f"column {column}" for column in range(x.shape[1])])
+    verdicts = np.array([judge_numbers("", column, training_labels) for column in x[:training_rows].T])
+    is_feature = verdicts == Verdict.feature
+
+    # If there is nothing else, the numbers themselves must be the task.
+    if is_feature.all() or not is_feature.any():
+        return scale_features(x, names.tolist(), training_rows)
+
+    suspects = f"{listed(names[~is_feature].tolist())} (counted from 0)"
+    if Verdict.doubtful in verdicts:
+        raise UserError(
+            f"{source}: {suspects} of the inputs may be an id, which can give the label away. "
+            "Delete it, or add 0.5 to its values to keep it as a feature."
+        )
+    scaled = scale_features(x[:, is_feature], names[is_feature].tolist(), training_rows)
+    note = f"Left out as row numbers: {suspects}. To keep such a column, add 0.5 to its values."
+    return Scaled(scaled.inputs, [note, *scaled.notes])
+
+
+def _encode_targets(y: NDArray[Any], source: str, classes: int | None, held_out: int) -> Targets:
+    """Turn labels (row,), p(y=1|x) (row,) or p(y|x) (row, class) into targets."""
+    if y.ndim == 2:
+        if classes is not None:
+            raise UserError(f"dataset.classes cuts one number a row, but the labels of {source} have shape {y.shape}.")
+        return _probability_targets(y, source)
+
+    is_probability = y.dtype.kind == "f" and ((y >= 0) & (y <= 1)).all() and (y % 1).any()
+    if is_probability and classes is None:
+        targets = _probability_targets(np.stack([1 - y, y], axis=1), source)
+        return replace(targets, notes=["Read the labels as p(y=1|x). If they are a quantity, set dataset.classes."])
+
+    if y.dtype.kind == "S":
+        y = np.char.decode(y, "utf-8", "backslashreplace")
+    if y.dtype.kind == "O":
+        y = np.where(np.equal(y, np.array(None)), "", y).astype(str)
+    values, codes = np.unique(y, return_inverse=True)
+    labels = Labels([str(value) for value in values], codes, where=lambda row: _name_row(source, row))
+    return encode_labels(labels, classes, held_out)
+
+
+def _probability_targets(y: NDArray[Any], source: str) -> Targets:
+    """Check that each row of y (row, class) is a distribution, and make its sum exactly 1."""
+    if y.dtype.kind not in _REAL_KINDS:
+        raise UserError(
+            f"{source}: labels of shape {y.shape} must be probabilities, not {y.dtype}. Give one label a row."
+        )
+
     totals = y.sum(axis=1, dtype=np.float64)
-    if not (valid := (y >= 0).all(axis=1) & (np.abs(totals - 1) <= 1e-3)).all():
-        row = int(valid.argmin())
+    is_valid = (y >= 0).all(axis=1) & (np.abs(totals - 1) <= _SUM_TOLERANCE)
+    if not is_valid.all():
+        row = int(is_valid.argmin())
         raise UserError(
-            f"{where(row)}: the labels {y[row]} are not probabilities. Make each row non-negative with sum 1."
+            f"{_name_row(source, row)}: the labels {y[row]} are not probabilities. "
+            "Make each row non-negative with sum 1."
         )
-    return (y / totals[:, None]).astype(np.float32, order="C"), tuple(map(str, range(y.shape[1])))
+    if np.count_nonzero(y.any(axis=0)) < 2:
+        raise UserError(f"{source}: all {counted(len(y), 'row')} have one label. Give data with at least two classes.")
+
+    probabilities = (y / totals[:, None]).astype(np.float32, order="C")
+    return Targets(probabilities, tuple(str(k) for k in range(y.shape[1])), notes=[])
 
 
-def _channels_first(images: NDArray[Any], file: str) -> NDArray[Any]:
-    """Images as (row, channel, height, width)."""
-    if images.ndim == 3:
-        return images[:, None]
-    first, last = images.shape[1] in _CHANNELS, images.shape[3] in _CHANNELS
-    if first and last and images.shape[1] != images.shape[3]:  # tiny images: the two equal axes are the picture
-        first, last = images.shape[2] == images.shape[3], images.shape[1] == images.shape[2]
-        if first == last:
-            raise UserError(
-                f"{file}: cannot tell which axis of images {images.shape} holds the channels. "
-                "Save them as (row, height, width) or as flat rows."
-            )
-    return images.transpose(0, 3, 1, 2) if last and not first else images
+def _name_row(source: str, row: int) -> str:
+    """Name a row of the arrays in a message."""
+    return f"{source}, row {row} (counted from 0)"

@@ -12,16 +12,25 @@ from ibrun.errors import UserError
 
 log = logging.getLogger(__name__)
 
+_CHUNK_BYTES = 1 << 16
+
 
 def cache_folder() -> Path:
-    """$IBRUN_CACHE, or the system's usual place for caches."""
+    """Return $IBRUN_CACHE, or the system's usual place for caches."""
     return Path(os.environ.get("IBRUN_CACHE") or pooch.os_cache("ibrun")).expanduser()
 
 
 def fetch(checksums: Mapping[str, str], mirrors: Sequence[str], folder: Path) -> list[Path]:
-    """Bring files (name → MD5) into `folder`. A file appears there only once its checksum is right."""
+    """Bring files into a folder, and return their paths. A file appears there only once its checksum is right.
+
+    Args:
+        checksums: The MD5 of each file, by its name.
+        mirrors: Addresses of folders that hold the files, in the order in which to try them.
+        folder: Where the files are kept. Those that are there and whole are not downloaded again.
+    """
     folder.mkdir(parents=True, exist_ok=True)
     pooch.get_logger().setLevel(logging.WARNING)  # the progress bar already names the file
+
     order = list(mirrors)
     for name, md5 in checksums.items():
         path = folder / name
@@ -29,7 +38,10 @@ def fetch(checksums: Mapping[str, str], mirrors: Sequence[str], folder: Path) ->
             continue
         path.unlink(missing_ok=True)
         working = _download(path, md5, order)
-        order.sort(key=lambda mirror: mirror != working)  # do not wait for a dead mirror once per file
+
+        # The mirror that worked goes first, so that a dead one is not waited for once for each file.
+        order.remove(working)
+        order.insert(0, working)
     return [folder / name for name in checksums]
 
 
@@ -40,11 +52,7 @@ def _download(path: Path, md5: str, mirrors: Sequence[str]) -> str:
     failures = []
     for mirror in mirrors:
         try:
-            with tqdm(desc=path.name, unit="B", unit_scale=True, leave=False, disable=None, total=1) as bar:
-                downloader = pooch.HTTPDownloader(progressbar=bar, chunk_size=1 << 16)
-                pooch.retrieve(
-                    f"{mirror.rstrip('/')}/{path.name}", f"md5:{md5}", path.name, path.parent, None, downloader
-                )
+            _retrieve(f"{mirror.rstrip('/')}/{path.name}", md5, path)
         except HTTPError as error:
             cause = f"HTTP {getattr(error.response, 'status_code', 'error')}"
         except RequestException as error:
@@ -55,7 +63,15 @@ def _download(path: Path, md5: str, mirrors: Sequence[str]) -> str:
             return mirror
         failures.append(f"{mirror} ({cause})")
         log.warning("Could not get %s from %s", path.name, failures[-1])
+
     raise UserError(
         f"No mirror served {path.name}: {'; '.join(failures)}.\n"
         "Check the connection, or get the four IDX files yourself and add dataset.root=FOLDER."
     )
+
+
+def _retrieve(url: str, md5: str, path: Path) -> None:
+    """Download one address to `path`, with a progress bar. A wrong checksum raises ValueError."""
+    with tqdm(desc=path.name, unit="B", unit_scale=True, leave=False, disable=None, total=1) as bar:
+        downloader = pooch.HTTPDownloader(progressbar=bar, chunk_size=_CHUNK_BYTES)
+        pooch.retrieve(url, known_hash=f"md5:{md5}", fname=path.name, path=path.parent, downloader=downloader)

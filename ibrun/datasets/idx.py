@@ -13,23 +13,27 @@ from ibrun.errors import UserError
 
 _GZIP = b"\x1f\x8b"
 _UNSIGNED_BYTES = b"\x00\x00\x08"
+_WORD_BYTES = 4
 
 
 def read_idx(path: Path, rank: int) -> NDArray[np.uint8]:
-    """An array of unsigned bytes with `rank` axes, from a gzipped or plain file."""
+    """Read an array of unsigned bytes with `rank` axes, from a gzipped or plain file."""
     content = path.read_bytes()
     if content.startswith(_GZIP):  # not by name: browsers unpack downloads and keep the .gz
         try:
             content = gzip.decompress(content)
         except (EOFError, zlib.error, gzip.BadGzipFile) as error:
             raise UserError(f"{path} is damaged or cut off ({error}). Replace it with a whole copy.") from error
-    start = 4 + 4 * rank
+
+    # The header is one word for the type and rank, and one for the size of each axis.
+    start = _WORD_BYTES * (1 + rank)
     if len(content) < start or not content.startswith(_UNSIGNED_BYTES + bytes([rank])):
         raise UserError(
             f"{path} is not a {rank}-dimensional IDX file of bytes: it starts with {content[:12]!r}. "
             "Replace it with a good copy."
         )
-    shape = struct.unpack_from(f">{rank}I", content, 4)
+
+    shape = struct.unpack_from(f">{rank}I", content, offset=_WORD_BYTES)
     if len(content) - start != math.prod(shape):
         raise UserError(
             f"{path} holds {len(content) - start} values but its header promises {math.prod(shape)}. "

@@ -1,79 +1,210 @@
 """From a user's labels to classes."""
 
-import logging
+import re
 import unicodedata
+from collections import Counter
 from collections.abc import Callable, Sequence
+from dataclasses import dataclass
 
 import numpy as np
 from numpy.typing import NDArray
 
-from ibrun.config.dataset import DecimalMark
-from ibrun.datasets.cells import fold, is_missing, tidy, to_number
+from ibrun.config.dataset import MAX_CLASSES, DecimalMark
+from ibrun.datasets.cells import is_gap, tidy, to_number
 from ibrun.datasets.dataset import one_hot
+from ibrun.datasets.quantities import cut_into_classes, looks_like_quantity
+from ibrun.datasets.wording import counted, listed, quoted
 from ibrun.errors import UserError
 
-MAX_CLASSES = 1000
 USUAL_NAMES = ("label", "labels", "class", "target", "targets", "y")
 
-log = logging.getLogger(__name__)
+_WORDS_THAT_CAN_BE_CLASSES = ("na", "null", "none", "-")  # North America or sodium, a null result, a negative test
+_SLIP_SHARE = 0.1  # a spelling with at most this share of the usual one's rows is a slip of the pen
+_LARGEST_EXACT_NUMBER = 2**53
+_LEADING_ZERO = re.compile(r"0\d")
 
-_REMEDY = "Set dataset.label to the class labels, or bin the values into classes."
+
+@dataclass(frozen=True)
+class Labels:
+    """The labels as the user wrote them. That of a row is `spellings[codes[row]]`."""
+
+    spellings: Sequence[str]
+    codes: NDArray[np.integer]
+    where: Callable[[int], str]  # names a row in messages
+    mark: DecimalMark = DecimalMark.point
+
+    def place_of(self, spelling: int) -> str:
+        """Name the first row that has this spelling."""
+        return self.where(int(np.argmax(self.codes == spelling)))
 
 
-def encode_labels(
-    spellings: Sequence[str], codes: NDArray[np.integer], where: Callable[[int], str], mark: DecimalMark
-) -> tuple[NDArray[np.float32], tuple[str, ...]]:
-    """One-hot targets (row, class) and class names, for rows whose label is `spellings[codes[row]]`.
+@dataclass(frozen=True)
+class Targets:
+    """The labels as training needs them."""
 
-    Classes are in numerical order if all are numbers, else alphabetical. `where(row)` names a row in messages.
+    probabilities: NDArray[np.float32]  # (row, class)
+    classes: tuple[str, ...]
+    notes: list[str]
+
+
+@dataclass(frozen=True)
+class _Classes:
+    names: tuple[str, ...]
+    of_spelling: NDArray[np.intp]
+    notes: list[str]
+
+
+def encode_labels(labels: Labels, classes: int | None = None, held_out: int = 0) -> Targets:
+    """Turn labels into one-hot targets. Classes are in numerical order if all are numbers, else alphabetical.
+
+    Args:
+        labels: Whole numbers or text, or any numbers if `classes` is given.
+        classes: Cut numeric labels into so many equally filled classes.
+        held_out: The number of last rows that are a fixed test split. They have no say in where the cuts fall.
     """
+    counts = np.bincount(labels.codes)
+    numbers = np.array([to_number(spelling, labels.mark) for spelling in labels.spellings])
+    notes = _check_gaps(labels, counts, numbers)
 
-    def place(spelling: int) -> str:
-        return where(int(np.argmax(codes == spelling)))
-
-    missing = np.array([is_missing(spelling) for spelling in spellings])[codes]
-    if missing.any():
-        raise UserError(f"{where(int(missing.argmax()))}: the label is missing. Fill it in or delete the row.")
-    numbers = np.array([to_number(spelling, mark) for spelling in spellings])
-    if np.isfinite(numbers).all():
-        if (fractional := numbers % 1 != 0).any():
-            first = int(fractional.argmax())
-            raise UserError(f"{place(first)}: the label {spellings[first]!r} is a measurement, not a class. {_REMEDY}")
-        values, merged = np.unique(numbers, return_inverse=True)
-        classes = tuple(str(int(value)) for value in values)
+    if classes is not None:
+        found = _cut_classes(labels, numbers, classes, held_out)
+    elif _are_plain_numbers(labels.spellings, numbers):
+        found = _numbered_classes(labels, numbers)
     else:
-        classes, merged = _merge_spellings(spellings, np.bincount(codes), place)
+        found = _named_classes(labels, counts)
+    _check_class_count(labels, found.names, asked_for=classes is not None)
 
-    if len(classes) < 2:
-        raise UserError(f"{where(0)}: every row has this label, {classes[0]!r}. Give data with at least two classes.")
-    if len(classes) > min(MAX_CLASSES, max(10, len(codes) // 2)):
+    row_classes = found.of_spelling[labels.codes]
+    notes += found.notes
+    lone = [quoted(found.names[k]) for k in np.flatnonzero(np.bincount(row_classes) == 1)]
+    if lone:
+        notes.append(f"These classes have only one row each, so check their spelling: {listed(lone)}.")
+    return Targets(one_hot(row_classes, len(found.names)), found.names, notes)
+
+
+def _check_gaps(labels: Labels, counts: NDArray[np.intp], numbers: NDArray[np.float64]) -> list[str]:
+    """Refuse missing labels. Among labels that are text, a word such as NA is a class if it is as common as one."""
+    gaps = np.array([is_gap(spelling) for spelling in labels.spellings])
+    has_text = np.isnan(numbers[~gaps]).any()
+    half_a_class = max(2, counts.mean() / 2)
+
+    notes = []
+    for index in np.flatnonzero(gaps):
+        word = tidy(labels.spellings[index])
+        if has_text and word.casefold() in _WORDS_THAT_CAN_BE_CLASSES and counts[index] >= half_a_class:
+            notes.append(f"The label {quoted(word)} has {counts[index]:,} rows, and is read as a class.")
+            continue
+        remedy = "Fill it in or delete the row."
+        if has_text and word:
+            remedy += f" If {quoted(word)} is a class, give it another name."
         raise UserError(
-            f"{where(0)} and below: {len(classes)} different labels in {len(codes)} rows look like ids or "
-            f"measurements (the limit is {MAX_CLASSES} classes, and one for every two rows).\n{_REMEDY}"
+            f"{labels.place_of(int(index))}: the label is missing ({counted(counts[index], 'such row')}). {remedy}"
         )
-    labels = merged[codes]
-    if lone := [classes[i] for i in np.flatnonzero(np.bincount(labels) == 1)[:5]]:
-        log.warning("These labels have only one row each, so check their spelling: %s", lone)
-    return one_hot(labels, len(classes)), classes
+    return notes
 
 
-def _merge_spellings(
-    spellings: Sequence[str], counts: NDArray[np.integer], place: Callable[[int], str]
-) -> tuple[tuple[str, ...], NDArray[np.intp]]:
-    """Class names, each in its commonest spelling, and the class of each spelling."""
-    names = [tidy(unicodedata.normalize("NFKC", spelling)) for spelling in spellings]
-    keys = [fold(name).removesuffix(".") for name in names]
-    symbols = all(len(name) <= 2 for name in names)  # in a and A, or aa and Aa, case may be the very distinction
-    commonest: dict[str, str] = {}
-    for index in np.argsort(-counts, kind="stable").tolist():
-        name = names[index]
-        usual = commonest.setdefault(keys[index], name)
-        if usual != name:
-            if symbols:
-                raise UserError(
-                    f"{place(index)}: the labels {name!r} and {usual!r} are almost the same. "
-                    "Spell them alike if they are one class, or rename one if they are two."
-                )
-            log.warning("Reading the label %r as %r", name, usual)
-    position = {key: index for index, key in enumerate(sorted(commonest))}
-    return tuple(commonest[key] for key in position), np.array([position[key] for key in keys])
+def _are_plain_numbers(spellings: Sequence[str], numbers: NDArray[np.float64]) -> bool:
+    """Say whether the labels can be told apart by value. Codes such as 1, 01 and 001 cannot, and count as text."""
+    if not (np.abs(numbers) < _LARGEST_EXACT_NUMBER).all():
+        return False
+    words = dict(zip(map(tidy, spellings), numbers.tolist(), strict=True))
+    spellings_of_value = Counter(words.values())
+    return not any(_LEADING_ZERO.match(word) and spellings_of_value[value] > 1 for word, value in words.items())
+
+
+def _numbered_classes(labels: Labels, numbers: NDArray[np.float64]) -> _Classes:
+    """Make a class of each whole number, and refuse numbers that measure a quantity."""
+    remedy = "Cut it into classes with dataset.classes=4, say, or set dataset.label to the class labels."
+    fractional = np.flatnonzero(numbers % 1 != 0)
+    if len(fractional):
+        first = int(fractional[0])
+        raise UserError(
+            f"{labels.place_of(first)}: the label {quoted(labels.spellings[first])} is a measurement, not a class. "
+            + remedy
+        )
+
+    values, of_spelling = np.unique(numbers, return_inverse=True)
+    if looks_like_quantity(values, np.bincount(of_spelling[labels.codes])):
+        if len(values) <= MAX_CLASSES:
+            remedy += f" If each value is a class, add dataset.classes={len(values)}."
+        raise UserError(
+            f"{labels.where(0)} and below: {len(values)} different labels in {len(labels.codes)} rows look like a "
+            f"quantity, not classes.\n{remedy}"
+        )
+    return _Classes(tuple(str(int(value)) for value in values), of_spelling, notes=[])
+
+
+def _cut_classes(labels: Labels, numbers: NDArray[np.float64], classes: int, held_out: int) -> _Classes:
+    """Cut numeric labels into equally filled classes."""
+    not_numbers = np.flatnonzero(~np.isfinite(numbers))
+    if len(not_numbers):
+        first = int(not_numbers[0])
+        raise UserError(
+            f"{labels.place_of(first)}: dataset.classes cuts numbers into classes, but this label is "
+            f"{quoted(labels.spellings[first])}. Correct it, or remove dataset.classes."
+        )
+
+    training_codes = labels.codes[: len(labels.codes) - held_out]
+    cut = cut_into_classes(numbers[training_codes], classes)
+    note = f"The label was cut into {classes} classes of {cut.rows.min():,} to {cut.rows.max():,} rows."
+    return _Classes(cut.names, np.searchsorted(cut.upper_edges, numbers), [note])
+
+
+def _named_classes(labels: Labels, counts: NDArray[np.intp]) -> _Classes:
+    """Make a class of each name. A rare slip such as CAT among many cat joins the usual spelling."""
+    names = [tidy(spelling) for spelling in labels.spellings]
+    rows_of_name: Counter[str] = Counter()
+    for name, count in zip(names, counts.tolist(), strict=True):
+        rows_of_name[name] += count
+
+    # In a and A, or aa and Aa, the letter case may be the very distinction.
+    are_symbols = all(len(name) <= 2 for name in names)
+
+    usual_spelling: dict[str, str] = {}
+    class_of_name = {}
+    slips = []
+    for name, rows in rows_of_name.most_common():
+        usual = usual_spelling.setdefault(_loose_form(name), name)
+        is_rare = rows == 1 or rows <= _SLIP_SHARE * rows_of_name[usual]
+        if name == usual:
+            class_of_name[name] = name
+        elif is_rare and not are_symbols:
+            class_of_name[name] = usual
+            slips.append(f"{quoted(name)} as {quoted(usual)} ({counted(rows, 'row')})")
+        elif _has_deliberate_case(name) or _has_deliberate_case(usual):
+            class_of_name[name] = name
+        else:
+            raise UserError(
+                f"{labels.place_of(names.index(name))}: the labels {quoted(name)} and {quoted(usual)} are almost the "
+                "same. Spell them alike if they are one class, or rename one if they are two."
+            )
+
+    classes = sorted(set(class_of_name.values()), key=lambda name: (_loose_form(name), name))
+    position = {name: index for index, name in enumerate(classes)}
+    notes = [f"Read the label {listed(slips)}."] if slips else []
+    return _Classes(tuple(classes), np.array([position[class_of_name[name]] for name in names]), notes)
+
+
+def _loose_form(name: str) -> str:
+    """Return the name without letter case, typographic variants or a final full stop."""
+    return unicodedata.normalize("NFKC", name).casefold().removesuffix(".")
+
+
+def _has_deliberate_case(name: str) -> bool:
+    """Say whether the capitals are placed as nobody writes an ordinary word, as in baT."""
+    return name not in (name.lower(), name.upper(), name.capitalize(), name.title())
+
+
+def _check_class_count(labels: Labels, classes: Sequence[str], asked_for: bool) -> None:
+    """Refuse a single class, and so many classes that the labels must be ids."""
+    rows = len(labels.codes)
+    if len(classes) < 2:
+        raise UserError(
+            f"{labels.where(0)}: every row has this label, {quoted(classes[0])}. Give data with at least two classes."
+        )
+    if not asked_for and len(classes) > min(MAX_CLASSES, max(10, rows // 2)):
+        raise UserError(
+            f"{labels.where(0)} and below: {len(classes)} different labels in {rows} rows look like ids or "
+            f"measurements (the limit is {MAX_CLASSES} classes, and one for every two rows).\n"
+            "Set dataset.label to the class labels, or cut numbers into classes with dataset.classes=4, say."
+        )

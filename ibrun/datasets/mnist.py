@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
+from numpy.typing import NDArray
 
 from ibrun.config.dataset import DatasetName
 from ibrun.datasets.dataset import Dataset, one_hot
@@ -16,10 +17,13 @@ FILES = ("train-images-idx3-ubyte", "train-labels-idx1-ubyte", "t10k-images-idx3
 
 @dataclass(frozen=True)
 class Collection:
+    """A published set of images in MNIST's format."""
+
     folder: str  # its name in the cache, and in torchvision's layout
     classes: tuple[str, ...]
     mirrors: tuple[str, ...]
     checksums: tuple[str, ...]  # the published MD5 of each gzipped file, in the order of FILES
+    first_labels: tuple[int, ...]  # those of the first training images, which tell the collections apart
 
 
 COLLECTIONS = {
@@ -36,6 +40,7 @@ COLLECTIONS = {
             "9fb629c4189551a2d022fa330f9573f3",
             "ec29112dd5afa0611ce80d1b7f02629c",
         ),
+        first_labels=(5, 0, 4, 1, 9, 2, 1, 3, 1, 4),
     ),
     DatasetName.fashion_mnist: Collection(
         folder="FashionMNIST",
@@ -61,14 +66,24 @@ COLLECTIONS = {
             "bef4ecab320f06d8554ea6380940ec79",
             "bb300cfdad3c16e7a12a480ee83cd310",
         ),
+        first_labels=(9, 0, 0, 3, 0, 2, 7, 2, 5, 5),
     ),
 }
 
 
+@dataclass(frozen=True)
+class _Split:
+    """The training or the test part of a collection."""
+
+    images: NDArray[np.uint8]  # (row, height, width)
+    labels: NDArray[np.uint8]  # (row,)
+
+
 def locate(collection: Collection, root: str | None, mirrors: Sequence[str] | None) -> list[Path]:
-    """The four files, in the order of FILES: found under `root`, or without one downloaded into the cache."""
+    """Return the four files in the order of FILES: found under `root`, or without one downloaded into the cache."""
     if root is not None:
-        return _find(collection, Path(root).expanduser())
+        return _find_files(collection, Path(root).expanduser())
+
     from ibrun.datasets.download import cache_folder, fetch
 
     checksums = {f"{name}.gz": md5 for name, md5 in zip(FILES, collection.checksums, strict=True)}
@@ -76,51 +91,86 @@ def locate(collection: Collection, root: str | None, mirrors: Sequence[str] | No
 
 
 def read_mnist(collection: Collection, files: Sequence[Path]) -> Dataset:
-    """The training rows followed by the test rows, with pixels divided by 255."""
-    images = [read_idx(file, rank=3) for file in files[0::2]]
-    labels = [read_idx(file, rank=1) for file in files[1::2]]
-    for split_images, split_labels, file in zip(images, labels, files[1::2], strict=True):
-        if len(split_images) != len(split_labels) or not split_images.size:
-            raise UserError(
-                f"{file} has {len(split_labels)} labels for {len(split_images)} images. "
-                "Use the four files of one dataset."
-            )
-        if split_labels.max() >= len(collection.classes):
-            raise UserError(
-                f"{file} has label {split_labels.max()}, but {collection.folder} has {len(collection.classes)} "
-                "classes. Save other images as .npz and use dataset=file."
-            )
-    train, test = images
-    if train.shape[1:] != test.shape[1:]:
+    """Read the training rows followed by the test rows, with pixels divided by 255."""
+    train_images, train_labels, test_images, test_labels = files
+    train = _read_split(collection, train_images, train_labels)
+    test = _read_split(collection, test_images, test_labels)
+    if train.images.shape[1:] != test.images.shape[1:]:
         raise UserError(
-            f"The training images in {files[0].parent} have shape {train.shape[1:]} and the test images "
-            f"{test.shape[1:]}. Use the four files of one dataset."
+            f"The training images in {train_images.parent} have shape {train.images.shape[1:]} and the test images "
+            f"{test.images.shape[1:]}. Use the four files of one dataset."
         )
-    pixels = np.concatenate(images, dtype=np.float32)
+    notes = _check_identity(collection, train.labels, train_labels.parent)
+
+    pixels = np.concatenate([train.images, test.images], dtype=np.float32)
     pixels /= 255  # in place: this is the only float copy
+    rows, height, width = pixels.shape
     return Dataset(
-        inputs=pixels.reshape(len(pixels), -1),
-        targets=one_hot(np.concatenate(labels), len(collection.classes)),
+        inputs=pixels.reshape(rows, -1),
+        targets=one_hot(np.concatenate([train.labels, test.labels]), len(collection.classes)),
         classes=collection.classes,
-        held_out=len(test),
-        image_shape=(1, train.shape[1], train.shape[2]),
+        held_out=len(test.labels),
+        image_shape=(1, height, width),
+        notes=notes,
     )
 
 
-def _find(collection: Collection, root: Path) -> list[Path]:
+def _read_split(collection: Collection, images_file: Path, labels_file: Path) -> _Split:
+    """Read a file of images and its file of labels, and check that they belong together."""
+    images = read_idx(images_file, rank=3)
+    labels = read_idx(labels_file, rank=1)
+    if len(images) != len(labels) or not images.size:
+        raise UserError(
+            f"{labels_file} has {len(labels)} labels for {len(images)} images. Use the four files of one dataset."
+        )
+    if labels.max() >= len(collection.classes):
+        raise UserError(
+            f"{labels_file} has label {labels.max()}, but {collection.folder} has {len(collection.classes)} "
+            "classes. Save other images as .npz and use dataset=file."
+        )
+    return _Split(images, labels)
+
+
+def _check_identity(collection: Collection, labels: NDArray[np.uint8], folder: Path) -> tuple[str, ...]:
+    """Refuse the other collection's files, which have the same names, and return a note on unknown ones."""
+    first_labels = tuple(labels[: len(collection.first_labels)].tolist())
+    if first_labels == collection.first_labels:
+        return ()
+
+    for name, other in COLLECTIONS.items():
+        if first_labels == other.first_labels:
+            raise UserError(
+                f"{folder} holds {other.folder}, not {collection.folder}. "
+                f"Choose dataset={name}, or set dataset.root to the folder of {collection.folder}."
+            )
+    return (f"The files in {folder} are not the published {collection.folder}, though they have its format.",)
+
+
+def _find_files(collection: Collection, root: Path) -> list[Path]:
+    """Find the four files in the folder `root`, or in one of the subfolders where torchvision leaves them."""
     if not root.is_dir():
         raise UserError(f"dataset.root: {root.absolute()} is not a folder. Name the folder of the four IDX files.")
+
     # The dataset's own subfolder comes first, because MNIST and Fashion-MNIST use the same file names.
     folders = (root / collection.folder / "raw", root / collection.folder, root / "raw", root)
-    found = max(([_find_file(folder, name) for name in FILES] for folder in folders), key=lambda f: -f.count(None))
-    if missing := [name for name, file in zip(FILES, found, strict=True) if file is None]:
+    found = max((_files_in(folder) for folder in folders), key=len)
+
+    missing = [name for name in FILES if name not in found]
+    if missing:
         raise UserError(
             f"dataset.root: {root.absolute()} lacks {', '.join(missing)} (gzipped or not).\n"
             f"Put the four files there or in its {collection.folder}/raw, or drop dataset.root to download them."
         )
-    return [file for file in found if file]
+    return [found[name] for name in FILES]
 
 
-def _find_file(folder: Path, name: str) -> Path | None:
-    dotted = name.replace("-idx", ".idx")  # the name inside the original archives, which some unpackers restore
-    return next((path for n in (name, f"{name}.gz", dotted, f"{dotted}.gz") if (path := folder / n).is_file()), None)
+def _files_in(folder: Path) -> dict[str, Path]:
+    """Return the path of each of FILES that the folder holds, gzipped or not."""
+    found = {}
+    for name in FILES:
+        dotted = name.replace("-idx", ".idx")  # the name inside the original archives, which some unpackers restore
+        for spelling in (name, f"{name}.gz", dotted, f"{dotted}.gz"):
+            if (folder / spelling).is_file():
+                found[name] = folder / spelling
+                break
+    return found

@@ -1,167 +1,231 @@
-"""CSV and TSV files: a header, then one row for each example."""
+"""From a table to a dataset: which columns become inputs, and how."""
 
-import csv
 import re
-from collections.abc import Callable, Sequence
+from collections import defaultdict
+from collections.abc import Sequence
+from dataclasses import dataclass, field
 from functools import partial
-from itertools import islice
 from pathlib import Path
 
 import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
-from pandas.api.types import is_numeric_dtype
 
-from ibrun.config.dataset import DecimalMark
-from ibrun.datasets.cells import evident_mark, fold, is_missing, readings, to_number
+from ibrun.config.dataset import DatasetConfig, DecimalMark
+from ibrun.datasets.arrays import assemble
+from ibrun.datasets.cells import evident_mark, fold, to_number
+from ibrun.datasets.columns import Categories, Fault, Numbers, read_column, settle_mark
 from ibrun.datasets.dataset import Dataset
-from ibrun.datasets.features import is_exhaustive, scale_features
-from ibrun.datasets.header import Header, find_column, find_header
-from ibrun.datasets.labels import encode_labels
+from ibrun.datasets.features import Scaled, scale_features
+from ibrun.datasets.ids import Verdict, has_id_name, judge_id_name, judge_numbers
+from ibrun.datasets.labels import Labels, Targets, encode_labels
+from ibrun.datasets.table_files import Table, chosen_columns, read_cells
+from ibrun.datasets.wording import counted, list_override, listed, quoted
 from ibrun.errors import UserError
 
-_HEAD = 100  # lines in which the header must lie
-_PANDAS_MARK = {DecimalMark.point: ".", DecimalMark.comma: ",", None: "\x01"}  # with no mark yet, parse only integers
+_MOST_CATEGORIES = 100  # a column with more is left out, unless dataset.inputs asks for it
+_MOST_CATEGORIES_ASKED_FOR = 1000
+_MOST_FAULTS_SHOWN = 10
+_ROWS_TO_SEE_A_COPY = 20  # in fewer rows, a column may match the label by chance
+_ROWS_OF_FIRST_LOOK = 1000
 _UNNAMED = re.compile(r"(unnamed: [\d.]+)?")  # how pandas writes its index, the first time and after that
-_ID = re.compile(r"(.*[ _])?(id|idx|index)|#")
 _TOTALS = ("total", "totals", "grand total", "sum", "mean", "average")
 
 
-def read_table(path: Path, label: str | None, ignore: Sequence[str], mark: DecimalMark | None) -> Dataset:
-    """Every column but the label, the ignored ones and a row index is a feature."""
-    try:
-        with path.open(encoding="utf-8-sig") as file:
-            header = find_header(list(islice(file, _HEAD)), label, path.name)
-        left_out = {header.label, *(find_column(header.names, name, "dataset.ignore", path.name) for name in ignore)}
-        columns = [i for i in range(len(header.names)) if i not in left_out]
-        named = [i for i in columns if header.names[i]]
-        mark = mark or evident_mark(row[i] for row in header.sample for i in named if i < len(row))
-        body = _read_body(path, header, mark)
-    except UnicodeDecodeError as error:
-        raise UserError(f'{path.name} is not UTF-8 text. Save it as "CSV UTF-8".') from error
-    except csv.Error as error:
-        raise UserError(f"{path.name} is not a readable table: {error}. Look for an unclosed quote.") from error
+@dataclass
+class _Selection:
+    """What becomes of each column."""
 
-    def where(column: int, row: int) -> str:
-        name = repr(header.names[column]) if header.names[column] else column + 1
-        return f"{path.name}, row {body.index[row]}, column {name}"
-
-    features = {i: body[i] for i in columns if _is_feature(body[i], header, i, partial(where, i))}
-    if not features:
-        raise UserError(f"{path.name} has no feature columns. Give at least one column of numbers beside the label.")
-    mark = mark or _settle_mark(features, header.separator, where)
-    values = np.empty((len(body), len(features)), order="F")
-    for position, (i, cells) in enumerate(features.items()):
-        values[:, position] = _numbers(cells, mark)
-        if not (finite := np.isfinite(values[:, position])).all():
-            row = int(finite.argmin())
-            raise UserError(f"{where(i, row)}: {_fault(cells.iloc[row], header.names[i], mark)}")
-
-    codes, spellings = pd.factorize(body[header.label].fillna(""))
-    if fold(last := spellings[codes[-1]]) in _TOTALS and (codes == codes[-1]).sum() == 1:
-        raise UserError(f"{where(header.label, -1)}: {last!r} looks like a summary, not an example. Delete the row.")
-    spellings = spellings.tolist()
-    targets, classes = encode_labels(spellings, codes, partial(where, header.label), evident_mark(spellings) or mark)
-    inputs = scale_features(values)
-    return Dataset(inputs, targets, classes, exhaustive=is_exhaustive(inputs))
+    inputs: dict[int, Numbers | Categories] = field(default_factory=dict)
+    left_out: dict[str, list[int]] = field(default_factory=lambda: defaultdict(list))  # the columns for each reason
+    faults: dict[int, str] = field(default_factory=dict)  # what the user has to settle
 
 
-def _read_body(path: Path, header: Header, mark: DecimalMark | None) -> pd.DataFrame:
-    """The rows that are not empty, indexed by row number. Columns that pandas cannot parse stay text."""
-    with path.open(encoding="utf-8-sig") as file:
-        for _ in islice(csv.reader(file, delimiter=header.separator, skipinitialspace=True), header.row):
-            pass
-        try:
-            body = pd.read_csv(
-                file,
-                sep=header.separator,
-                names=range(len(header.names)),
-                dtype={header.label: object},
-                decimal=_PANDAS_MARK[mark],
-                keep_default_na=False,
-                na_values=[""],
-                skipinitialspace=True,
-                skip_blank_lines=False,
-                low_memory=False,
+def read_table(path: Path, config: DatasetConfig) -> Dataset:
+    """Read a table with one row for each example.
+
+    The inputs are the columns of `config.inputs`. Without it they are all columns but the label, those of
+    `config.ignore`, ids and free text.
+    """
+    table = read_cells(path, config)
+    _refuse_totals(table)
+    columns = chosen_columns(table.layout, config, table.file)
+    mark = settle_mark(table, [column for column in columns if table.layout.names[column]])
+
+    labels = _read_labels(table, mark)
+    targets = encode_labels(labels, config.classes)
+    selection = _select_inputs(table, columns, mark, labels, asked_for=config.inputs is not None)
+    _refuse_faults(table, selection, config.ignore or [])
+
+    scaled = _encode_inputs(table, selection.inputs)
+    notes = [*_describe(table, selection, targets), *scaled.notes]
+    return assemble(Scaled(scaled.inputs, notes), targets)
+
+
+def _refuse_totals(table: Table) -> None:
+    """Refuse a last row that sums up the others."""
+    for column, cell in enumerate(table.cells.iloc[-1]):
+        if isinstance(cell, str) and fold(cell) in _TOTALS and (table.cells[column] == cell).sum() == 1:
+            raise UserError(
+                f"{table.where(column, -1)}: {quoted(cell)} looks like a summary, not an example. Delete the row."
             )
-        except pd.errors.ParserError as error:
-            if long := re.search(r"Expected (\d+) fields in line (\d+), saw (\d+)", str(error)):
-                raise UserError(
-                    f"{path.name}, row {header.row + int(long[2])}: {long[3]} cells, where the table has {long[1]} "
-                    f"columns. Delete the extra ones, or put quotes around values that hold {header.separator!r}."
-                ) from error
-            raise UserError(f"{path.name} is not a readable table: {error}. Look for an unclosed quote.") from error
-    body.index = pd.RangeIndex(header.row + 1, header.row + 1 + len(body))
-    body = body.dropna(how="all")
-    if body.empty:
-        raise UserError(f"{path.name} has a header but no examples. Add one row for each.")
-    return body
 
 
-def _is_feature(cells: pd.Series, header: Header, column: int, where: Callable[[int], str]) -> bool:
-    """False for an empty column or a row index. An id that may or may not be meant as a feature is refused."""
-    name = header.names[column]
-    if _UNNAMED.fullmatch(fold(name)):
-        filled = cells.notna().to_numpy()
-        if not filled.any():
+def _read_labels(table: Table, mark: DecimalMark) -> Labels:
+    """Take the labels from their column, numbered in order of first appearance."""
+    column = table.layout.label
+    codes, distinct = pd.factorize(table.cells[column].astype(object).fillna(""))
+    spellings = [str(cell) for cell in distinct]
+    return Labels(spellings, codes, partial(table.where, column), evident_mark(spellings) or mark)
+
+
+def _select_inputs(
+    table: Table, columns: Sequence[int], mark: DecimalMark, labels: Labels, asked_for: bool
+) -> _Selection:
+    """Decide for each column whether it is an input. Columns that the user `asked_for` are not questioned."""
+    selection = _Selection()
+    for column in columns:
+        name = table.layout.names[column]
+        if table.cells[column].isna().all():
+            if name and table.layout.has_header:
+                selection.left_out["empty"].append(column)
+            continue
+
+        content = read_column(table, column, mark)
+        if not asked_for and _UNNAMED.fullmatch(fold(name)):
+            _judge_unnamed(table, column, content, selection)
+        elif isinstance(content, Fault):
+            selection.faults[column] = content.message
+        elif not asked_for:
+            _judge_named(table, column, content, labels, selection)
+        elif isinstance(content, Categories) and content.count > _MOST_CATEGORIES_ASKED_FOR:
+            raise UserError(
+                f"dataset.inputs: {table.name(column)} has {content.count:,} categories, and the limit is "
+                f"{_MOST_CATEGORIES_ASKED_FOR:,}. Take it off the list."
+            )
+        else:
+            selection.inputs[column] = content
+    return selection
+
+
+def _judge_unnamed(table: Table, column: int, content: Numbers | Categories | Fault, selection: _Selection) -> None:
+    """Leave out the index that pandas and R write first. Any other value without a name is out of place."""
+    is_leading = all(_UNNAMED.fullmatch(fold(name)) for name in table.layout.names[:column])
+    is_measured = isinstance(content, Numbers) and (content.values % 1 != 0).any()
+    if is_leading and not is_measured:
+        selection.left_out["row ids"].append(column)
+        return
+
+    row = int(table.cells[column].notna().argmax())
+    selection.faults[column] = (
+        f"{table.where(column, row)}: a value in a column without a name. Name the column, or put quotes around "
+        f"values that hold {table.separator!r}."
+    )
+
+
+def _judge_named(
+    table: Table, column: int, content: Numbers | Categories, labels: Labels, selection: _Selection
+) -> None:
+    """Make a column an input, unless it is an id or free text, or could give the label away."""
+    name = table.layout.names[column]
+    rows = len(table.cells)
+
+    if isinstance(content, Numbers):
+        verdict = judge_numbers(name, content.values, labels.codes)
+    elif has_id_name(name):
+        verdict = judge_id_name(content.count, rows)
+    elif content.count > min(_MOST_CATEGORIES, max(3, rows // 2)):
+        selection.left_out["text with too many different values"].append(column)
+        return
+    else:
+        verdict = Verdict.feature
+
+    place = f"{table.file}, {table.name(column)}"
+    if verdict is Verdict.row_id:
+        selection.left_out["row ids"].append(column)
+    elif verdict is Verdict.doubtful:
+        selection.faults[column] = f"{place}: this may be an id, which can give the label away."
+    elif _is_copy_of_label(content, labels):
+        selection.faults[column] = f"{place}: this column repeats the label, value for value."
+    else:
+        selection.inputs[column] = content
+
+
+def _is_copy_of_label(content: Numbers | Categories, labels: Labels) -> bool:
+    """Say whether a column is the label under another name, as a species' number is beside its name."""
+    values = content.values if isinstance(content, Numbers) else content.codes
+    if len(values) < _ROWS_TO_SEE_A_COPY:
+        return False
+
+    # Numbered in order of first appearance, a copy equals the labels. The first rows rule out most columns quickly.
+    for rows in (slice(_ROWS_OF_FIRST_LOOK), slice(None)):
+        codes, _ = pd.factorize(values[rows])
+        if not np.array_equal(codes, labels.codes[rows]):
             return False
-        leading = all(_UNNAMED.fullmatch(fold(before)) for before in header.names[:column])
-        if leading and _identifies_rows(cells):
-            return False
-        raise UserError(
-            f"{where(int(filled.argmax()))}: a value in a column without a name. Name or delete the column, "
-            f"or put quotes around values that hold {header.separator!r}."
-        )
-    if _ID.fullmatch(fold(name)) and _identifies_rows(cells):
-        raise UserError(
-            f"{where(0)}: this column looks like a row id, which can give the label away. "
-            f"Leave it out with {_ignore(name)}, or rename it to keep it as a feature."
-        )
+
+    # Any two columns without ties are numbered alike, so those must agree in value.
+    if 2 * len(labels.spellings) > len(values):
+        numbers = np.array([to_number(spelling, labels.mark) for spelling in labels.spellings])
+        return np.allclose(values, numbers[labels.codes], atol=0)
     return True
 
 
-def _identifies_rows(cells: pd.Series) -> bool:
-    """Whether the cells are all different, and are whole numbers or names."""
-    if cells.hasnans or not cells.is_unique:
-        return False
-    if is_numeric_dtype(cells):
-        return bool((cells % 1 == 0).all())
-    return evident_mark(map(str, cells.iloc[:_HEAD])) is None
+def _refuse_faults(table: Table, selection: _Selection, ignored: Sequence[str]) -> None:
+    """Report everything that the user has to settle in one message."""
+    if selection.faults:
+        lines = list(selection.faults.values())[:_MOST_FAULTS_SHOWN]
+        names = [table.layout.names[column] or str(column + 1) for column in selection.faults]
+        lines.append(
+            f"Correct the file, leave out {counted(len(names), 'column')} with "
+            f"{list_override('dataset.ignore', [*ignored, *names])}, or list the columns to use in dataset.inputs."
+        )
+        raise UserError("\n".join(lines))
+
+    if not selection.inputs:
+        lines = [f"{table.file} has no feature columns beside the label.", *_describe_left_out(table, selection)]
+        raise UserError(" ".join(lines) + " Add some, or list the columns to use in dataset.inputs.")
 
 
-def _settle_mark(features: dict[int, pd.Series], separator: str, where: Callable[[int, int], str]) -> DecimalMark:
-    """The decimal mark of a table whose first rows do not show it."""
-    texts = {i: cells.fillna("").astype(str) for i, cells in features.items() if not is_numeric_dtype(cells)}
-    if mark := evident_mark(cell for cells in texts.values() for cell in cells.unique()):
-        return mark
-    for i, cells in texts.items():
-        for cell in cells.unique():
-            # Between commas, 1.234 is an ordinary decimal: those who group digits by points do not separate by commas.
-            if len(values := set(readings(cell).values())) > 1 and (separator != "," or "," in cell):
-                raise UserError(
-                    f"{where(i, int((cells == cell).argmax()))}: {cell!r} may mean {min(values):g} or "
-                    f"{max(values):g}. Add dataset.decimal=point or dataset.decimal=comma."
-                )
-    return DecimalMark.point
+def _encode_inputs(table: Table, inputs: dict[int, Numbers | Categories]) -> Scaled:
+    """Scale the numbers and encode the categories, keeping the columns' order."""
+    numeric = {column: content.values for column, content in inputs.items() if isinstance(content, Numbers)}
+    rows = len(table.cells)
+    values = np.array(list(numeric.values())).reshape(len(numeric), rows).T
+    scaled = scale_features(values, [table.name(column) for column in numeric], training_rows=rows)
+    if len(numeric) == len(inputs):
+        return scaled
+
+    scaled_columns = dict(zip(numeric, scaled.inputs.T, strict=True))
+    blocks: list[NDArray[np.float32]] = []
+    encoded = []
+    for column, content in inputs.items():
+        if isinstance(content, Numbers):
+            blocks.append(scaled_columns[column][:, None])
+        else:
+            blocks.append(content.encode())
+            encoded.append(f"{table.name(column)} ({content.count})")
+
+    note = f"Encoded categories as 0/1 inputs: {listed(encoded)}."
+    return Scaled(np.ascontiguousarray(np.hstack(blocks)), [note, *scaled.notes])
 
 
-def _numbers(cells: pd.Series, mark: DecimalMark) -> NDArray[np.float64]:
-    """A column's values, with NaN where a cell is not a number."""
-    if is_numeric_dtype(cells):
-        return cells.to_numpy(np.float64)
-    codes, spellings = pd.factorize(cells, use_na_sentinel=False)
-    return np.array([to_number(str(spelling), mark) for spelling in spellings.tolist()])[codes]
+def _describe(table: Table, selection: _Selection, targets: Targets) -> list[str]:
+    """Tell the user which rows and columns were used."""
+    rows = f"{table.file}: {counted(len(table.cells), 'example')}, from row {table.cells.index[0]}"
+    if not table.layout.has_header:
+        rows += ", with no header"
+    classes = listed([quoted(name) for name in targets.classes])
+    inputs = listed([table.name(column) for column in selection.inputs])
+    return [
+        f"{rows}. Label: {table.name(table.layout.label)}, with the classes {classes}.",
+        f"Inputs from {counted(len(selection.inputs), 'column')}: {inputs}.",
+        *_describe_left_out(table, selection),
+    ]
 
 
-def _fault(cell: object, name: str, mark: DecimalMark) -> str:
-    text = str(cell)
-    if is_missing(text):
-        return f"the value is missing. Fill it in, delete the row, or leave the column out with {_ignore(name)}."
-    if other := evident_mark([text]):
-        return f"{text!r} has a decimal {other}, but the table is read with a decimal {mark}. Use one mark throughout."
-    return f"{text[:40]!r} is not a finite number. Correct it, or leave the column out with {_ignore(name)}."
-
-
-def _ignore(name: str) -> str:
-    """The override that leaves a column out, quoted for the shell."""
-    return f"'dataset.ignore=[{name}]'" if name.isascii() and name.isidentifier() else f"'dataset.ignore=[\"{name}\"]'"
+def _describe_left_out(table: Table, selection: _Selection) -> list[str]:
+    """Name the columns that were left out, with a line for each reason."""
+    lines = []
+    for reason, columns in selection.left_out.items():
+        lines.append(f"Left out as {reason}: {listed([table.name(column) for column in columns])}.")
+    return lines

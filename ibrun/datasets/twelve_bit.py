@@ -36,55 +36,81 @@ _COMMITTEE = (
 
 
 def patterns() -> NDArray[np.float64]:
-    """All inputs (4096, 12). Row r is r in binary, most significant bit first."""
-    return ((np.arange(2**BITS)[:, None] >> np.arange(BITS)[::-1]) & 1).astype(np.float64)
+    """Return all inputs (4096, 12). Row r is r in binary, most significant bit first."""
+    rows = np.arange(2**BITS)[:, None]
+    shifts = np.arange(BITS)[::-1]
+    return ((rows >> shifts) & 1).astype(np.float64)
 
 
 def band_power(x: NDArray[np.float64], band: int) -> NDArray[np.float64]:
-    """Q_l(x) = Σ_ij x_i x_j P_l(v_i·v_j), the rotation-invariant power in spherical-harmonic band l.
+    """Return each pattern's power in a spherical-harmonic band, which no rotation changes.
 
-    x is (row, 12), v_i are the icosahedron's vertices and P_l is the Legendre polynomial. Returns (row,).
+    Q_l(x) = Σ_ij x_i x_j P_l(v_i·v_j), where v_i are the icosahedron's vertices and P_l is the Legendre polynomial.
+
+    Args:
+        x: Patterns (row, 12).
+        band: The degree l.
+
+    Returns:
+        Q_l for each row. For example, Q_0 is the square of the number of ones.
     """
+    # The cosine between two vertices is 1/√5 for neighbours, −1 for opposites, and −1/√5 for the rest.
     vertices = np.arange(BITS)
     cosines = np.full((BITS, BITS), -(5**-0.5))
     cosines[vertices[:, None], _NEIGHBOURS] = 5**-0.5
     cosines[vertices, _OPPOSITES] = -1
     cosines[vertices, vertices] = 1
+
     power = np.einsum("ri,ij,rj->r", x, Legendre.basis(band)(cosines), x)
+
     # Rounding leaves a zero power at ±1e-15, and its square root would tell equivalent patterns apart.
     return np.where(power < 1e-9, 0, power)
 
 
 def symmetric() -> Dataset:
-    """y = 1 iff √Q_0 + √Q_1 > 7.63."""
+    """Make the rotation-invariant task with hard labels: y = 1 iff √Q_0 + √Q_1 > 7.63."""
     x = patterns()
-    return _task(np.sqrt(band_power(x, 0)) + np.sqrt(band_power(x, 1)) > 7.63)
+    score = np.sqrt(band_power(x, band=0)) + np.sqrt(band_power(x, band=1))
+    return _hard_task(is_positive=score > 7.63)
 
 
 def symmetric_soft(gain: float) -> Dataset:
-    """p(y=1|x) = sigmoid(gain·(2N_0 + (5/3)N_1 + (4/5)N_2 − 5.89)), with N_l = (π/3)·√((2l+1)·Q_l/4π)."""
+    """Make the rotation-invariant task with probabilities as labels.
+
+    p(y=1|x) = sigmoid(gain·(2N_0 + (5/3)N_1 + (4/5)N_2 − 5.89)), with N_l = (π/3)·√((2l+1)·Q_l/4π).
+
+    Args:
+        gain: The steepness of the sigmoid. The authors' data file has 12, and 42 gives the paper's I(X;Y) = 0.99 bits.
+
+    Example:
+        p_positive = symmetric_soft(gain=12).targets[:, 1]
+    """
     x = patterns()
     norms = [np.pi / 3 * np.sqrt((2 * band + 1) * band_power(x, band) / (4 * np.pi)) for band in range(3)]
     logit = gain * (2 * norms[0] + 5 / 3 * norms[1] + 4 / 5 * norms[2] - 5.89)
-    return _dataset(np.stack([_sigmoid(-logit), _sigmoid(logit)], axis=1))
+    return _task(np.stack([_sigmoid(-logit), _sigmoid(logit)], axis=1))
 
 
 def committee() -> Dataset:
-    """y = 1 iff Σ_j sigmoid(7·(w_j·x / Σw_j − 0.41)) > 1.945, for three fixed weight vectors w_j."""
+    """Make the task without symmetry: y = 1 iff Σ_j sigmoid(7·(w_j·x / Σw_j − 0.41)) > 1.945, for three fixed w_j."""
     weights = np.array(_COMMITTEE)
-    votes = _sigmoid(7 * (patterns() @ weights.T / weights.sum(axis=1) - 0.41))
-    return _task(votes.sum(axis=1) > 1.945)
+    weighted_means = patterns() @ weights.T / weights.sum(axis=1)
+    votes = _sigmoid(7 * (weighted_means - 0.41))
+    return _hard_task(is_positive=votes.sum(axis=1) > 1.945)
 
 
 def _sigmoid(z: NDArray[np.float64]) -> NDArray[np.float64]:
+    """Compute 1 / (1 + exp(−z)) without overflow."""
     return np.exp(-np.logaddexp(0, -z))
 
 
-def _task(positive: NDArray[np.bool_]) -> Dataset:
-    return _dataset(np.stack([~positive, positive], axis=1))
+def _hard_task(is_positive: NDArray[np.bool_]) -> Dataset:
+    """Give each pattern the label 1 or 0."""
+    return _task(np.stack([~is_positive, is_positive], axis=1))
 
 
-def _dataset(targets: NDArray[np.generic]) -> Dataset:
-    single = targets.astype(np.float32)
-    single[single < np.finfo(np.float32).tiny] = 0  # denormal targets would slow training down
-    return Dataset(patterns().astype(np.float32), single, ("0", "1"), exhaustive=True)
+def _task(probabilities: NDArray[np.generic]) -> Dataset:
+    """Pair all patterns with their p(y|x), of shape (4096, 2)."""
+    targets = probabilities.astype(np.float32)
+    targets[targets < np.finfo(np.float32).tiny] = 0  # denormal targets would slow training down
+    return Dataset(patterns().astype(np.float32), targets, classes=("0", "1"), exhaustive=True)

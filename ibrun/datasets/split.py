@@ -1,0 +1,108 @@
+"""Which rows a network trains on, and which rows test it.
+
+A network that meets a training input again in its test passes by memory alone. So all copies of an input stay on one
+side of the split.
+"""
+
+import numpy as np
+from numpy.typing import NDArray
+
+from ibrun.datasets.dataset import Dataset
+
+# Below this many distinct inputs, a 95% sample cannot leave a whole input out. If each of them also recurs often, the
+# rows are draws from a small discrete distribution, and the natural test is more draws from it.
+FEW_INPUTS = 20
+MANY_COPIES = 5
+
+
+def draw_sample(data: Dataset, generator: np.random.Generator, examples: int) -> NDArray[np.uint32]:
+    """Draw the rows that one network trains on.
+
+    Args:
+        data: The dataset. Rows of its fixed test split are never drawn.
+        generator: The source of randomness. From the same state, a smaller sample is a subset of a larger one.
+        examples: The number of rows to draw, at most `data.pool`.
+
+    Returns:
+        Exactly `examples` row numbers, sorted. They hold all copies of their inputs, except for the one input that
+        the end of the sample divides.
+
+    Example:
+        sample = draw_sample(data, np.random.default_rng(0), examples=100)
+        test = held_out_rows(data, sample)
+    """
+    row_order = generator.permutation(data.pool)
+    if not _splits_by_input(data):
+        return np.sort(row_order[:examples]).astype(np.uint32)
+
+    # Take whole inputs, in random order, for as long as they fit.
+    input_order = _shuffle_inputs(data.copies, generator)
+    rows_so_far = np.cumsum(data.copies[input_order])
+    whole_inputs = int(np.searchsorted(rows_so_far, examples, side="right"))
+    is_taken = np.zeros(len(data.copies), bool)
+    is_taken[input_order[:whole_inputs]] = True
+    in_sample = is_taken[data.input_numbers]
+
+    # Fill the sample up with some copies of the next input.
+    lacking = examples - np.count_nonzero(in_sample)
+    if lacking:
+        is_copy = data.input_numbers == input_order[whole_inputs]
+        shuffled_copies = row_order[is_copy[row_order]]
+        in_sample[shuffled_copies[:lacking]] = True
+    return np.flatnonzero(in_sample).astype(np.uint32)
+
+
+def held_out_rows(data: Dataset, sample: NDArray[np.integer]) -> NDArray[np.uint32]:
+    """Return the sorted rows that test a network which trained on the rows `sample`.
+
+    They are the fixed test split if there is one, and otherwise the rows whose input does not occur in the sample.
+    Data with only a few inputs, each repeated often, is tested on all rows outside the sample.
+    """
+    if data.held_out:
+        return np.arange(data.pool, len(data.inputs), dtype=np.uint32)
+
+    if _splits_by_input(data):
+        is_trained_on = np.zeros(len(data.copies), bool)
+        is_trained_on[data.input_numbers[sample]] = True
+        is_seen = is_trained_on[data.input_numbers]
+    else:
+        is_seen = np.zeros(data.pool, bool)
+        is_seen[sample] = True
+    return np.flatnonzero(~is_seen).astype(np.uint32)
+
+
+def split_notes(data: Dataset) -> list[str]:
+    """Tell the user how the data is split, where that is more than a plain random choice of rows."""
+    if data.held_out:
+        note = f"The {data.held_out:,} test rows are a fixed split. They set no scale and fill no gap."
+        repeated = np.isin(data.identities[data.pool :], data.identities[: data.pool]).sum()
+        if repeated:
+            note += f" {repeated:,} of them repeat a training input, and so test memory."
+        return [note]
+
+    counts = f"The {data.pool:,} rows hold {len(data.copies):,} distinct inputs."
+    if _splits_by_input(data):
+        return [f"{counts} Copies of an input stay on one side of the split."]
+    if len(data.copies) < data.pool:
+        return [f"{counts} That is too few to hold any out, so the test rows are other draws of the same inputs."]
+    return []
+
+
+def _splits_by_input(data: Dataset) -> bool:
+    """Say whether the split has to keep copies of an input together, or can take rows one by one."""
+    if data.held_out:
+        return False
+    distinct = len(data.copies)
+    if distinct < FEW_INPUTS and data.pool >= MANY_COPIES * distinct:
+        return False
+    return distinct < data.pool
+
+
+def _shuffle_inputs(copies: NDArray[np.intp], generator: np.random.Generator) -> NDArray[np.int64]:
+    """Put the distinct inputs in random order, with one of no more than the average number of copies at the end."""
+    order = generator.permutation(len(copies))
+
+    # A very common input at the end would be divided by every large sample, and nothing would be left to test on.
+    last_rare = np.flatnonzero(copies[order] <= copies.mean())[-1]
+    order[[last_rare, -1]] = order[[-1, last_rare]]
+    return order

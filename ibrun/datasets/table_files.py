@@ -1,0 +1,230 @@
+"""Reading the cells of a text, Excel or Parquet table."""
+
+import csv
+import gzip
+import io
+import re
+import zlib
+from collections import Counter
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import dataclass
+from itertools import islice
+from pathlib import Path
+from typing import Any
+
+import pandas as pd
+
+from ibrun.config.dataset import DatasetConfig, DecimalMark
+from ibrun.datasets.cells import GAPS, evident_mark, is_number, tidy
+from ibrun.datasets.header import HEAD_ROWS, Layout, find_column, find_label, find_layout
+from ibrun.datasets.wording import quoted
+from ibrun.errors import UserError
+
+_SEPARATORS = "\t;|,"  # in order of preference: a comma may also be a decimal mark
+_PANDAS_MARKS = {DecimalMark.point: ".", DecimalMark.comma: ",", None: "\x01"}  # with no mark yet, parse only integers
+_LONG_ROW = re.compile(r"Expected (?P<columns>\d+) fields in line (?P<line>\d+), saw (?P<cells>\d+)")
+
+
+@dataclass(frozen=True)
+class Table:
+    """The cells of a table. Columns that pandas could not read as numbers hold text."""
+
+    file: str
+    layout: Layout
+    cells: pd.DataFrame  # columns numbered from 0, and rows numbered as a spreadsheet shows them
+    mark: DecimalMark | None = None  # None if the first rows do not show it
+    separator: str = ","
+
+    def name(self, column: int) -> str:
+        """Name a column in a note."""
+        if self.layout.has_header and self.layout.names[column]:
+            return quoted(self.layout.names[column])
+        return f"column {column + 1}"
+
+    def where(self, column: int, row: int) -> str:
+        """Name a cell in a message. `row` is its position among the examples."""
+        return f"{self.file}, row {self.cells.index[row]}, column {self.name(column).removeprefix('column ')}"
+
+
+def read_cells(path: Path, config: DatasetConfig) -> Table:
+    """Read a table in the format that its name ends with. Any unknown ending means text."""
+    suffix = path.suffix.lower()
+    if suffix in (".xlsx", ".xlsm"):
+        return _read_excel(path, config)
+    if suffix in (".parquet", ".pq"):
+        return _read_parquet(path, config)
+
+    try:
+        return _read_text(path, config)
+    except UnicodeDecodeError as error:
+        raise UserError(f'{path.name} is not UTF-8 text. Save it as "CSV UTF-8".') from error
+    except (EOFError, zlib.error, gzip.BadGzipFile) as error:
+        raise UserError(f"{path.name} is not a whole gzip file ({error}). Save it again.") from error
+    except (csv.Error, pd.errors.ParserError) as error:
+        raise UserError(f"{path.name} is not a readable table: {error}. Look for an unclosed quote.") from error
+
+
+def _read_excel(path: Path, config: DatasetConfig) -> Table:
+    """Read the first sheet of a workbook."""
+    sheet = _call_pandas(pd.read_excel, path, "excel", engine="openpyxl", header=None, dtype=object, na_filter=False)
+    head = sheet.head(HEAD_ROWS).astype(str).fillna("").to_numpy().tolist()
+    layout = find_layout(head, config.label, config.header, path.name)
+
+    cells = sheet.iloc[layout.rows_above :]
+    cells = cells.mask(cells == "").infer_objects()
+    return Table(path.name, layout, _numbered_examples(cells, layout, path.name), config.decimal)
+
+
+def _read_parquet(path: Path, config: DatasetConfig) -> Table:
+    """Read a Parquet file, whose columns have names and types."""
+    if config.header is not None:
+        raise UserError(f"dataset.header does not apply to {path.name}, whose columns always have names. Remove it.")
+    cells = _call_pandas(pd.read_parquet, path, "parquet")
+
+    names = [tidy(str(name)) for name in cells.columns]
+    layout = Layout(names, find_label(names, config.label, path.name), rows_above=0)
+    cells.columns = range(len(names))
+
+    # Categories, dates, decimals and lists are judged by how they are written.
+    for column in cells.select_dtypes(exclude=["number", "bool", "boolean"]):
+        cells[column] = cells[column].astype(object).map(str, na_action="ignore")
+    return Table(path.name, layout, _numbered_examples(cells, layout, path.name), config.decimal)
+
+
+def _call_pandas(read: Callable[..., pd.DataFrame], path: Path, extra: str, **options: Any) -> pd.DataFrame:
+    """Call a reader that needs the library which comes with one of ibrun's extras."""
+    with path.open("rb") as file:
+        try:
+            return read(file, **options)
+        except ImportError as error:
+            raise UserError(f"Reading {path.name} needs another library: pip install 'ibrun[{extra}]'") from error
+        except MemoryError:
+            raise
+        except Exception as error:  # these libraries have no common class for a damaged file
+            raise UserError(f"{path.name} is not a readable {extra.title()} file ({error}). Save it again.") from error
+
+
+def _read_text(path: Path, config: DatasetConfig) -> Table:
+    """Read a table of text, which may be gzipped."""
+    content = path.read_bytes()
+    if path.suffix.lower() == ".gz":
+        content = gzip.decompress(content)
+
+    head_lines = list(islice(_open_text(content), HEAD_ROWS))
+    if any("\0" in line for line in head_lines):
+        raise UserError(f'{path.name} is not UTF-8 text. Save it as "CSV UTF-8".')
+    separator = _find_separator(head_lines)
+    if separator == "\t" and _has_doubled_tabs(content):
+        content = re.sub(rb"\t+", b"\t", content)
+
+    head = list(islice(_split_rows(_open_text(content), separator), HEAD_ROWS))
+    layout = find_layout(head, config.label, config.header, path.name)
+    mark = config.decimal or evident_mark(_input_cells(head, layout, config, path.name))
+
+    # pandas reads on from the first example. It keeps the labels as they are written.
+    file = _open_text(content)
+    list(islice(_split_rows(file, separator), layout.rows_above))
+    columns = range(len(layout.names))
+    try:
+        cells = pd.read_csv(
+            file,
+            sep=r"\s+" if separator == " " else separator,
+            names=columns,
+            dtype={layout.label: object},
+            decimal=_PANDAS_MARKS[mark],
+            keep_default_na=False,
+            na_values={column: [""] if column == layout.label else GAPS for column in columns},
+            skipinitialspace=True,
+            skip_blank_lines=False,
+            low_memory=False,
+        )
+    except pd.errors.ParserError as error:
+        long_row = _LONG_ROW.search(str(error))
+        if not long_row:
+            raise
+        raise UserError(
+            f"{path.name}, row {layout.rows_above + int(long_row['line'])}: {long_row['cells']} cells, where the "
+            f"table has {long_row['columns']} columns. Delete the extra ones, or put quotes around values that hold "
+            f"{separator!r}."
+        ) from error
+    return Table(path.name, layout, _numbered_examples(cells, layout, path.name), mark, separator)
+
+
+def _open_text(content: bytes) -> io.TextIOWrapper:
+    """Open bytes as UTF-8 text, with or without a byte order mark."""
+    return io.TextIOWrapper(io.BytesIO(content), encoding="utf-8-sig")
+
+
+def _split_rows(lines: Iterable[str], separator: str) -> Iterator[list[str]]:
+    """Split lines into cells, dropping the "# " that numpy.savetxt puts before a header."""
+    lines = (line.removeprefix("# ") for line in lines)
+    if separator == " ":
+        lines = (line.replace("\t", " ").strip() for line in lines)
+    return csv.reader(lines, delimiter=separator, skipinitialspace=True)
+
+
+def _find_separator(lines: list[str]) -> str:
+    """Choose the separator that gives the most rows of one length, and the most numbers in them."""
+    filled = [line for line in lines if line.strip()]
+    candidates = [separator for separator in _SEPARATORS if any(separator in line for line in filled)]
+
+    # Spaces separate only where most lines have nothing else, since text is full of them.
+    separated = [line for line in filled if any(separator in line for separator in candidates)]
+    if 2 * len(separated) <= len(filled):
+        candidates.append(" ")
+    if len(candidates) == 1:
+        return candidates[0]
+
+    def score(separator: str) -> int:
+        score_of_length: Counter[int] = Counter()
+        for row in _split_rows(filled, separator):
+            if len(row) > 1:
+                score_of_length[len(row)] += 1 + sum(map(is_number, row))
+        return max(score_of_length.values(), default=0)
+
+    return max(candidates, key=score)
+
+
+def _has_doubled_tabs(content: bytes) -> bool:
+    """Say whether some cells are lined up with extra tabs. Rows then differ in their tabs, but not in their cells."""
+    if b"\t\t" not in content:
+        return False
+
+    tab_counts = set()
+    cell_counts = set()
+    for line in content.splitlines():
+        cells = line.split(b"\t")
+        filled = len(cells) - cells.count(b"")
+        if filled > 1:
+            tab_counts.add(len(cells))
+            cell_counts.add(filled)
+    return len(cell_counts) == 1 and len(tab_counts) > 1
+
+
+def _input_cells(head: list[list[str]], layout: Layout, config: DatasetConfig, file: str) -> Iterator[str]:
+    """Yield the first examples' cells in the columns that may be inputs."""
+    columns = [column for column in chosen_columns(layout, config, file) if layout.names[column]]
+    for row in head[layout.rows_above :]:
+        yield from (row[column] for column in columns if column < len(row))
+
+
+def chosen_columns(layout: Layout, config: DatasetConfig, file: str) -> list[int]:
+    """Return the columns that dataset.inputs lists, or else all but the label and those of dataset.ignore."""
+    if config.inputs is None:
+        ignored = {find_column(layout.names, name, "dataset.ignore", file) for name in config.ignore or []}
+        return [column for column in range(len(layout.names)) if column != layout.label and column not in ignored]
+
+    columns = [find_column(layout.names, name, "dataset.inputs", file) for name in config.inputs]
+    if layout.label in columns:
+        raise UserError(f"dataset.inputs lists the label, {quoted(layout.names[layout.label])}. Take it off the list.")
+    return list(dict.fromkeys(columns))
+
+
+def _numbered_examples(cells: pd.DataFrame, layout: Layout, file: str) -> pd.DataFrame:
+    """Number the rows as a spreadsheet does, and drop the empty ones."""
+    first = layout.rows_above + 1
+    cells.index = pd.RangeIndex(first, first + len(cells))
+    cells = cells.dropna(how="all")
+    if cells.empty:
+        raise UserError(f"{file} has a header but no examples. Add one row for each.")
+    return cells
