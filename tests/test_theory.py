@@ -1,5 +1,7 @@
 """Entropies, fitted βs and bounds, against closed forms and slow references."""
 
+import doctest
+import inspect
 import itertools
 
 import numpy as np
@@ -157,3 +159,11 @@ def test_minimum_information_rises_with_order():
 def test_bad_input_names_the_cause(function, arguments, message):
     with pytest.raises(UserError, match=message):
         function(*arguments)
+
+
+@pytest.mark.parametrize("name", [name for name in theory.__all__ if name.islower()])
+def test_each_public_function_has_a_true_example(name):
+    function = getattr(theory, name)
+    (examples,) = doctest.DocTestFinder().find(function, module=inspect.getmodule(function))
+    outcome = doctest.DocTestRunner().run(examples)
+    assert outcome.attempted and not outcome.failed

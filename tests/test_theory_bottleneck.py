@@ -1,8 +1,11 @@
 """The IB solver, against closed forms and the plain iteration."""
 
+import itertools
+import warnings
+
 import numpy as np
 import pytest
-from scipy import special
+from scipy import linalg, special
 
 from ibrun import theory
 from ibrun.datasets import twelve_bit
@@ -13,11 +16,11 @@ SOFT = twelve_bit.symmetric_soft(12).targets
 CHANNEL = np.array([[0.9, 0.1], [0.1, 0.9]])
 
 
-def plain_objective(pxy, beta, rng):
+def plain_objective(pxy, beta, rng, steps=200):
     """The textbook iteration from a random encoder with a cluster for each row."""
     px = pxy.sum(axis=1, keepdims=True)
     encoder = rng.dirichlet(np.full(len(pxy), 0.3), len(pxy))
-    for _ in range(200):
+    for _ in range(steps):
         pty = encoder.T @ pxy + 1e-100
         pt = pty.sum(axis=1)
         logits = np.log(pt) - beta * special.rel_entr((pxy / px)[:, None], pty / pt[:, None]).sum(axis=2)
@@ -128,3 +131,54 @@ def test_not_converging_is_announced(limit):
         curve = theory.ib_curve(SOFT, [1, 100], **{limit: 2})
     assert curve.converged.tolist() == [True, False]
     assert 0 < theory.ib_solve(SOFT, 100).mi_ty - curve.mi_ty[1] <= curve.gap[1]
+
+
+@pytest.mark.parametrize("filler", [0, 1e-30, 1e-9])
+@pytest.mark.parametrize(
+    ("table", "expected"),
+    [
+        # The second split is that of a cluster with the rows (½, ½) and (0, 1) in the ratio 4:1, whose λ₂ is 1/6.
+        ([[2, 2, 0], [0, 2, 0], [0, 2, 2]], [2, 6]),
+        ([[4, 1, 0], [1, 3, 1], [0, 1, 4]], [1.5625, 2.5]),
+        # A binary symmetric channel that flips with chance f splits at 1/(1 − 2f)², alone or beside another.
+        (linalg.block_diag([[3, 1], [1, 3]], [[2, 1], [1, 2]]), [1, 4, 9]),
+        (np.kron([[9, 1], [1, 9]], [[3, 1], [1, 3]]), [1.5625, 4]),
+    ],
+)
+def test_critical_betas_of_tables_with_zeros_and_ties(table, expected, filler):
+    assert theory.critical_betas(np.add(table, filler), max_beta=12) == pytest.approx(expected, rel=1e-4)
+
+
+@pytest.mark.parametrize("seed", range(8))
+def test_zeros_and_the_order_of_rows_change_nothing(seed):
+    rng = np.random.default_rng(seed)
+    table = rng.integers(1, 5, (4, 3)) * (rng.random((4, 3)) < 0.5) + np.eye(3)[[0, 1, 2, 0]]
+    other = rng.permutation(table)[:, ::-1] + 1e-9
+
+    assert theory.critical_betas(table, 10) == pytest.approx(theory.critical_betas(other, 10), rel=1e-3)
+    assert theory.ib_solve(table, 7).objective == pytest.approx(theory.ib_solve(other, 7).objective, abs=2e-5)
+
+
+@pytest.mark.parametrize(
+    ("first_column", "betas"), [([3, 1, 1], [6.06]), ([2, 1, 0, 0, 1], [2.5]), ([1, 1, 0, 0, 0], [1.56, 1.635, 1.83])]
+)
+def test_the_optimum_of_a_symmetric_table_is_not_missed(first_column, betas):
+    pxy = linalg.circulant(first_column) / (len(first_column) * sum(first_column))
+    with warnings.catch_warnings(action="ignore", category=theory.ConvergenceWarning):  # on the way to the last β
+        curve = theory.ib_curve(pxy, betas)
+    rng = np.random.default_rng(0)
+    slow = min(plain_objective(pxy, betas[-1], rng, steps=400) for _ in range(2))
+
+    assert curve.converged[-1]
+    assert curve.objective[-1] <= slow + 2e-6 * betas[-1]
+
+
+@pytest.mark.parametrize("clusters", [2, 3])
+@pytest.mark.parametrize("table", [np.eye(4), np.eye(6), np.eye(6) + 0.05], ids=["4 hard", "6 hard", "6 soft"])
+def test_branches_of_tied_rows_equal_the_best_partition(table, clusters):
+    beta = 50
+    partitions = itertools.combinations_with_replacement(range(clusters), len(table))  # the rows are interchangeable
+    tables = [np.eye(clusters)[list(groups)].T @ table for groups in partitions]
+    best = min(theory.entropy(pty.sum(axis=1)) - beta * theory.mutual_information(pty) for pty in tables)
+
+    assert theory.ib_branch(table, clusters, [beta]).objective == pytest.approx([best], abs=1e-4)

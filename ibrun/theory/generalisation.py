@@ -5,38 +5,68 @@ from numpy.typing import ArrayLike
 from scipy.special import wrightomega
 
 from ibrun.errors import UserError
-from ibrun.theory.tables import Floats
+from ibrun.theory.tables import Array
+
+_ROUNDING = 1e-6  # bits by which a measured information may lie below 0
 
 
-def input_compression_bound(mi_xt: ArrayLike, examples: ArrayLike, delta: float = 0.05) -> Floats:
-    """ε = √((2^I(X;T) + ln(1/δ)) / 2m), for I(X;T) in bits and m examples. Arrays broadcast, and NaN passes through.
+def input_compression_bound(mi_xt: ArrayLike, examples: ArrayLike, delta: float = 0.05) -> Array:
+    """Compute ε = √((2^I(X;T) + ln(1/δ)) / 2m). This is Tishby's conjecture, not a theorem.
 
-    This is Tishby's conjecture, not a theorem. A value of 1 or more says nothing.
+    Args:
+        mi_xt: I(X;T) in bits. NaN passes through.
+        examples: The number m of training examples. The two arrays broadcast.
+        delta: The chance δ that the bound fails.
+
+    Returns:
+        The conjectured largest gap between test and training error, as a fraction. 1 or more says nothing.
+
+    Example:
+        >>> input_compression_bound([4, 12], examples=1000).round(3).tolist()
+        [0.097, 1.432]
     """
     rate = np.asarray(mi_xt, dtype=np.float64)
-    if (rate < -1e-6).any():
+    if (rate < -_ROUNDING).any():
         raise UserError(f"mi_xt is an information in bits, so it cannot be {np.nanmin(rate)}.")
-    return np.sqrt((2**rate + _confidence(delta)) / (2 * _positive(examples, "examples")))
+    confidence = _log_inverse(delta)
+    m = _positive(examples, "examples")
+    return np.sqrt((2**rate + confidence) / (2 * m))
 
 
-def classical_bound(weights: ArrayLike, examples: ArrayLike, delta: float = 0.05) -> Floats:
-    """The ε that solves ε² = (d·ln(1/ε) + ln(1/δ)) / 2m, for d weights and m examples. Arrays broadcast.
+def classical_bound(weights: ArrayLike, examples: ArrayLike, delta: float = 0.05) -> Array:
+    """Find the ε that solves ε² = (d·ln(1/ε) + ln(1/δ)) / 2m.
 
     d·ln(1/ε) stands for the log size of an ε-cover of the hypotheses, without the constants of a rigorous bound.
     With ω the Wright omega function, ε² = (d/4m)·ω(ln(4m/d) + 2·ln(1/δ)/d).
+
+    Args:
+        weights: The number d of weights.
+        examples: The number m of training examples. The two arrays broadcast.
+        delta: The chance δ that the bound fails.
+
+    Returns:
+        The largest gap between test and training error, as a fraction.
+
+    Example:
+        >>> classical_bound(weights=250, examples=[1000, 100_000]).round(3).tolist()
+        [0.36, 0.06]
     """
     d = _positive(weights, "weights")
-    ratio = 4 * _positive(examples, "examples") / d
-    return np.sqrt(wrightomega(np.log(ratio) + 2 * _confidence(delta) / d) / ratio)
+    m = _positive(examples, "examples")
+    ratio = 4 * m / d
+    omega = wrightomega(np.log(ratio) + 2 * _log_inverse(delta) / d)
+    return np.sqrt(omega / ratio)
 
 
-def _confidence(delta: float) -> float:
+def _log_inverse(delta: float) -> float:
+    """Check δ, and return ln(1/δ)."""
     if not 0 < delta < 1:
         raise UserError(f"delta is the chance that the bound fails, so it must lie between 0 and 1, not {delta}.")
     return -float(np.log(delta))
 
 
-def _positive(values: ArrayLike, name: str) -> Floats:
+def _positive(values: ArrayLike, name: str) -> Array:
+    """Check that the argument `name` holds only finite, positive numbers, and return them as an array."""
     array = np.asarray(values, dtype=np.float64)
     if not ((array > 0) & np.isfinite(array)).all():
         raise UserError(f"{name} must be positive, not {values!r}.")

@@ -14,6 +14,7 @@ import math
 import warnings
 from dataclasses import dataclass
 from itertools import combinations
+from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
@@ -21,14 +22,21 @@ from scipy import linalg, optimize, special
 
 from ibrun.errors import UserError
 from ibrun.theory.information import entropy, mutual_information
-from ibrun.theory.tables import LN2, ConvergenceWarning, Floats, distribution
+from ibrun.theory.tables import LN2, Array, ConvergenceWarning, distribution, without_empty_classes
 
-MAX_STATES = 2**16
+MAX_STATES = 2**16  # combinations of the features' values
 MAX_MULTIPLIERS = 1000
+
+_SHARPNESSES = 4.0 ** np.arange(10)  # η in each round
+_NEWTON_OPTIONS = {"gtol": 1e-8, "maxiter": 100}
+_NEGLIGIBLE_LOG_Q = -50  # states less likely than this are left out of the Hessian
+_RIDGE = 1e-11  # keeps the Hessian invertible, although a constant added to every logit changes nothing
 
 
 @dataclass(frozen=True)
 class MinimumInformation:
+    """The least information that the statistics allow."""
+
     bits: float  # a proven lower bound on I(X;Y), converged or not
     gap: float  # how far below the exact minimum it may be, in bits
     converged: bool
@@ -37,87 +45,148 @@ class MinimumInformation:
 def minimum_information(
     inputs: ArrayLike, targets: ArrayLike, order: int, tolerance: float = 1e-5
 ) -> MinimumInformation:
-    """The least I(X;Y) among distributions that share the data's p(y) and p(x_i|y), or at order 2 p(x_i,x_j|y).
+    """Find the least I(X;Y) among the distributions that share the data's low-order statistics.
 
-    `inputs` (row, feature) are discrete. `targets` (row, class) holds p(y|x) or, for rows that are not equally likely,
-    p(x,y). X ranges over every combination of the features' values, whether the rows hold it or not.
+    X ranges over every combination of the features' values, whether the rows hold it or not.
+
+    Args:
+        inputs: Discrete features, as (row, feature).
+        targets: p(y|x) as (row, class) or, for rows that are not equally likely, p(x,y).
+        order: 1 keeps p(y) and every p(x_i|y), and 2 keeps every p(x_i,x_j|y) as well.
+        tolerance: How far the result may lie below the exact minimum, in bits.
+
+    Returns:
+        A lower bound on I(X;Y) in bits, and how close it is to the minimum.
+
+    Example:
+        Neither input of an exclusive or tells anything by itself, but the pair does.
+
+        >>> inputs = [[0, 0], [0, 1], [1, 0], [1, 1]]
+        >>> targets = np.eye(2)[[0, 1, 1, 0]]
+        >>> [round(minimum_information(inputs, targets, order).bits, 3) for order in (1, 2)]
+        [0.0, 1.0]
     """
-    pxy = distribution(targets, "targets", axes=2)
-    pxy = pxy[:, pxy.any(axis=0)]
+    pxy = without_empty_classes(distribution(targets, "targets", axes=2))
     if order not in (1, 2) or not tolerance > 0:
         raise UserError(f"order must be 1 or 2 and tolerance positive, not {order} and {tolerance}.")
-    state, levels = _states(np.asarray(inputs), len(pxy))
-    features = _features(levels, order, pxy.shape[1])
-    moments = pxy.T @ features[state]  # (class, φ)
+
+    row_states, levels = _states(np.asarray(inputs), rows=len(pxy))
+    basis = _basis(levels, order, classes=pxy.shape[1])
+    moments = pxy.T @ basis[row_states]
     label_entropy = entropy(pxy.sum(axis=0))
 
-    multipliers, log_q = np.zeros(moments.size), np.full(len(features), -np.log(len(features)))
-    bits, gap = 0.0, np.inf
-    for sharpness in 4.0 ** np.arange(10):
-        dual = _Dual(features, moments, log_q, sharpness)
-        multipliers = optimize.minimize(
-            dual.value,
-            multipliers,
-            jac=True,
-            hess=dual.hessian,
-            method="trust-exact",
-            options={"gtol": 1e-8, "maxiter": 100},
-        ).x
-        score, log_q, posterior, _ = dual.terms(multipliers)
-        bits = max(bits, label_entropy - float(score.max() - multipliers @ moments.ravel()) / LN2)
+    multipliers = np.zeros(moments.size)
+    log_q = np.full(len(basis), -np.log(len(basis)))
+    bits = 0.0
+    gap = np.inf
+    for sharpness in _SHARPNESSES:
+        # Minimise the softened dual, and move q to its softmax.
+        dual = _Dual(basis, moments, log_q, sharpness)
+        multipliers = dual.minimise(multipliers)
+        terms = dual.terms(multipliers)
+        log_q = terms.log_q
+
+        # The exact dual at these multipliers proves a lower bound.
+        most_conditional_entropy = float(terms.score.max() - multipliers @ moments.ravel()) / LN2
+        bits = max(bits, label_entropy - most_conditional_entropy)
+
         # q(x)·q(y|x) has the right moments up to the gradient, so its information bounds the minimum from above.
-        mismatch = float(np.abs(dual.value(multipliers)[1]).max())
-        gap = abs(mutual_information(np.exp(log_q)[:, None] * posterior) - bits) + mismatch
+        _, gradient = dual.value_and_gradient(multipliers)
+        upper_bound = mutual_information(np.exp(log_q)[:, None] * terms.posterior)
+        gap = abs(upper_bound - bits) + float(np.abs(gradient).max())
         if gap <= tolerance:
-            return MinimumInformation(bits, gap, True)
+            return MinimumInformation(bits, gap, converged=True)
+
     message = f"The minimum information has not converged: {bits:.6f} bits is a lower bound, about {gap:.2g} too low."
     warnings.warn(message, ConvergenceWarning, stacklevel=2)
-    return MinimumInformation(bits, gap, False)
+    return MinimumInformation(bits, gap, converged=False)
+
+
+class _Terms(NamedTuple):
+    """The parts of the softened dual at one λ."""
+
+    score: Array  # s(x)
+    log_q: Array  # the logarithm of the next q(x)
+    posterior: Array  # q(y|x), as (state, class)
+    softened_max: float  # of s(x)
 
 
 @dataclass(frozen=True, eq=False)
 class _Dual:
     """The softened dual as a function of the flattened multipliers λ (class, φ), in nats."""
 
-    features: Floats  # (state, φ)
-    moments: Floats  # (class, φ)
-    log_q: Floats  # (state,)
-    sharpness: float
+    basis: Array  # φ(x), as (state, φ)
+    moments: Array  # m_y, as (class, φ)
+    log_q: Array  # (state,)
+    sharpness: float  # η
 
-    def terms(self, multipliers: Floats) -> tuple[Floats, Floats, Floats, float]:
-        """s(x), the log of the next q(x), q(y|x), and the softened max of s."""
-        logits = self.features @ multipliers.reshape(self.moments.shape).T
+    def minimise(self, start: Array) -> Array:
+        """Find the best multipliers by Newton steps within a trust region."""
+        result = optimize.minimize(
+            self.value_and_gradient, start, jac=True, hess=self.hessian, method="trust-exact", options=_NEWTON_OPTIONS
+        )
+        return result.x
+
+    def terms(self, multipliers: Array) -> _Terms:
+        """Compute the parts that the value and its derivatives share."""
+        logits = self.basis @ multipliers.reshape(self.moments.shape).T
         score = np.logaddexp.reduce(logits, axis=1)
         tilted = self.log_q + self.sharpness * score
-        total = special.logsumexp(tilted)
-        return score, tilted - total, np.exp(logits - score[:, None]), total / self.sharpness
+        log_total = special.logsumexp(tilted)
+        return _Terms(
+            score=score,
+            log_q=tilted - log_total,
+            posterior=np.exp(logits - score[:, None]),
+            softened_max=log_total / self.sharpness,
+        )
 
-    def value(self, multipliers: Floats) -> tuple[float, Floats]:
-        _, log_q, posterior, soft_max = self.terms(multipliers)
-        gradient = (np.exp(log_q) * posterior.T) @ self.features - self.moments
-        return soft_max - float(multipliers @ self.moments.ravel()), gradient.ravel()
+    def value_and_gradient(self, multipliers: Array) -> tuple[float, Array]:
+        """Compute the dual and its gradient, which is the error in the moments of q(x)·q(y|x)."""
+        terms = self.terms(multipliers)
+        value = terms.softened_max - float(multipliers @ self.moments.ravel())
+        gradient = (np.exp(terms.log_q) * terms.posterior.T) @ self.basis - self.moments
+        return value, gradient.ravel()
 
-    def hessian(self, multipliers: Floats) -> Floats:
-        _, log_q, posterior, _ = self.terms(multipliers)
-        alive = log_q > -50
-        q, posterior, features = np.exp(log_q[alive]), posterior[alive], self.features[alive]
-        slopes = (posterior[:, :, None] * features[:, None, :]).reshape(len(q), -1)  # ∇s(x)
-        mean, weighted = q @ slopes, np.sqrt(q)[:, None] * slopes
-        curvature = linalg.block_diag(*[(features.T * (q * column)) @ features for column in posterior.T])
-        ridge = 1e-11 * self.sharpness * np.eye(len(mean))  # a constant added to every logit changes nothing
+    def hessian(self, multipliers: Array) -> Array:
+        """Compute the dual's second derivatives: the mean of ∇²s under q, plus η times the covariance of ∇s."""
+        terms = self.terms(multipliers)
+        likely = terms.log_q > _NEGLIGIBLE_LOG_Q
+        q = np.exp(terms.log_q[likely])
+        posterior = terms.posterior[likely]
+        basis = self.basis[likely]
+
+        slopes = _row_products(posterior, basis)  # ∇s(x)
+        mean_slope = q @ slopes
+        weighted_slopes = np.sqrt(q)[:, None] * slopes
+
+        # ∇²s is a block for each class, less the outer product of ∇s.
+        class_blocks = [(basis.T * (q * chance)) @ basis for chance in posterior.T]
         return (
-            curvature + (self.sharpness - 1) * (weighted.T @ weighted) - self.sharpness * np.outer(mean, mean) + ridge
+            linalg.block_diag(*class_blocks)
+            + (self.sharpness - 1) * (weighted_slopes.T @ weighted_slopes)
+            - self.sharpness * np.outer(mean_slope, mean_slope)
+            + _RIDGE * self.sharpness * np.eye(len(mean_slope))
         )
 
 
+def _row_products(first: Array, second: Array) -> Array:
+    """Multiply, within each row, every column of `first` by every column of `second`."""
+    return (first[:, :, None] * second[:, None, :]).reshape(len(first), -1)
+
+
 def _states(inputs: NDArray[np.generic], rows: int) -> tuple[NDArray[np.intp], list[int]]:
-    """Each row's index among all combinations of values, and each feature's number of values."""
+    """Find each row's index among all combinations of values, and each feature's number of values."""
     if inputs.ndim != 2 or len(inputs) != rows or not inputs.size:
         raise UserError(f"inputs must have shape ({rows}, features), as targets has {rows} rows, not {inputs.shape}.")
     if inputs.dtype.kind == "f" and np.isnan(inputs).any():
         raise UserError("inputs holds NaN. Fill in or drop the rows with missing values.")
-    digits = [np.unique(column, return_inverse=True)[1] for column in inputs.T]
-    digits = [column for column in digits if column.any()] or digits[:1]  # constant features tell nothing
+
+    # Number each feature's values from 0. Constant features tell nothing, but one feature must stay.
+    all_digits = [np.unique(column, return_inverse=True)[1] for column in inputs.T]
+    digits = [column for column in all_digits if column.any()]
+    if not digits:
+        digits = all_digits[:1]
+
     levels = [int(column.max()) + 1 for column in digits]
     if math.prod(levels) > MAX_STATES:
         raise UserError(
@@ -127,17 +196,21 @@ def _states(inputs: NDArray[np.generic], rows: int) -> tuple[NDArray[np.intp], l
     return np.asarray(np.ravel_multi_index(digits, levels)), levels
 
 
-def _features(levels: list[int], order: int, classes: int) -> Floats:
-    """φ (state, φ): a constant, orthonormal contrasts of each feature and, at order 2, their products by pairs."""
-    sizes = [count - 1 for count in levels]
-    size = 1 + sum(sizes) + (order == 2) * sum(a * b for a, b in combinations(sizes, 2))
-    if size * classes > MAX_MULTIPLIERS:
+def _basis(levels: list[int], order: int, classes: int) -> Array:
+    """Build φ as (state, φ): a constant, orthonormal contrasts of each feature and, at order 2, their products."""
+    contrast_counts = [count - 1 for count in levels]
+    functions = 1 + sum(contrast_counts)
+    if order == 2:
+        functions += sum(first * second for first, second in combinations(contrast_counts, 2))
+    if functions * classes > MAX_MULTIPLIERS:
         raise UserError(
-            f"Order {order} has {size * classes} constraints on these data, and the limit is {MAX_MULTIPLIERS}. "
+            f"Order {order} has {functions * classes} constraints on these data, and the limit is {MAX_MULTIPLIERS}. "
             "Use fewer features, values or classes."
         )
-    states = np.indices(levels).reshape(len(levels), -1)
-    singles = [np.sqrt(count) * linalg.helmert(count).T[digit] for count, digit in zip(levels, states, strict=True)]
-    pairs = combinations(singles, 2) if order == 2 else ()
-    products = [(a[:, :, None] * b[:, None, :]).reshape(len(a), -1) for a, b in pairs]
-    return np.hstack([np.ones((states.shape[1], 1)), *singles, *products])
+
+    digits = np.indices(levels).reshape(len(levels), -1)  # (feature, state)
+    contrasts = [np.sqrt(count) * linalg.helmert(count).T[digit] for count, digit in zip(levels, digits, strict=True)]
+    columns = [np.ones((digits.shape[1], 1)), *contrasts]
+    if order == 2:
+        columns += [_row_products(first, second) for first, second in combinations(contrasts, 2)]
+    return np.hstack(columns)
