@@ -1,11 +1,15 @@
 """Elementary functions on vectors, without calls or branches. NaN goes through tanh and exp."""
 
 import math
-from collections.abc import Sequence
 
 from llvmlite import ir
 
 from ibrun.simd.vectors import BITS, LANES, VECTOR, Vectors
+
+# The layout of a float32.
+_MANTISSA_BITS = 23
+_EXPONENT_BIAS = 127
+_ROOT_HALF_BITS = 0x3F3504F3  # √½
 
 # A minimax fit, tanh(x)/x = constant + numerator/denominator in powers of x², and the point at which it reaches 1.
 _TANH_CONSTANT = 0.028033996
@@ -13,12 +17,22 @@ _TANH_NUMERATOR = (11.740891, 755.4971, 6635.7056)
 _TANH_DENOMINATOR = (145.11147, 3118.5811, 6827.1025)  # after a leading 1
 _TANH_SATURATES = 6.8864594
 
+# Taylor series, with the highest power first.
+_EXP_SERIES = [1 / math.factorial(power) for power in (6, 5, 4, 3, 2, 1, 0)]
+_LOG_SERIES = [2 / power for power in (9, 7, 5, 3, 1)]  # of 2·artanh(r)/r, in powers of r²
+
+_EXP_UNDERFLOWS = -88.0
+# Adding this rounds a float to an integer n, and leaves the biased exponent of 2^n in its lowest bits.
+_ROUNDER = 1.5 * 2**_MANTISSA_BITS + _EXPONENT_BIAS
+
 
 def _bits(value: int) -> ir.Constant:
+    """Make a constant with this integer in every lane."""
     return ir.Constant(BITS, [value] * LANES)
 
 
-def _horner(leading: Vectors | float, x: Vectors, coefficients: Sequence[float]) -> Vectors:
+def _polynomial(x: Vectors, leading: Vectors | float, *coefficients: float) -> Vectors:
+    """Evaluate a polynomial by Horner's rule, from the highest power's coefficient down."""
     total = x.fma(leading, coefficients[0])
     for coefficient in coefficients[1:]:
         total = total.fma(x, coefficient)
@@ -26,31 +40,46 @@ def _horner(leading: Vectors | float, x: Vectors, coefficients: Sequence[float])
 
 
 def tanh(x: Vectors) -> Vectors:
-    """A rational function of degree 7 over 6, with a relative error below 2.5e-6."""
+    """Compute tanh(x) as a rational function of degree 7 over 6, with a relative error below 2.5e-6."""
     x = x.at_most(_TANH_SATURATES).at_least(-_TANH_SATURATES)
     square = x * x
-    numerator = _horner(_TANH_NUMERATOR[0], square, _TANH_NUMERATOR[1:])
-    denominator = _horner(square + _TANH_DENOMINATOR[0], square, _TANH_DENOMINATOR[1:])
+    numerator = _polynomial(square, *_TANH_NUMERATOR)
+    denominator = _polynomial(square, square + _TANH_DENOMINATOR[0], *_TANH_DENOMINATOR[1:])
     return x * (numerator / denominator + _TANH_CONSTANT)
 
 
 def exp(x: Vectors) -> Vectors:
-    """exp(x) for x ≤ 0, as 2^n · exp(r) with |r| ≤ ln(2)/2. Results below the normal range are 0."""
-    b = x.builder
-    x = x.at_least(-88.0)
-    magic = 1.5 * 2**23 + 127  # adding it rounds to an integer, and leaves n's biased exponent in the low bits
-    shifted = x.fma(1 / math.log(2), magic)
-    rest = (shifted - magic).fma(-math.log(2), x)
-    power = shifted.map(lambda value: b.bitcast(b.shl(b.bitcast(value, BITS), _bits(23)), VECTOR))
-    return _horner(1 / math.factorial(6), rest, [1 / math.factorial(k) for k in range(5, -1, -1)]) * power
+    """Compute exp(x) for x ≤ 0, as 2^n · exp(r) with |r| ≤ ln(2)/2. Results below the normal range are 0."""
+    builder = x.builder
+
+    def power_of_two(rounded: ir.Value) -> ir.Value:
+        exponent_bits = builder.shl(builder.bitcast(rounded, BITS), _bits(_MANTISSA_BITS))
+        return builder.bitcast(exponent_bits, VECTOR)
+
+    x = x.at_least(_EXP_UNDERFLOWS)
+    rounded = x.fma(1 / math.log(2), _ROUNDER)
+    n = rounded - _ROUNDER
+    remainder = n.fma(-math.log(2), x)
+    power = rounded.map(power_of_two)
+    return _polynomial(remainder, *_EXP_SERIES) * power
 
 
 def log(x: Vectors) -> Vectors:
-    """ln(x) for finite x > 0, as n·ln(2) + 2·artanh((m − 1)/(m + 1)) with x = 2^n · m and √½ ≤ m < √2."""
-    b = x.builder
-    root_half = _bits(0x3F3504F3)
-    exponent = x.map(lambda value: b.ashr(b.sub(b.bitcast(value, BITS), root_half), _bits(23)))
-    mantissa = x.map(lambda value, n: b.bitcast(b.sub(b.bitcast(value, BITS), b.shl(n, _bits(23))), VECTOR), exponent)
+    """Compute ln(x) for finite x > 0, as n·ln(2) + 2·artanh((m − 1)/(m + 1)) with x = 2^n · m and √½ ≤ m < √2."""
+    builder = x.builder
+
+    def exponent_of(value: ir.Value) -> ir.Value:
+        above_root_half = builder.sub(builder.bitcast(value, BITS), _bits(_ROOT_HALF_BITS))
+        return builder.ashr(above_root_half, _bits(_MANTISSA_BITS))
+
+    def without_exponent(value: ir.Value, exponent: ir.Value) -> ir.Value:
+        bits = builder.bitcast(value, BITS)
+        exponent_bits = builder.shl(exponent, _bits(_MANTISSA_BITS))
+        return builder.bitcast(builder.sub(bits, exponent_bits), VECTOR)
+
+    integer_n = x.map(exponent_of)
+    mantissa = x.map(without_exponent, integer_n)
     ratio = (mantissa - 1.0) / (mantissa + 1.0)
-    series = _horner(2 / 9, ratio * ratio, (2 / 7, 2 / 5, 2 / 3, 2.0)) * ratio
-    return exponent.map(lambda n: b.sitofp(n, VECTOR)).fma(math.log(2), series)
+    log_mantissa = _polynomial(ratio * ratio, *_LOG_SERIES) * ratio
+    n = integer_n.map(lambda exponent: builder.sitofp(exponent, VECTOR))
+    return n.fma(math.log(2), log_mantissa)

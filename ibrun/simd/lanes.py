@@ -4,37 +4,63 @@ from llvmlite import ir
 
 from ibrun.simd.vectors import LANES, Vectors, shuffle
 
-_STAGES = LANES.bit_length() - 1
+_STAGES = LANES.bit_length() - 1  # log2(LANES) rounds of unzipping bring every lane to its place
+
+# Processors shuffle cheaply within each quad of four lanes (128 bits), and between whole quads.
+_QUAD = 4
+_STAGES_WITHIN_QUADS = 2
+_EVEN = 0
+_ODD = 1
 
 
-def _unzip(builder: ir.IRBuilder, a: ir.Value, b: ir.Value, stage: int, odd: int) -> ir.Value:
-    """The even or odd items of ``a``, then of ``b``.
+def _unzip(builder: ir.IRBuilder, first: ir.Value, second: ir.Value, stage: int, parity: int) -> ir.Value:
+    """Take the even or the odd items of ``first``, then those of ``second``, in one instruction.
 
-    The first two stages move single lanes within each 128 bits, and later ones move whole 128-bit blocks. Each is
-    one cheap instruction.
+    In the first stages the items are the lanes of each quad. In later ones they are whole quads.
     """
-    if stage < 2:
-        lanes = [side + block + odd + i for block in range(0, LANES, 4) for side in (0, LANES) for i in (0, 2)]
+    lanes: list[int] = []
+    if stage < _STAGES_WITHIN_QUADS:
+        for quad in range(0, LANES, _QUAD):
+            for start in (quad, LANES + quad):
+                lanes += range(start + parity, start + _QUAD, 2)
     else:
-        lanes = [block + i for block in range(4 * odd, 2 * LANES, 8) for i in range(4)]
-    return shuffle(builder, a, b, lanes)
+        for quad in range(parity * _QUAD, 2 * LANES, 2 * _QUAD):
+            lanes += range(quad, quad + _QUAD)
+    return shuffle(builder, first, second, lanes)
 
 
 def transpose(square: Vectors) -> Vectors:
-    """Lane j of register i becomes lane i of register j."""
-    b, rows = square.builder, square.registers
+    """Transpose LANES registers, so that lane j of register i becomes lane i of register j."""
+    builder = square.builder
+    rows = square.registers
     for stage in range(_STAGES):
-        rows = [_unzip(b, rows[i], rows[i + 1], stage, odd) for odd in (0, 1) for i in range(0, LANES, 2)]
-    return Vectors(b, rows)
+        pairs = list(zip(rows[::2], rows[1::2], strict=True))
+        evens = [_unzip(builder, first, second, stage, _EVEN) for first, second in pairs]
+        odds = [_unzip(builder, first, second, stage, _ODD) for first, second in pairs]
+        rows = evens + odds
+    return Vectors(builder, rows)
 
 
 def lane_sums(values: Vectors, length: int) -> list[ir.Value]:
-    """The sum over each register's lanes, in order, as vectors of ``length`` sums (at most LANES)."""
-    b, rows = values.builder, list(values.registers)
+    """Sum the lanes of each register. The sums come in order, as vectors of ``length`` sums (at most LANES)."""
+    builder = values.builder
+    rows = list(values.registers)
+
+    # Each stage adds neighbouring items, and packs the results of two registers into one.
     for stage in range(_STAGES):
-        rows += rows[-1:] * (len(rows) % 2)
-        pairs = zip(rows[::2], rows[1::2], strict=True)
-        rows = [b.fadd(_unzip(b, x, y, stage, 0), _unzip(b, x, y, stage, 1)) for x, y in pairs]
+        if len(rows) % 2:
+            rows.append(rows[-1])
+        packed = []
+        for first, second in zip(rows[::2], rows[1::2], strict=True):
+            evens = _unzip(builder, first, second, stage, _EVEN)
+            odds = _unzip(builder, first, second, stage, _ODD)
+            packed.append(builder.fadd(evens, odds))
+        rows = packed
+
+    # Now each lane holds one sum. A vector of them may reach into the next register, so the last needs one too.
     rows.append(rows[-1])
-    starts = (divmod(start, LANES) for start in range(0, len(values.registers), length))
-    return [shuffle(b, rows[row], rows[row + 1], range(lane, lane + length)) for row, lane in starts]
+    vectors = []
+    for start in range(0, len(values.registers), length):
+        row, lane = divmod(start, LANES)
+        vectors.append(shuffle(builder, rows[row], rows[row + 1], range(lane, lane + length)))
+    return vectors

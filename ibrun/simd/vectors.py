@@ -1,5 +1,8 @@
 """Arithmetic on machine vectors of float32, written as LLVM instructions.
 
+Nothing here computes. Each operation adds instructions to a ``builder``, and they run when the compiled kernel is
+called. A register holds one vector, and a lane is one float's place in it.
+
 A ``Vectors`` value is a group of registers. An operation on it is written for each register in turn, so that
 independent chains of arithmetic reach the processor interleaved and hide each other's latency.
 """
@@ -16,70 +19,112 @@ from numba.core import cgutils, config
 from numba.core.codegen import get_host_cpu_features
 from numpy.typing import NDArray
 
-# The features that Numba compiles for. They are this processor's, unless the user has asked for a portable cache.
-_CHOSEN_FEATURES: str | None = getattr(config, "CPU_FEATURES", None)
-CPU_FEATURES = get_host_cpu_features() if _CHOSEN_FEATURES is None else _CHOSEN_FEATURES
-_FEATURES = CPU_FEATURES.split(",")
-X86 = platform.machine().lower() in ("x86_64", "amd64")
-LANES = 16 if "+avx512f" in _FEATURES else 8 if "+avx" in _FEATURES else 4
-REGISTERS = 16 if X86 and LANES < 16 else 32
 
-FLOAT, INT32, INDEX = ir.FloatType(), ir.IntType(32), ir.IntType(64)
-VECTOR, BITS = ir.VectorType(FLOAT, LANES), ir.VectorType(INT32, LANES)
+def _cpu_features() -> str:
+    """List the features that Numba compiles for: this processor's, unless the user has chosen others."""
+    chosen: str | None = getattr(config, "CPU_FEATURES", None)  # it is empty under NUMBA_CPU_NAME=generic
+    if chosen is None:
+        return get_host_cpu_features()
+    return chosen
+
+
+def _lanes(features: list[str]) -> int:
+    """Count the floats in the widest vector that these features allow."""
+    if "+avx512f" in features:
+        return 16
+    if "+avx" in features:
+        return 8
+    return 4
+
+
+CPU_FEATURES = _cpu_features()
+X86 = platform.machine().lower() in ("x86_64", "amd64")
+LANES = _lanes(CPU_FEATURES.split(","))
+REGISTERS = 16 if X86 and LANES < 16 else 32  # AVX-512 and ARM have 32
+
+FLOAT_BYTES = 4
+_CACHE_LINE_BYTES = 64
+
+# LLVM's types.
+FLOAT = ir.FloatType()
+INT32 = ir.IntType(32)
+INDEX = ir.IntType(64)
+VECTOR = ir.VectorType(FLOAT, LANES)
+BITS = ir.VectorType(INT32, LANES)  # a vector's floats, read as integers
 
 Index = Any  # a Python int, or a 64-bit LLVM value known only at run time
 
 
 def round_up(count: int, multiple: int) -> int:
-    return -(-count // multiple) * multiple
+    """Round ``count`` up to a whole number of ``multiple``."""
+    return (count + multiple - 1) // multiple * multiple
 
 
 def aligned_zeros(count: int) -> NDArray[np.float32]:
-    """Floats that start on a cache line."""
-    spare = np.zeros(count + 16, np.float32)
-    start = -spare.ctypes.data % 64 // 4
+    """Allocate ``count`` zeros that start on a cache line."""
+    spare = np.zeros(count + _CACHE_LINE_BYTES // FLOAT_BYTES, np.float32)
+    bytes_to_next_line = -spare.ctypes.data % _CACHE_LINE_BYTES
+    start = bytes_to_next_line // FLOAT_BYTES
     return spare[start : start + count]
 
 
 def index(value: Index) -> ir.Value:
+    """Turn a Python int into an LLVM constant, and leave a run-time value as it is."""
     return INDEX(value) if isinstance(value, int) else value
 
 
-def shuffle(builder: ir.IRBuilder, a: ir.Value, b: ir.Value, lanes: Iterable[int]) -> ir.Value:
-    """Pick lanes from ``a`` followed by ``b``."""
+def shuffle(builder: ir.IRBuilder, first: ir.Value, second: ir.Value, lanes: Iterable[int]) -> ir.Value:
+    """Pick lanes from two registers. The lanes of ``second`` are numbered after those of ``first``."""
     picks = list(lanes)
-    return builder.shuffle_vector(a, b, ir.Constant(ir.VectorType(INT32, len(picks)), picks))
+    mask = ir.Constant(ir.VectorType(INT32, len(picks)), picks)
+    return builder.shuffle_vector(first, second, mask)
 
 
 @dataclass(frozen=True)
 class Vectors:
+    """A group of registers, with arithmetic that works lane by lane as NumPy's does."""
+
     builder: ir.IRBuilder
     registers: Sequence[ir.Value]
 
     @staticmethod
     def constant(builder: ir.IRBuilder, value: float, count: int = 1) -> "Vectors":
-        return Vectors(builder, [ir.Constant(VECTOR, [float(value)] * LANES)] * count)
+        """Fill ``count`` registers with a number that is known now."""
+        register = ir.Constant(VECTOR, [float(value)] * LANES)
+        return Vectors(builder, [register] * count)
 
     @staticmethod
     def scalar(builder: ir.IRBuilder, value: ir.Value) -> "Vectors":
-        """A run-time float in every lane."""
+        """Fill one register with a float that is known only at run time."""
         empty = ir.Constant(VECTOR, ir.Undefined)
-        return Vectors(builder, [shuffle(builder, builder.insert_element(empty, value, INT32(0)), empty, [0] * LANES)])
+        in_first_lane = builder.insert_element(empty, value, INT32(0))
+        return Vectors(builder, [shuffle(builder, in_first_lane, empty, [0] * LANES)])
 
     @staticmethod
     def join(groups: Sequence["Vectors"]) -> "Vectors":
+        """Put several groups of registers into one."""
         return Vectors(groups[0].builder, [register for group in groups for register in group.registers])
 
     def split(self, size: int) -> list["Vectors"]:
-        return [Vectors(self.builder, self.registers[i : i + size]) for i in range(0, len(self.registers), size)]
+        """Cut the registers into groups of at most ``size``."""
+        starts = range(0, len(self.registers), size)
+        return [Vectors(self.builder, self.registers[start : start + size]) for start in starts]
 
-    def map(self, emit: Callable[..., ir.Value], *others: "Vectors | float") -> "Vectors":
-        """Apply ``emit`` register by register. Numbers and single registers are repeated as needed."""
-        groups = [(x if isinstance(x, Vectors) else self.constant(self.builder, x)).registers for x in (self, *others)]
-        count = max(map(len, groups))
-        return Vectors(self.builder, [emit(*(group[i % len(group)] for group in groups)) for i in range(count)])
+    def map(self, write: Callable[..., ir.Value], *others: "Vectors | float") -> "Vectors":
+        """Call ``write`` register by register. Numbers and shorter groups are repeated as needed."""
+        operands = [self.registers]
+        for other in others:
+            group = other if isinstance(other, Vectors) else self.constant(self.builder, other)
+            operands.append(group.registers)
+
+        results = []
+        for i in range(max(len(registers) for registers in operands)):
+            arguments = [registers[i % len(registers)] for registers in operands]
+            results.append(write(*arguments))
+        return Vectors(self.builder, results)
 
     def _intrinsic(self, name: str, *others: "Vectors | float") -> "Vectors":
+        """Apply one of LLVM's built-in functions."""
         signature = ir.FunctionType(VECTOR, [VECTOR] * (1 + len(others)))
         function = cgutils.get_or_insert_function(self.builder.module, signature, f"llvm.{name}.v{LANES}f32")
         return self.map(lambda *operands: self.builder.call(function, operands), *others)
@@ -106,65 +151,80 @@ class Vectors:
         return self._intrinsic("fabs")
 
     def round(self) -> "Vectors":
+        """Round to the nearest whole number, and halves to the even one."""
         return self._intrinsic("rint")
 
     def fma(self, factor: "Vectors | float", addend: "Vectors | float") -> "Vectors":
-        """self · factor + addend."""
+        """Compute self · factor + addend, as one fused instruction where the processor has it."""
         return self._intrinsic("fmuladd", factor, addend)
 
     def where(
         self, relation: str, bound: "Vectors | float", yes: "Vectors | float", no: "Vectors | float"
     ) -> "Vectors":
-        """``yes`` in the lanes where ``self relation bound`` holds, else ``no``, which is what NaN gets."""
-        b = self.builder
-        return self.map(lambda x, y, p, q: b.select(b.fcmp_ordered(relation, x, y), p, q), bound, yes, no)
+        """Take ``yes`` in the lanes where ``self relation bound`` holds, and ``no`` elsewhere. NaN gets ``no``."""
+
+        def select(value: ir.Value, limit: ir.Value, if_true: ir.Value, if_false: ir.Value) -> ir.Value:
+            holds = self.builder.fcmp_ordered(relation, value, limit)
+            return self.builder.select(holds, if_true, if_false)
+
+        return self.map(select, bound, yes, no)
 
     def at_least(self, bound: "Vectors | float") -> "Vectors":
-        return self.where("<", bound, bound, self)
+        """Raise the lanes below ``bound`` to it. NaN stays NaN."""
+        return self.where("<", bound, yes=bound, no=self)
 
     def at_most(self, bound: "Vectors | float") -> "Vectors":
-        return self.where(">", bound, bound, self)
+        """Lower the lanes above ``bound`` to it. NaN stays NaN."""
+        return self.where(">", bound, yes=bound, no=self)
 
 
 @dataclass(frozen=True)
 class FloatPointer:
-    """A pointer to float32 values, at any alignment."""
+    """A pointer to float32 values, at any alignment. Offsets and strides count floats."""
 
     builder: ir.IRBuilder
     pointer: ir.Value
 
     @staticmethod
     def at(builder: ir.IRBuilder, address: ir.Value) -> "FloatPointer":
+        """Point to an address that is given as an integer."""
         return FloatPointer(builder, builder.inttoptr(address, FLOAT.as_pointer()))
 
     def skip(self, count: Index, stride: Index = 1) -> "FloatPointer":
-        b = self.builder
-        known = isinstance(count, int) and isinstance(stride, int)
-        distance = count * stride if known else b.mul(index(count), index(stride))
-        return FloatPointer(b, b.gep(self.pointer, [index(distance)], inbounds=True))
+        """Point ``count`` times ``stride`` floats further on."""
+        if isinstance(count, int) and isinstance(stride, int):
+            distance = index(count * stride)
+        else:
+            distance = self.builder.mul(index(count), index(stride))
+        return FloatPointer(self.builder, self.builder.gep(self.pointer, [distance], inbounds=True))
 
-    def _as(self, kind: ir.Type, offset: int = 0) -> ir.Value:
+    def _pointer_to(self, kind: ir.Type, offset: int = 0) -> ir.Value:
+        """Read the memory at ``offset`` as a value of another type."""
         return self.builder.bitcast(self.skip(offset).pointer, kind.as_pointer())
 
     def load(self, offsets: Iterable[int] = (0,)) -> Vectors:
-        return Vectors(self.builder, [self.builder.load(self._as(VECTOR, offset), align=4) for offset in offsets])
+        """Load one register from each offset."""
+        registers = [self.builder.load(self._pointer_to(VECTOR, offset), align=FLOAT_BYTES) for offset in offsets]
+        return Vectors(self.builder, registers)
 
     def store(self, values: Vectors, offsets: Iterable[int] = (0,)) -> None:
+        """Store one register at each offset."""
         for register, offset in zip(values.registers, offsets, strict=True):
-            self.builder.store(register, self._as(VECTOR, offset), align=4)
+            self.builder.store(register, self._pointer_to(VECTOR, offset), align=FLOAT_BYTES)
 
     def broadcast(self, offset: int = 0) -> Vectors:
-        """One value in every lane."""
+        """Load one float into every lane."""
         return Vectors.scalar(self.builder, self.builder.load(self.skip(offset).pointer))
 
     def accumulate(self, values: ir.Value) -> None:
-        """Add a vector of any length to the values here."""
-        target = self._as(values.type)
-        self.builder.store(self.builder.fadd(self.builder.load(target, align=4), values), target, align=4)
+        """Add a vector of any length to the floats here."""
+        target = self._pointer_to(values.type)
+        old_values = self.builder.load(target, align=FLOAT_BYTES)
+        self.builder.store(self.builder.fadd(old_values, values), target, align=FLOAT_BYTES)
 
 
 class Variable:
-    """Registers whose values change inside a run-time loop."""
+    """Registers whose values change inside a run-time loop. They are written as memory, which LLVM then removes."""
 
     def __init__(self, initial: Vectors) -> None:
         self._builder = initial.builder
@@ -173,6 +233,7 @@ class Variable:
 
     @property
     def value(self) -> Vectors:
+        """The registers as they are at this point of the kernel."""
         return Vectors(self._builder, [self._builder.load(slot) for slot in self._slots])
 
     @value.setter
@@ -183,24 +244,29 @@ class Variable:
 
 @contextmanager
 def loop(builder: ir.IRBuilder, stop: Index, step: int = 1) -> Iterator[ir.Value]:
-    """A run-time loop over range(0, stop, step), which LLVM is told to leave rolled."""
-    module = builder.module
+    """Write a run-time loop over range(0, stop, step), whose body is what the ``with`` block writes."""
     with cgutils.for_range_slice(builder, INDEX(0), index(stop), INDEX(step)) as (position, _):
         yield position
-        latch = builder.block
-    # A loop's metadata node must start with a reference to itself.
+        end_of_body = builder.block
+
+    # Tell LLVM not to unroll it. A loop's metadata node must be unique, and start with a reference to itself.
+    module = builder.module
     node = module.add_metadata([ir.MetaDataString(module, f"loop{len(module.metadata)}")])
-    node.operands = (node, module.add_metadata([ir.MetaDataString(module, "llvm.loop.unroll.disable")]))
-    latch.terminator.set_metadata("llvm.loop", node)
+    no_unrolling = module.add_metadata([ir.MetaDataString(module, "llvm.loop.unroll.disable")])
+    node.operands = (node, no_unrolling)
+    end_of_body.terminator.set_metadata("llvm.loop", node)
 
 
 def blocks(builder: ir.IRBuilder, total: int, size: int) -> Iterator[tuple[Index, int]]:
-    """Cover range(total) with (start, length) blocks. The last is always at a start known now; the others share
-    one run-time loop."""
-    last = (total - 1) // size * size
-    if last > size:
-        with loop(builder, last, size) as start:
+    """Cover range(total) with blocks of at most ``size``, and yield the (start, length) of each piece of code.
+
+    The last block is always written by itself, and its start is a Python int. The others share one run-time loop, so
+    the code does not grow with ``total``.
+    """
+    last_start = (total - 1) // size * size
+    if last_start > size:
+        with loop(builder, last_start, size) as start:
             yield start, size
-    elif last:
+    elif last_start:
         yield 0, size
-    yield last, total - last
+    yield last_start, total - last_start

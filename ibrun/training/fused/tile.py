@@ -1,4 +1,8 @@
-"""The layout of the scratch memory in which a tile of examples goes forward and back."""
+"""The layout of the scratch memory in which a tile of examples goes forward and back.
+
+A tile is the group of examples that one call of the kernel handles. Each example has a lane of its own, so one vector
+holds one unit's values for LANES examples.
+"""
 
 from dataclasses import dataclass
 from functools import cached_property
@@ -10,26 +14,38 @@ from ibrun.config.network import Network
 from ibrun.simd.vectors import LANES, aligned_zeros, round_up
 
 PAIR = 2  # vectors of examples that share each load of a weight
-FORWARD, LOSS, BACKWARD, NORMS = 1, 2, 4, 8  # the passes that a call of the kernel can ask for
+
+# The passes that a call of the kernel can ask for, as bits.
+FORWARD = 1  # the activations, and the output's deltas
+LOSS = 2  # with FORWARD, each example's loss as well
+BACKWARD = 4  # the gradient, from what FORWARD left
+NORMS = 8  # with BACKWARD, the squared norms of the examples' gradients as well
+
 COUNT_BITS = 16  # a call's last argument is its passes, shifted by this much, plus its number of examples
+
+# Enough to spread the cost of summing each gradient's lanes, and few enough to stay in the cache.
+_TILE_VECTORS = 16
 
 
 @dataclass(frozen=True)
 class Tile:
     """Scratch memory as [vector][row][lane], with one example in each lane.
 
-    The rows are the inputs, the targets, every layer's units, and the loss. Going back, the output's error takes the
-    place of the targets, and each hidden layer's error takes the place of its activations.
+    The rows are the inputs, the targets, every layer's units, and the loss. A layer's deltas are the derivatives of
+    the loss by its pre-activations. The output's deltas take the place of the targets, and each hidden layer's deltas
+    take the place of its activations.
     """
 
     network: Network
 
     @cached_property
     def features(self) -> int:
+        """The number of inputs."""
         return self.network.layers[0].fan_in
 
     @cached_property
     def classes(self) -> int:
+        """The number of outputs."""
         return self.network.layers[-1].fan_out
 
     @property
@@ -37,28 +53,42 @@ class Tile:
         """The length of a row of the data table: inputs and targets, in whole vectors."""
         return round_up(self.features + self.classes, LANES)
 
+    @property
+    def target_row(self) -> int:
+        """The first row of the targets."""
+        return self.features
+
     def output_row(self, layer: int) -> int:
+        """Find the first row of a layer's activations."""
         return self.features + self.classes + self.network.unit_edges[layer]
 
     def input_row(self, layer: int) -> int:
-        return self.output_row(layer - 1) if layer else 0
+        """Find the first row of what a layer reads."""
+        if layer == 0:
+            return 0
+        return self.output_row(layer - 1)
 
-    def error_row(self, layer: int) -> int:
-        return self.features if layer == len(self.network.layers) - 1 else self.output_row(layer)
+    def delta_row(self, layer: int) -> int:
+        """Find the first row of a layer's deltas."""
+        if layer == len(self.network.layers) - 1:
+            return self.target_row
+        return self.output_row(layer)
 
     @property
     def loss_row(self) -> int:
+        """The row of the loss, which follows the last layer's."""
         return self.output_row(len(self.network.layers))
 
     @property
     def rows(self) -> int:
-        """Odd, so that one row's vectors fall into different cache sets."""
+        """The number of rows. It is made odd, so that one row's vectors fall into different cache sets."""
         return (self.loss_row + 1) | 1
 
     @property
     def examples(self) -> int:
-        """Enough to spread the cost of summing each gradient's lanes, few enough to stay in cache."""
-        return LANES * 16
+        """The most examples that a tile holds."""
+        return LANES * _TILE_VECTORS
 
     def allocate(self) -> NDArray[np.float32]:
+        """Allocate one thread's scratch memory."""
         return aligned_zeros(self.examples * self.rows).reshape(-1, self.rows, LANES)
