@@ -133,6 +133,11 @@ def test_distinct_labels_stay_apart(names):
     assert [data.classes[label] for label in data.labels] == names * 10
 
 
+@pytest.mark.parametrize("name", ["none", "-"])
+def test_a_rare_word_for_nothing_is_a_class(name):
+    assert name in labelled(["hard", "soft"] * 20 + [name] * 2).classes
+
+
 def test_a_rare_spelling_joins_the_usual_one():
     data = labelled(["cat", "dog"] * 20 + ["Cat", "DOG.", " cat"])
     assert data.classes == ("cat", "dog") and "'Cat' as 'cat' (1 row)" in data.notes[-1]

@@ -103,11 +103,16 @@ def test_the_label_is_never_an_input(read):
 
 
 def test_categories_and_gaps(read):
-    data = read("colour,n,doors,label\n" + "red,1,2,p\nblue,?,4,q\n,3,more,q\nred ,NA,2,q\nblue,1,more,p\n" * 2)
+    data = read("colour,n,doors,label\n" + "red,1,2,p\nblue,?,4,q\n,3,more,q\nRED ,NA,2,q\nblue,1,more,p\n" * 2)
     colours = [[0, 0, 1], [0, 1, 0], [1, 0, 0], [0, 0, 1], [0, 1, 0]]
     doors = np.eye(3)[[0, 1, 2, 0, 2]]
     np.testing.assert_allclose(data.inputs[:5], np.c_[colours, [-0.5, -0.5, 2, -0.5, -0.5], doors], atol=1e-6)
     assert "'colour' (3), 'doors' (3)" in data.notes[2] and "4 in 'n'" in data.notes[3]
+
+
+def test_numbers_with_units_are_not_categories(read):
+    with pytest.raises(UserError, match="row 2, column 'weight': '1 kg' has a unit"):
+        read(beside("weight", [f"{number % 20} kg" for number in COUNTER]))
 
 
 def test_one_message_for_all_faulty_columns(read):

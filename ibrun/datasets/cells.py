@@ -1,4 +1,4 @@
-"""Numbers and gaps as people and spreadsheets write them."""
+"""Numbers, names and gaps as people and spreadsheets write them."""
 
 import math
 import re
@@ -8,7 +8,10 @@ from collections.abc import Iterable
 from ibrun.config.dataset import DecimalMark
 
 # The usual spellings of a gap. They are also recognised in any other letter case.
-GAPS = ("", "NA", "N/A", "n/a", "n.a.", "#N/A", "<NA>", "NaN", "nan", "NULL", "null", "None", "?", "-", "--", "–", ".")
+GAPS = (
+    *("", "NA", "N/A", "n/a", "n.a.", "<NA>", "NaN", "nan", "NULL", "null", "None", "?", "-", "--", "–", "."),
+    *("#N/A", "#DIV/0!", "#VALUE!", "#NUM!", "#REF!"),  # a spreadsheet's failed formulas
+)
 
 _FOLDED_GAPS = {gap.casefold() for gap in GAPS}
 _TRUTH_VALUES = {"true": 1.0, "false": 0.0}
@@ -42,6 +45,21 @@ def tidy(cell: str) -> str:
 def fold(cell: str) -> str:
     """Return the form in which names are compared: tidy, and without letter case."""
     return tidy(cell).casefold()
+
+
+def loose_form(name: str) -> str:
+    """Return a tidy name without letter case, typographic variants or a final full stop."""
+    return unicodedata.normalize("NFKC", name).casefold().removesuffix(".")
+
+
+def has_deliberate_case(name: str) -> bool:
+    """Say whether the capitals are placed as nobody writes an ordinary word, as in baT."""
+    return name not in (name.lower(), name.upper(), name.capitalize(), name.title())
+
+
+def are_symbols(names: Iterable[str]) -> bool:
+    """Say whether all names are so short that letter case may be the very distinction, as in aa, Aa and AA."""
+    return all(len(name) <= 2 for name in names)
 
 
 def is_gap(cell: str) -> bool:

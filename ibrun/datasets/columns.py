@@ -1,5 +1,6 @@
 """What one column of a table holds: numbers or categories, with or without gaps."""
 
+import re
 from collections.abc import Sequence
 from dataclasses import dataclass
 
@@ -9,7 +10,17 @@ from numpy.typing import NDArray
 from pandas.api.types import is_numeric_dtype
 
 from ibrun.config.dataset import DecimalMark
-from ibrun.datasets.cells import evident_mark, is_gap, readings, tidy, to_number
+from ibrun.datasets.cells import (
+    are_symbols,
+    evident_mark,
+    has_deliberate_case,
+    is_gap,
+    is_number,
+    loose_form,
+    readings,
+    tidy,
+    to_number,
+)
 from ibrun.datasets.dataset import one_hot
 from ibrun.datasets.table_files import Table
 from ibrun.datasets.wording import quoted
@@ -18,6 +29,7 @@ from ibrun.errors import UserError
 _FEW_NUMBERS = 10  # so few numbers beside a word, as in 2, 3, 4 and "more", are categories
 _FEW_WORDS = 3
 _SMALL_SHARE = 0.1
+_NUMBER_WITH_UNIT = re.compile(r"[-+]?\d[\d.,]* ?(?P<unit>[^\d.,]+)")
 
 
 @dataclass(frozen=True)
@@ -63,25 +75,24 @@ def read_column(table: Table, column: int, mark: DecimalMark) -> Numbers | Categ
     if not is_word.any():
         return _finite_numbers(table, column, numbers[codes])
 
-    # A number with the other decimal mark is a mistake wherever it stands.
-    words = np.flatnonzero(is_word)
     rows = np.bincount(codes)
-    other_marks = [index for index in words if readings(spellings[index])]
+    words = [spellings[index] for index in np.flatnonzero(is_word).tolist()]
     is_numeric = _are_slips(word_rows=rows[is_word], number_rows=rows[~np.isnan(numbers)])
-    if other_marks and (is_numeric or len(other_marks) == len(words)):
-        cell = spellings[other_marks[0]]
-        place = table.where(column, int(np.argmax(codes == other_marks[0])))
-        return Fault(
-            f"{place}: {quoted(cell)} has a decimal {evident_mark([cell])}, but the table is read with a "
-            f"decimal {mark}."
-        )
-    if is_numeric:
-        place = table.where(column, int(np.argmax(codes == words[0])))
-        return Fault(f"{place}: {quoted(spellings[words[0]])} is not a finite number.")
 
-    names = ["" if is_gap(spelling) else spelling for spelling in spellings]
-    category_of_spelling, categories = pd.factorize(np.array(names, object), sort=True)
-    return Categories(category_of_spelling[codes], len(categories))
+    def fault(cell: str, problem: str) -> Fault:
+        row = int(np.argmax(codes == spellings.index(cell)))
+        return Fault(f"{table.where(column, row)}: {quoted(cell)} {problem}.")
+
+    # Numbers that cannot be read must not pass for categories.
+    other_marks = [word for word in words if is_number(word)]
+    if other_marks and (is_numeric or len(other_marks) == len(words)):
+        other = evident_mark(other_marks)
+        return fault(other_marks[0], f"has a decimal {other}, but the table is read with a decimal {mark}")
+    if is_numeric:
+        return fault(words[0], "is not a finite number")
+    if _have_units(words):
+        return fault(words[0], "has a unit, which belongs in the header")
+    return _categories(spellings, codes)
 
 
 def settle_mark(table: Table, columns: Sequence[int]) -> DecimalMark:
@@ -133,3 +144,24 @@ def _are_slips(word_rows: NDArray[np.intp], number_rows: NDArray[np.intp]) -> bo
     if len(number_rows) <= _FEW_NUMBERS:
         return word_rows.max() == 1 and number_rows.sum() > word_rows.sum()
     return len(word_rows) <= _FEW_WORDS or word_rows.sum() <= _SMALL_SHARE * number_rows.sum()
+
+
+def _have_units(words: Sequence[str]) -> bool:
+    """Say whether the words are many numbers with a few units, such as 5 kg, 7 kg and 300 g."""
+    units = set()
+    for word in words:
+        match = _NUMBER_WITH_UNIT.fullmatch(word)
+        if not match:
+            return False
+        units.add(match["unit"])
+    return len(words) > _FEW_NUMBERS and len(units) <= _FEW_WORDS
+
+
+def _categories(spellings: Sequence[str], codes: NDArray[np.intp]) -> Categories:
+    """Number the categories of rows that hold `spellings[codes[row]]`. Red, RED and red are one."""
+    names = ["" if is_gap(spelling) else spelling for spelling in spellings]
+    if not are_symbols(names):
+        names = [name if has_deliberate_case(name) else loose_form(name) for name in names]
+
+    category_of_spelling, categories = pd.factorize(np.array(names, object), sort=True)
+    return Categories(category_of_spelling[codes], len(categories))

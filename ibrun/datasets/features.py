@@ -128,4 +128,4 @@ def _standardise(block: NDArray[np.float64], is_typical: NDArray[np.bool_]) -> N
 
 def _list_counts(names: Sequence[str], counts: NDArray[np.intp]) -> str:
     """List the columns whose count is not zero, such as "3 in 'age', 1 in 'fare'"."""
-    return listed([f"{counts[column]:,} in {names[column]}" for column in np.flatnonzero(counts)])
+    return listed([f"{counts[column]:,} in {names[column]}" for column in np.flatnonzero(counts).tolist()])

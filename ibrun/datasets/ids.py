@@ -76,7 +76,7 @@ def _orders_the_classes(values: NDArray[np.float64], labels: NDArray[np.integer]
     steps = np.diff(values)
     is_sorted = bool((steps >= 0).all() or (steps <= 0).all())
     label_changes = np.count_nonzero(np.diff(labels))
-    return is_sorted and label_changes < len(np.unique(labels))
+    return is_sorted and int(label_changes) < len(np.unique(labels))
 
 
 def _words(name: str) -> str:

@@ -1,7 +1,6 @@
 """From a user's labels to classes."""
 
 import re
-import unicodedata
 from collections import Counter
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
@@ -10,7 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ibrun.config.dataset import MAX_CLASSES, DecimalMark
-from ibrun.datasets.cells import is_gap, tidy, to_number
+from ibrun.datasets.cells import are_symbols, has_deliberate_case, is_gap, loose_form, tidy, to_number
 from ibrun.datasets.dataset import one_hot
 from ibrun.datasets.quantities import cut_into_classes, looks_like_quantity
 from ibrun.datasets.wording import counted, listed, quoted
@@ -18,7 +17,9 @@ from ibrun.errors import UserError
 
 USUAL_NAMES = ("label", "labels", "class", "target", "targets", "y")
 
-_WORDS_THAT_CAN_BE_CLASSES = ("na", "null", "none", "-")  # North America or sodium, a null result, a negative test
+# These mark a gap among numbers, but among words they can be classes.
+_ALWAYS_CLASSES = ("none", "-", "--", "–")
+_CLASSES_IF_COMMON = ("na", "null")  # North America or sodium, and a null result
 _SLIP_SHARE = 0.1  # a spelling with at most this share of the usual one's rows is a slip of the pen
 _LARGEST_EXACT_NUMBER = 2**53
 _LEADING_ZERO = re.compile(r"0\d")
@@ -89,16 +90,18 @@ def _check_gaps(labels: Labels, counts: NDArray[np.intp], numbers: NDArray[np.fl
     half_a_class = max(2, counts.mean() / 2)
 
     notes = []
-    for index in np.flatnonzero(gaps):
+    for index in np.flatnonzero(gaps).tolist():
         word = tidy(labels.spellings[index])
-        if has_text and word.casefold() in _WORDS_THAT_CAN_BE_CLASSES and counts[index] >= half_a_class:
-            notes.append(f"The label {quoted(word)} has {counts[index]:,} rows, and is read as a class.")
+        is_common = counts[index] >= half_a_class
+        can_be_class = word.casefold() in _ALWAYS_CLASSES or (word.casefold() in _CLASSES_IF_COMMON and is_common)
+        if has_text and can_be_class:
+            notes.append(f"The label {quoted(word)} has {counted(counts[index], 'row')}, and is read as a class.")
             continue
         remedy = "Fill it in or delete the row."
         if has_text and word:
             remedy += f" If {quoted(word)} is a class, give it another name."
         raise UserError(
-            f"{labels.place_of(int(index))}: the label is missing ({counted(counts[index], 'such row')}). {remedy}"
+            f"{labels.place_of(index)}: the label is missing ({counted(counts[index], 'such row')}). {remedy}"
         )
     return notes
 
@@ -157,21 +160,19 @@ def _named_classes(labels: Labels, counts: NDArray[np.intp]) -> _Classes:
     for name, count in zip(names, counts.tolist(), strict=True):
         rows_of_name[name] += count
 
-    # In a and A, or aa and Aa, the letter case may be the very distinction.
-    are_symbols = all(len(name) <= 2 for name in names)
-
+    case_may_matter = are_symbols(names)
     usual_spelling: dict[str, str] = {}
     class_of_name = {}
     slips = []
     for name, rows in rows_of_name.most_common():
-        usual = usual_spelling.setdefault(_loose_form(name), name)
+        usual = usual_spelling.setdefault(loose_form(name), name)
         is_rare = rows == 1 or rows <= _SLIP_SHARE * rows_of_name[usual]
         if name == usual:
             class_of_name[name] = name
-        elif is_rare and not are_symbols:
+        elif is_rare and not case_may_matter:
             class_of_name[name] = usual
             slips.append(f"{quoted(name)} as {quoted(usual)} ({counted(rows, 'row')})")
-        elif _has_deliberate_case(name) or _has_deliberate_case(usual):
+        elif has_deliberate_case(name) or has_deliberate_case(usual):
             class_of_name[name] = name
         else:
             raise UserError(
@@ -179,20 +180,10 @@ def _named_classes(labels: Labels, counts: NDArray[np.intp]) -> _Classes:
                 "same. Spell them alike if they are one class, or rename one if they are two."
             )
 
-    classes = sorted(set(class_of_name.values()), key=lambda name: (_loose_form(name), name))
+    classes = sorted(set(class_of_name.values()), key=lambda name: (loose_form(name), name))
     position = {name: index for index, name in enumerate(classes)}
     notes = [f"Read the label {listed(slips)}."] if slips else []
     return _Classes(tuple(classes), np.array([position[class_of_name[name]] for name in names]), notes)
-
-
-def _loose_form(name: str) -> str:
-    """Return the name without letter case, typographic variants or a final full stop."""
-    return unicodedata.normalize("NFKC", name).casefold().removesuffix(".")
-
-
-def _has_deliberate_case(name: str) -> bool:
-    """Say whether the capitals are placed as nobody writes an ordinary word, as in baT."""
-    return name not in (name.lower(), name.upper(), name.capitalize(), name.title())
 
 
 def _check_class_count(labels: Labels, classes: Sequence[str], asked_for: bool) -> None:

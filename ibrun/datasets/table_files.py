@@ -68,11 +68,12 @@ def _read_excel(path: Path, config: DatasetConfig) -> Table:
     """Read the first sheet of a workbook."""
     sheet = _call_pandas(pd.read_excel, path, "excel", engine="openpyxl", header=None, dtype=object, na_filter=False)
     head = sheet.head(HEAD_ROWS).astype(str).fillna("").to_numpy().tolist()
-    layout = find_layout(head, config.label, config.header, path.name)
+    file = f"{path.name} (first sheet)"
+    layout = find_layout(head, config.label, config.header, file)
 
     cells = sheet.iloc[layout.rows_above :]
     cells = cells.mask(cells == "").infer_objects()
-    return Table(path.name, layout, _numbered_examples(cells, layout, path.name), config.decimal)
+    return Table(file, layout, _numbered_examples(cells, layout, file), config.decimal)
 
 
 def _read_parquet(path: Path, config: DatasetConfig) -> Table:
