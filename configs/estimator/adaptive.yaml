@@ -1,1 +1,1 @@
-name: adaptive
+_target_: ibrun.estimators.adaptive.Adaptive

@@ -1,1 +1,1 @@
-name: binning
+_target_: ibrun.estimators.binning.Binning

@@ -1,1 +1,1 @@
-name: exact
+_target_: ibrun.estimators.exact.Exact

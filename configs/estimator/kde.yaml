@@ -1,1 +1,1 @@
-name: kde
+_target_: ibrun.estimators.kde.KernelBounds

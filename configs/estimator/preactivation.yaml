@@ -1,1 +1,1 @@
-name: preactivation
+_target_: ibrun.estimators.preactivation.Preactivation

@@ -1,3 +1,2 @@
-name: adam
+_target_: ibrun.training.optimizers.adam.Adam
 lr: 0.0004
-noise: null

@@ -1,3 +1,2 @@
-name: sgd
+_target_: ibrun.training.optimizers.sgd.SGD
 lr: 0.004
-noise: null

@@ -1,4 +1,3 @@
-# SGD with Gaussian noise added to every weight after each step.
-name: sgld
+_target_: ibrun.training.optimizers.sgld.SGLD
 lr: 0.004
-noise: 0.0003 # its standard deviation
+noise: 0.0003

@@ -7,3 +7,4 @@ defaults:
 
 estimator:
   bins: 49
+  keep_prediction: false

@@ -7,3 +7,4 @@ defaults:
 
 estimator:
   bins: 29
+  keep_prediction: false

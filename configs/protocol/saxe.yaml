@@ -9,3 +9,4 @@ architecture:
   init: fan_out
 estimator:
   width: 0.07
+  keep_prediction: false

@@ -1,1 +1,1 @@
-"""Engines that advance an ensemble of networks."""
+"""Training an ensemble of networks: objectives, optimisers, and the engines that apply them."""

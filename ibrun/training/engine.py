@@ -1,57 +1,100 @@
 """The interface that both engines stand behind."""
 
+from abc import ABC, abstractmethod
 from dataclasses import dataclass
 from itertools import pairwise
-from typing import Protocol
 
 import numpy as np
 from numpy.typing import NDArray
 
-from ibrun.config.network import Network
-from ibrun.config.schema import OptimizerConfig
+from ibrun.models.model import Model
 from ibrun.training.ensemble import Ensemble
+from ibrun.training.optimizers.optimizer import Optimizer
 
-ADAM_BETAS, ADAM_EPSILON = (0.9, 0.999), 1e-8
+NO_ROWS = range(0)
 
 
 @dataclass(frozen=True)
 class Probe:
-    """What frozen networks do on rows of the dataset. The first axis runs over the networks' snapshots."""
+    """What frozen networks do on rows of the dataset. The first axis runs over snapshots of their parameters."""
 
     activations: NDArray[np.float32]  # (snapshot, unit, kept row): every layer's units, the softmax last
-    losses: NDArray[np.float32]  # (snapshot, row): cross-entropy in nats
+    losses: NDArray[np.float32]  # (snapshot, row): cross-entropy in nats, whatever the objective
     predictions: NDArray[np.int32]  # (snapshot, row): the most probable class
-    sums: NDArray[np.float64]  # (snapshot, parameter + layer): over the training rows, Σ g, then each matrix's Σ ‖g‖²
+    gradient_sum: NDArray[np.float64]  # (snapshot, parameter): the objective's gradient, summed over the training rows
+    gradient_std: NDArray[np.float64]  # (snapshot, layer): the spread of a batch's gradient of the layer's weights
 
     @staticmethod
-    def empty(network: Network, snapshots: int, rows: int, kept: range) -> "Probe":
+    def empty(model: Model, snapshots: int, rows: int, kept: range) -> "Probe":
+        """Allocate the arrays for an engine to fill."""
         return Probe(
-            np.empty((snapshots, network.unit_edges[-1], len(kept)), np.float32),
-            np.empty((snapshots, rows), np.float32),
-            np.empty((snapshots, rows), np.int32),
-            np.zeros((snapshots, network.size + len(network.layers))),
+            activations=np.empty((snapshots, model.unit_edges[-1], len(kept)), np.float32),
+            losses=np.empty((snapshots, rows), np.float32),
+            predictions=np.empty((snapshots, rows), np.int32),
+            gradient_sum=np.zeros((snapshots, model.size)),
+            gradient_std=np.zeros((snapshots, len(model.measured_layers))),
         )
 
-    @staticmethod
-    def parts(rows: int, most: int, training: int, kept: range) -> list[tuple[int, int]]:
-        """(start, end) of runs of at most ``most`` rows, each within or outside the training and kept rows."""
-        ends = sorted({0, training, kept.start, kept.stop, rows})
-        return [(start, min(start + most, b)) for a, b in pairwise(ends) for start in range(a, b, most)]
 
-
-class Engine(Protocol):
-    """Built from a network shape and a dataset."""
+class Engine(ABC):
+    """Trains and runs networks of one shape, on one dataset, under one objective."""
 
     name: str
     device: str
-    network: Network
+    model: Model
 
+    @abstractmethod
     def advance(
-        self, ensemble: Ensemble, optimizer: OptimizerConfig, batch: int, stops: NDArray[np.int64]
+        self, ensemble: Ensemble, optimizer: Optimizer, batch: int, steps: NDArray[np.int64]
     ) -> NDArray[np.float32]:
-        """Train in place up to the last of the rising epochs ``stops``, and return the parameters at each of them
-        as (network, stop, parameter)."""
+        """Train in place until the ensemble has taken the last of the rising numbers of ``steps``.
 
-    def probe(self, parameters: NDArray[np.float32], rows: NDArray[np.uint32], training: int, kept: range) -> Probe:
-        """Run the snapshots (snapshot, parameter) on ``rows``, of which the first ``training`` count towards the
-        gradient. Activations are returned for the positions ``kept``. Threads may call this at the same time."""
+        Returns the parameters after each of those steps, as (network, snapshot, parameter).
+        """
+
+    @abstractmethod
+    def probe(
+        self,
+        parameters: NDArray[np.float32],
+        rows: NDArray[np.uint32],
+        *,
+        kept: range = NO_ROWS,
+        examples: int = 0,
+        batch: int = 1,
+    ) -> Probe:
+        """Run frozen networks. Threads may call this at the same time.
+
+        Args:
+            parameters: (snapshot, parameter).
+            rows: The rows of the dataset to run them on.
+            kept: The positions among ``rows`` whose activations are wanted.
+            examples: The first so many of ``rows`` are training rows, over which gradients are taken.
+            batch: The batch size that the gradient's spread is given for.
+        """
+
+
+def row_spans(rows: int, most: int, examples: int, kept: range) -> list[tuple[int, int]]:
+    """Cut a probe's rows into (start, end) spans of at most ``most``, none of which crosses an end of the training
+    rows or of the kept rows."""
+    edges = sorted({0, examples, kept.start, kept.stop, rows})
+    return [(start, min(start + most, end)) for first, end in pairwise(edges) for start in range(first, end, most)]
+
+
+def batch_gradient_std(
+    mean_norm: NDArray[np.float64], mean_square: NDArray[np.float64], examples: int, batch: int
+) -> NDArray[np.float64]:
+    """Return the standard deviation of the mean gradient of B examples, drawn without replacement from n.
+
+        std = √( (avg‖g‖² − ‖ḡ‖²) / B · (n − B)/(n − 1) )
+
+    ``mean_norm`` is ‖ḡ‖ and ``mean_square`` is avg‖g‖², over single examples. The result is 0 at full batch.
+    """
+    variance = np.maximum(mean_square - mean_norm**2, 0)
+    return np.sqrt(variance / batch * (examples - batch) / max(examples - 1, 1))
+
+
+def fill_exact_std(probe: Probe, model: Model, square_sums: NDArray[np.float64], examples: int, batch: int) -> None:
+    """Fill in a probe's ``gradient_std`` from Σ‖g‖² over single examples, given as (snapshot, layer)."""
+    if examples:
+        mean_norm = model.weight_norms(probe.gradient_sum) / examples
+        probe.gradient_std[:] = batch_gradient_std(mean_norm, square_sums / examples, examples, batch)

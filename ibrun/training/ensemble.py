@@ -1,62 +1,56 @@
 """The networks of one job: their samples, their start, and all the state that training changes."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-from ibrun.config.network import Network
-from ibrun.config.schema import Init
+from ibrun.datasets.dataset import Dataset
+from ibrun.datasets.split import draw_sample
+from ibrun.models.model import Model
+from ibrun.seeding import stream
+
+# What each of a network's random streams is for.
+_SAMPLE = 0
+_KEY = 1
+_WEIGHTS = 2
+
+_OPTIMIZER = "optimizer_"  # how the names of the optimiser's arrays start in a checkpoint
 
 
 @dataclass
 class Ensemble:
+    """Networks of one shape that are trained side by side."""
+
     samples: NDArray[np.uint32]  # (network, example): the dataset's rows that each network trains on
-    keys: NDArray[np.uint64]  # (network,): seeds of the batch order and the Langevin noise
+    keys: NDArray[np.uint64]  # (network,): seeds of the batch order and of any noise
     parameters: NDArray[np.float32]  # (network, parameter)
-    moments: NDArray[np.float32]  # (network, 2, parameter): Adam's running means of the gradient and its square
-    epoch: int = 0
+    optimizer_state: dict[str, NDArray[Any]] = field(default_factory=dict)  # in the form that the engine chose
+    step: int = 0  # optimiser steps taken so far
 
     def state(self) -> dict[str, Any]:
-        """What a checkpoint must hold. The rest is drawn again from the seed."""
-        return {"parameters": self.parameters, "moments": self.moments, "epoch": self.epoch}
+        """Return what a checkpoint must hold. The rest is drawn again from the seed."""
+        optimizer = {_OPTIMIZER + name: values for name, values in self.optimizer_state.items()}
+        return {"parameters": self.parameters, "step": self.step} | optimizer
 
     def restore(self, state: Mapping[str, Any]) -> None:
-        self.parameters, self.moments, self.epoch = state["parameters"], state["moments"], int(state["epoch"])
-
-    def members(self) -> list["Ensemble"]:
-        """Each network as an ensemble of one, whose arrays are views of these."""
-        parts = (slice(i, i + 1) for i in range(len(self.keys)))
-        return [Ensemble(self.samples[i], self.keys[i], self.parameters[i], self.moments[i], self.epoch) for i in parts]
-
-
-def initial_parameters(network: Network, init: Init, generator: np.random.Generator) -> NDArray[np.float32]:
-    """Normal weights with σ = 1/√fan, redrawn until they lie within 2σ, and zero biases."""
-    parameters = np.zeros(network.size, np.float32)
-    for layer in network.layers:
-        weights = generator.standard_normal(layer.fan_in * layer.fan_out)
-        while (outside := np.abs(weights) > 2).any():
-            weights[outside] = generator.standard_normal(outside.sum())
-        parameters[layer.weights] = weights / np.sqrt(layer.fan_in if init is Init.fan_in else layer.fan_out)
-    return parameters
+        """Go back to a state that ``state`` returned."""
+        self.parameters = state["parameters"]
+        self.step = int(state["step"])
+        names = [name for name in state if name.startswith(_OPTIMIZER)]
+        self.optimizer_state = {name.removeprefix(_OPTIMIZER): state[name] for name in names}
 
 
-def _stream(seed: int, network: int, purpose: int) -> np.random.Generator:
-    return np.random.default_rng(np.random.SeedSequence(seed, spawn_key=(network, purpose)))
+def training_rows(data: Dataset, seed: int, network: int, examples: int) -> NDArray[np.uint32]:
+    """Draw one network's sample. Its smaller samples are subsets of its larger ones."""
+    return draw_sample(data, stream(seed, network, _SAMPLE), examples)
 
 
-def draw_sample(seed: int, network: int, pool: int, examples: int) -> NDArray[np.uint32]:
-    """A network's training rows. Its smaller samples are subsets of its larger ones."""
-    return np.sort(_stream(seed, network, 0).permutation(pool)[:examples]).astype(np.uint32)
-
-
-def draw_ensemble(network: Network, init: Init, seed: int, repeats: int, pool: int, examples: int) -> Ensemble:
-    """Network i depends on (seed, i) alone."""
-    return Ensemble(
-        samples=np.stack([draw_sample(seed, i, pool, examples) for i in range(repeats)]),
-        keys=np.array([_stream(seed, i, 1).integers(2**64, dtype=np.uint64) for i in range(repeats)]),
-        parameters=np.stack([initial_parameters(network, init, _stream(seed, i, 2)) for i in range(repeats)]),
-        moments=np.zeros((repeats, 2, network.size), np.float32),
-    )
+def draw_ensemble(model: Model, seed: int, samples: NDArray[np.uint32]) -> Ensemble:
+    """Draw an untrained network for each of the samples (network, example). Network i depends on (seed, i) alone."""
+    networks = range(len(samples))
+    keys = [stream(seed, network, _KEY).integers(2**64, dtype=np.uint64) for network in networks]
+    parameters = [model.initial_parameters(stream(seed, network, _WEIGHTS)) for network in networks]
+    return Ensemble(np.ascontiguousarray(samples), np.array(keys), np.stack(parameters))

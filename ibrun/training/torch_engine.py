@@ -1,119 +1,109 @@
-"""The reference engine: the networks' parameters stacked into tensors, with autograd and ``torch.optim``."""
+"""The torch engine: any model, objective, optimiser and device, with autograd. It is the fused engine's reference."""
 
 import threading
-from collections.abc import Callable
+from dataclasses import replace
 
 import numpy as np
 import torch
 from numpy.typing import NDArray
-from torch import Tensor
-from torch.nn import functional
 
-from ibrun.config.network import KERNEL, PADDING, STRIDE, Layer, Network
-from ibrun.config.schema import Activation, OptimizerConfig
 from ibrun.datasets.dataset import Dataset
+from ibrun.errors import UserError
+from ibrun.models.feedforward import Network
+from ibrun.models.model import Model
 from ibrun.threads import parallel_map, thread_count
-from ibrun.training.engine import Probe
-from ibrun.training.ensemble import Ensemble
+from ibrun.training.engine import NO_ROWS, Engine, Probe
+from ibrun.training.ensemble import Ensemble, draw_ensemble
+from ibrun.training.objectives.objective import Objective
+from ibrun.training.optimizers.optimizer import Optimizer
+from ibrun.training.torch_probe import run_probe
+from ibrun.training.torch_problem import Problem
 from ibrun.training.torch_trainer import Trainer
 
-_ACTIVATIONS: dict[Activation, Callable[[Tensor], Tensor]] = {
-    Activation.tanh: torch.tanh,
-    Activation.relu: torch.relu,
-    Activation.softsign: functional.softsign,
-    Activation.softplus: functional.softplus,
-    Activation.linear: lambda z: z,
-}
-_LARGE = 2**24  # multiply-adds in a batch's forward pass, from which arithmetic outweighs the cost of calling torch
-_CHUNK = 2**21  # activations in one pass; larger batches and probes go through in parts
+_LARGE_PASS = (
+    2**24
+)  # multiply-adds in a batch's forward pass, from which arithmetic outweighs the cost of calling torch
+_LARGE_MODEL = 2**20  # parameters, from which several networks no longer share a cache
+_TRIAL_ROWS = 16
 
 
-def _affine(layer: Layer, x: Tensor, weights: Tensor, biases: Tensor) -> Tensor:
-    """(network, example, input) to (network, example, unit). A convolution's units run channel by channel."""
-    if layer.image is None:
-        return torch.baddbmm(biases, x, weights)
-    outputs = [
-        functional.conv2d(
-            images.unflatten(1, layer.image), w.T.unflatten(1, (-1, KERNEL, KERNEL)), b[0], STRIDE, PADDING
-        ).flatten(1)
-        for images, w, b in zip(x, weights, biases, strict=True)
-    ]
-    return torch.stack(outputs)
+class TorchEngine(Engine):
+    """Stacks the networks' parameters into tensors, so that each call of torch serves them all."""
 
-
-def example_norms(x: Tensor, delta: Tensor, layer: Layer | None = None) -> Tensor:
-    """Σ ‖g‖² over one network's examples, from a layer's inputs (example, input) and errors (example, unit)."""
-    if layer is None or layer.image is None:
-        return (x.square().sum(1) * delta.square().sum(1)).sum()
-    images = functional.pad(x.unflatten(1, layer.image), [PADDING] * 4)
-    windows = images.unfold(2, KERNEL, STRIDE).unfold(3, KERNEL, STRIDE)  # (example, channel, y, x, dy, dx)
-    patches = windows.permute(0, 1, 4, 5, 2, 3).reshape(len(x), layer.fan_in, layer.positions)
-    return (delta.unflatten(1, (layer.fan_out, -1)) @ patches.mT).square().sum()
-
-
-class TorchEngine:
     name = "torch"
 
-    def __init__(self, network: Network, data: Dataset, device: str) -> None:
-        self.network, self.device = network, device
-        self.inputs, self.targets = (torch.as_tensor(array, device=device) for array in (data.inputs, data.targets))
-        self.chunk = max(1, _CHUNK * (32 if device == "cuda" else 1) // (data.inputs.shape[1] + network.unit_edges[-1]))
+    def __init__(self, model: Model, data: Dataset, objective: Objective, device: str) -> None:
+        self.model = model
+        self.device = device
+        self.problem = Problem(model, data, objective, device)
         self._threads = threading.local()
-
-    def unflatten(self, vectors: NDArray[np.float32] | Tensor) -> list[Tensor]:
-        """(network, parameter) as each layer's weights (network, in, out) and biases (network, 1, out): views."""
-        flat = torch.as_tensor(vectors, device=self.device)
-        parts = [(layer, part) for layer in self.network.layers for part in (layer.weights, layer.biases)]
-        return [flat[:, part].unflatten(1, (-1, layer.fan_out)) for layer, part in parts]
-
-    def forward(self, tensors: list[Tensor], rows: Tensor) -> tuple[list[Tensor], list[Tensor], Tensor]:
-        """Each layer's inputs and pre-activations, and the losses, for rows (network, example)."""
-        inputs, sums = [functional.embedding(rows, self.inputs)], list[Tensor]()
-        for layer, weights, biases in zip(self.network.layers, tensors[::2], tensors[1::2], strict=True):
-            if sums:
-                values = _ACTIVATIONS[self.network.activation](sums[-1])
-                if self.network.levels is not None:  # rounded going forward, and ignored going back
-                    values = self.network.quantize(values.detach()) + (values - values.detach())
-                inputs.append(values)
-            sums.append(_affine(layer, inputs[-1], weights, biases))
-        return inputs, sums, -(functional.embedding(rows, self.targets) * sums[-1].log_softmax(-1)).sum(-1)
+        self._probing = threading.Lock()
 
     def advance(
-        self, ensemble: Ensemble, optimizer: OptimizerConfig, batch: int, stops: NDArray[np.int64]
+        self, ensemble: Ensemble, optimizer: Optimizer, batch: int, steps: NDArray[np.int64]
     ) -> NDArray[np.float32]:
-        """On the CPU, a large network fills a core by itself and stays in its cache, so each thread takes one at a
-        time. Otherwise the whole ensemble is stacked."""
+        networks = len(ensemble.keys)
+        if self.device == "cuda" or networks == 1 or not self._is_large(batch):
+            snapshots = self._train(ensemble, slice(0, networks), optimizer, batch, steps, thread_count())
+        else:
+            # A large network fills a core by itself and stays in its cache, so each is trained on its own.
+            threads = 1 if self.problem.pure else thread_count()
 
-        def train(part: Ensemble, threads: int) -> NDArray[np.float32]:
-            torch.set_num_threads(threads)
-            if getattr(self._threads, "job", None) != (job := (optimizer, part.parameters.shape)):
-                self._threads.job, self._threads.trainer = job, Trainer(self, *job)
-            return self._threads.trainer.advance(part, batch, stops)
+            def train_one(network: int) -> NDArray[np.float32]:
+                return self._train(ensemble, slice(network, network + 1), optimizer, batch, steps, threads)
 
-        work = batch * sum(layer.fan_in * layer.units for layer in self.network.layers)
-        if self.device == "cuda" or len(ensemble.keys) == 1 or (work < _LARGE and self.network.size < _LARGE / 16):
-            return train(ensemble, thread_count())
-        snapshots = np.concatenate(parallel_map(lambda part: train(part, 1), ensemble.members()))
-        ensemble.epoch = int(stops[-1])
+            mapping = parallel_map if self.problem.pure else map
+            snapshots = np.concatenate(list(mapping(train_one, range(networks))))
+        ensemble.step = int(steps[-1])
         return snapshots
 
-    def probe(self, parameters: NDArray[np.float32], rows: NDArray[np.uint32], training: int, kept: range) -> Probe:
-        torch.set_num_threads(thread_count() if threading.current_thread() is threading.main_thread() else 1)
-        result = Probe.empty(self.network, len(parameters), len(rows), kept)
-        on_device = torch.as_tensor(rows.astype(np.int64), device=self.device)
-        for snapshot, vector in enumerate(parameters):
-            flat = torch.tensor(vector[None], device=self.device, requires_grad=True)
-            for start, end in Probe.parts(len(rows), self.chunk, training, kept):
-                with torch.set_grad_enabled(start < training):
-                    inputs, sums, losses = self.forward(self.unflatten(flat), on_device[None, start:end])
-                if start < training:
-                    gradient, *deltas = torch.autograd.grad(losses.sum(), [flat, *sums])
-                    layers = zip(self.network.layers, inputs, deltas, strict=True)
-                    norms = torch.stack([example_norms(x[0].detach(), d[0], layer) for layer, x, d in layers])
-                    result.sums[snapshot] += torch.cat([gradient[0], norms]).numpy(force=True)
-                if start in kept:
-                    units = torch.cat([*inputs[1:], sums[-1].softmax(-1)], -1)[0].T
-                    result.activations[snapshot, :, start - kept.start : end - kept.start] = units.numpy(force=True)
-                result.losses[snapshot, start:end] = losses[0].numpy(force=True)
-                result.predictions[snapshot, start:end] = sums[-1][0].argmax(-1).numpy(force=True)
-        return result
+    def probe(
+        self,
+        parameters: NDArray[np.float32],
+        rows: NDArray[np.uint32],
+        *,
+        kept: range = NO_ROWS,
+        examples: int = 0,
+        batch: int = 1,
+    ) -> Probe:
+        if self.problem.pure:
+            torch.set_num_threads(thread_count() if threading.current_thread() is threading.main_thread() else 1)
+            return run_probe(self.problem, parameters, rows, kept, examples, batch)
+
+        with self._probing:  # a user's module and torch's random generator serve one thread at a time
+            torch.set_num_threads(thread_count())
+            return run_probe(self.problem, parameters, rows, kept, examples, batch)
+
+    def _is_large(self, batch: int) -> bool:
+        """Say whether one network is work enough for a call of torch."""
+        if isinstance(self.model, Network):
+            multiply_adds = sum(layer.fan_in * layer.units for layer in self.model.layers)
+        else:
+            multiply_adds = max(self.model.size, 16 * self.model.unit_edges[-1])  # a guess, for shared weights
+        return batch * multiply_adds >= _LARGE_PASS or self.model.size >= _LARGE_MODEL
+
+    def _train(
+        self, ensemble: Ensemble, part: slice, optimizer: Optimizer, batch: int, steps: NDArray[np.int64], threads: int
+    ) -> NDArray[np.float32]:
+        """Train a part of the ensemble in this thread, which keeps its trainer from one call to the next."""
+        torch.set_num_threads(threads)
+        job = (optimizer, part.stop - part.start)
+        if getattr(self._threads, "job", None) != job:
+            self._threads.trainer = Trainer(self.problem, *job)
+            self._threads.job = job
+        return self._threads.trainer.advance(ensemble, part, batch, steps)
+
+
+def try_a_step(model: Model, data: Dataset, objective: Objective, optimizer: Optimizer) -> None:
+    """Train two networks on a few rows, stop, go on and probe them, so that faulty code fails before any real work."""
+    rows = np.linspace(0, data.pool - 1, _TRIAL_ROWS).astype(int)
+    few = replace(data, inputs=data.inputs[rows], targets=data.targets[rows], held_out=0)
+    sample = np.arange(_TRIAL_ROWS, dtype=np.uint32)
+    ensemble = draw_ensemble(model, seed=0, samples=np.stack([sample, sample]))
+    engine = TorchEngine(model, few, objective, "cpu")
+
+    start = engine.probe(ensemble.parameters, sample, kept=range(_TRIAL_ROWS), examples=_TRIAL_ROWS, batch=_TRIAL_ROWS)
+    if not np.isfinite(start.gradient_sum).all():
+        raise UserError("The gradient of an untrained network is not finite. Check the model and the objective.")
+    for step in (1, 2):
+        engine.advance(ensemble, optimizer, _TRIAL_ROWS, np.array([step]))

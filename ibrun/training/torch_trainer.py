@@ -1,122 +1,178 @@
 """Optimiser steps on stacked networks, replayed as a CUDA graph on a GPU."""
 
-from typing import Protocol
+import io
+from collections import Counter
+from contextlib import nullcontext
 
 import numpy as np
 import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
-from ibrun.config.schema import OptimizerConfig, OptimizerName
-from ibrun.training.engine import ADAM_BETAS, ADAM_EPSILON
+from ibrun.models.torch_seeding import reseed, seeded
+from ibrun.seeding import seed_sequence
 from ibrun.training.ensemble import Ensemble
+from ibrun.training.optimizers.optimizer import Optimizer
 from ibrun.training.randomness import batch_order, langevin_noise
+from ibrun.training.sizes import steps_per_epoch
+from ibrun.training.torch_problem import Problem, flatten
 
-
-class StackedNetworks(Protocol):
-    """What the trainer needs of the torch engine."""
-
-    device: str
-    chunk: int
-
-    def unflatten(self, vectors: NDArray[np.float32] | Tensor) -> list[Tensor]: ...
-
-    def forward(self, tensors: list[Tensor], rows: Tensor) -> tuple[list[Tensor], list[Tensor], Tensor]: ...
+_REHEARSALS = 3  # steps that run before a graph is captured, so that torch has allocated all that it needs
 
 
 class Trainer:
-    """An optimiser over tensors that stay in place, as a CUDA graph needs. Ensembles are copied in and out."""
+    """Trains so many networks in tensors that stay in place, as a CUDA graph needs. Ensembles are copied in and out."""
 
-    def __init__(self, engine: StackedNetworks, settings: OptimizerConfig, shape: tuple[int, ...]) -> None:
-        self.engine, self.settings = engine, settings
-        self.noise = torch.zeros(shape, device=engine.device)
-        self.tensors = [view.contiguous().clone().requires_grad_() for view in engine.unflatten(self.noise)]
-        self.adam = settings.name is OptimizerName.adam
-        self.graphs: dict[int, tuple[torch.cuda.CUDAGraph, Tensor]] = {}
-        self.optimizer: torch.optim.Optimizer
-        lr, decay = settings.lr, settings.weight_decay
-        if self.adam:
-            graphed = engine.device == "cuda"
-            self.optimizer = torch.optim.Adam(
-                self.tensors, lr, ADAM_BETAS, ADAM_EPSILON, decay, fused=True, capturable=graphed
-            )
-            for tensor in self.tensors:
-                moments = {name: torch.zeros_like(tensor) for name in ("exp_avg", "exp_avg_sq")}
-                self.optimizer.state[tensor] = {"step": torch.zeros((), device=engine.device), **moments}
+    def __init__(self, problem: Problem, settings: Optimizer, networks: int) -> None:
+        self.problem = problem
+        self.settings = settings
+        self.noise = torch.zeros((networks, problem.model.size), device=problem.device)
+        self.tensors = problem.leaves(self.noise)
+        self.trained = [tensor for tensor in self.tensors if tensor.requires_grad]
+
+        # An optimiser that looks at whole tensors must not see other networks, so each gets views of its own part.
+        if settings.elementwise:
+            self.views = [self.trained]
         else:
-            self.optimizer = torch.optim.SGD(self.tensors, lr, weight_decay=decay, fused=True)
+            self.views = [[tensor.detach()[i].requires_grad_() for tensor in self.trained] for i in range(networks)]
+        self.optimizers: list[torch.optim.Optimizer] = []
+        self._saved: NDArray[np.uint8] | None = None  # their state, as it was last handed to an ensemble
 
-    def state(self, ensemble: Ensemble) -> list[tuple[NDArray[np.float32], list[Tensor]]]:
-        """Each of the ensemble's arrays, with the tensors that stand for it here."""
-        names = ("exp_avg", "exp_avg_sq") if self.adam else ()
-        moments = [[self.optimizer.state[tensor][name] for tensor in self.tensors] for name in names]
-        return [(ensemble.parameters, self.tensors), *((ensemble.moments[:, i], m) for i, m in enumerate(moments))]
+        self.uses_graphs = problem.device == "cuda" and problem.pure and settings.elementwise
+        self.graphs: dict[int, tuple[torch.cuda.CUDAGraph, Tensor]] = {}  # by batch size, with the rows that it reads
+        self._rehearsed: Counter[int] = Counter()  # steps so far, by batch size
 
-    def step(self, rows: Tensor) -> None:
-        self.optimizer.zero_grad()
-        for part in rows.split(max(1, self.engine.chunk // len(rows)), dim=1):
-            (self.engine.forward(self.tensors, part)[2].sum() / rows.shape[1]).backward()
-        with torch.no_grad():
-            if self.settings.clip:
-                gradients = [tensor.grad for tensor in self.tensors if tensor.grad is not None]
-                norms = torch.stack([g.square().sum((1, 2), keepdim=True) for g in gradients]).sum(0).sqrt()
-                for gradient in gradients:
-                    gradient *= (self.settings.clip / norms).clamp(max=1)
-            self.optimizer.step()
-            if self.settings.noise:
-                for tensor, noise in zip(self.tensors, self.engine.unflatten(self.noise), strict=True):
-                    tensor.add_(noise, alpha=self.settings.noise)
+    def advance(self, ensemble: Ensemble, part: slice, batch: int, steps: NDArray[np.int64]) -> NDArray[np.float32]:
+        """Train the networks ``part`` of the ensemble, and return them after each of the ``steps``."""
+        samples = ensemble.samples[part]
+        keys = ensemble.keys[part]
+        epoch_steps = steps_per_epoch(samples.shape[1], batch)
+        snapshots = np.empty((len(keys), len(steps), self.problem.model.size), np.float32)
+        self._load(ensemble, part)
 
-    def capture(self, size: int) -> None:
-        """Record the step for batches of this size as a CUDA graph. Its rehearsals spoil the tensors' values."""
-        rows = torch.zeros((len(self.noise), size), dtype=torch.int64, device="cuda")
-        stream = torch.cuda.Stream()
-        stream.wait_stream(torch.cuda.current_stream())
-        with torch.cuda.stream(stream):
-            for _ in range(3):
-                self.step(rows)
-        torch.cuda.current_stream().wait_stream(stream)
-        self.optimizer.zero_grad()
-        with torch.cuda.graph(graph := torch.cuda.CUDAGraph()):
-            self.step(rows)
-        self.graphs[size] = graph, rows
-
-    def advance(self, ensemble: Ensemble, batch: int, stops: NDArray[np.int64]) -> NDArray[np.float32]:
-        networks, examples = ensemble.samples.shape
-        if self.engine.device == "cuda":
-            for size in {min(batch, examples), examples % batch} - {0, *self.graphs}:
-                self.capture(size)
-        step = ensemble.epoch * -(-examples // batch)
-        with torch.no_grad():
-            for array, tensors in self.state(ensemble):
-                for tensor, values in zip(tensors, self.engine.unflatten(array), strict=True):
-                    tensor.copy_(values)
-            for state in self.optimizer.state.values():
-                state["step"].fill_(step)
-        order, noise = ensemble.samples.copy(), np.empty_like(ensemble.parameters)
-        snapshots = np.empty((networks, len(stops), noise.shape[1]), np.float32)
-        for number, stop in enumerate(stops):
-            for epoch in range(ensemble.epoch, stop):
-                for i in range(networks if batch < examples else 0):
-                    batch_order(ensemble.samples[i], ensemble.keys[i], epoch, order[i])
-                for rows in torch.as_tensor(order.astype(np.int64), device=self.engine.device).split(batch, dim=1):
+        step = ensemble.step
+        batches: tuple[Tensor, ...] = ()
+        with nullcontext() if self._draws_nothing else seeded(0, self.problem.device):
+            for number, stop in enumerate(steps):
+                while step < stop:
+                    epoch, position = divmod(step, epoch_steps)
+                    if position == 0 or not batches:
+                        batches = self._batches(samples, keys, epoch, batch)
                     step += 1
-                    if self.settings.noise:
-                        for key, values in zip(ensemble.keys, noise, strict=True):
-                            langevin_noise(key, step, values)
-                        self.noise.copy_(torch.from_numpy(noise))
-                    if self.graphs:
-                        graph, fixed_rows = self.graphs[rows.shape[1]]
-                        fixed_rows.copy_(rows)
-                        graph.replay()
-                    else:
-                        self.step(rows)
-            ensemble.epoch = int(stop)
-            snapshots[:, number] = _flatten(self.tensors)
-        for array, tensors in self.state(ensemble):
-            array[:] = _flatten(tensors)
+                    self._draw_noise(keys, step)
+                    self._run_step(batches[position])
+                snapshots[:, number] = flatten(self.tensors).numpy(force=True)
+
+        self._save(ensemble, part)
         return snapshots
 
+    @property
+    def _draws_nothing(self) -> bool:
+        """Whether a step is known not to use torch's random generator."""
+        return self.problem.pure and self.settings.elementwise
 
-def _flatten(tensors: list[Tensor]) -> NDArray[np.float32]:
-    return torch.cat([tensor.detach().flatten(1) for tensor in tensors], 1).numpy(force=True)
+    def _batches(
+        self, samples: NDArray[np.uint32], keys: NDArray[np.uint64], epoch: int, batch: int
+    ) -> tuple[Tensor, ...]:
+        """Return an epoch's batches, each as rows (network, example)."""
+        order = samples.copy()
+        if batch < samples.shape[1]:
+            for sample, key, own_order in zip(samples, keys, order, strict=True):
+                batch_order(sample, key, epoch, own_order)
+        return torch.as_tensor(order.astype(np.int64), device=self.problem.device).split(batch, dim=1)
+
+    def _draw_noise(self, keys: NDArray[np.uint64], step: int) -> None:
+        """Fix the step's random numbers: the Langevin noise, and whatever the user's code draws, such as dropout."""
+        if self.settings.step_noise:
+            noise = np.empty(self.noise.shape, np.float32)
+            for key, values in zip(keys, noise, strict=True):
+                langevin_noise(key, step, values)
+            self.noise.copy_(torch.from_numpy(noise))
+        if not self._draws_nothing:
+            reseed(int(seed_sequence(int(keys[0]), step).generate_state(1)[0]), self.problem.device)
+
+    def _run_step(self, rows: Tensor) -> None:
+        """Take a step, through a graph where there can be one. The first steps of each batch size run as they are."""
+        size = rows.shape[1]
+        if size in self.graphs:
+            graph, fixed_rows = self.graphs[size]
+            fixed_rows.copy_(rows)
+            graph.replay()
+            return
+
+        self._step(rows)
+        self._rehearsed[size] += 1
+        if self.uses_graphs and self._rehearsed[size] >= _REHEARSALS:
+            fixed_rows = rows.clone()
+            graph = torch.cuda.CUDAGraph()
+            with torch.cuda.graph(graph):  # this records the step, and does not take it
+                self._step(fixed_rows)
+            self.graphs[size] = (graph, fixed_rows)
+
+    def _step(self, rows: Tensor) -> None:
+        """Take one optimiser step on a batch of rows (network, example)."""
+        networks, size = rows.shape
+        for tensor in self.trained:
+            tensor.grad = None
+
+        # The gradient of each network's mean loss.
+        most = max(1, self.problem.rows_per_pass // networks) if self.problem.pure else size
+        for some_rows in rows.split(most, dim=1):
+            (self.problem.losses(self.tensors, some_rows).sum() / size).backward()
+
+        with torch.no_grad():
+            if self.settings.clip:
+                self._clip(self.settings.clip)
+            if not self.settings.elementwise:
+                self._share_gradients()
+            for optimizer in self.optimizers:
+                optimizer.step()
+            if self.settings.step_noise:
+                for tensor, noise in zip(self.tensors, self.problem.stacked.unflatten(self.noise), strict=True):
+                    if tensor.requires_grad:
+                        tensor.add_(noise, alpha=self.settings.step_noise)
+
+    def _clip(self, largest: float) -> None:
+        """Scale each network's gradient down to this norm, if it is longer."""
+        gradients = [tensor.grad for tensor in self.trained if tensor.grad is not None]
+        squares = [gradient.square().reshape(len(gradient), -1).sum(1) for gradient in gradients]
+        factors = (largest / torch.stack(squares).sum(0).sqrt()).clamp(max=1)
+        for gradient in gradients:
+            gradient *= factors.view(-1, *[1] * (gradient.ndim - 1))
+
+    def _share_gradients(self) -> None:
+        """Hand each network's views their part of the stacked gradients."""
+        for network, views in enumerate(self.views):
+            for view, tensor in zip(views, self.trained, strict=True):
+                view.grad = None if tensor.grad is None else tensor.grad[network]
+
+    def _load(self, ensemble: Ensemble, part: slice) -> None:
+        """Copy parameters and optimiser state in. The latter is already here if this trainer saved it last."""
+        with torch.no_grad():
+            vectors = torch.as_tensor(ensemble.parameters[part], device=self.problem.device)
+            for tensor, values in zip(self.tensors, self.problem.stacked.unflatten(vectors), strict=True):
+                tensor.copy_(values)
+
+        stored = ensemble.optimizer_state.get(_state_name(part))
+        if stored is not None and stored is self._saved:
+            return
+        self.optimizers = [self.settings.build(views) for views in self.views]
+        self.graphs.clear()
+        self._rehearsed.clear()
+        if stored is not None:
+            states = torch.load(io.BytesIO(stored.tobytes()), self.problem.device, weights_only=True)
+            for optimizer, state in zip(self.optimizers, states, strict=True):
+                optimizer.load_state_dict(state)
+
+    def _save(self, ensemble: Ensemble, part: slice) -> None:
+        """Copy parameters and optimiser state out."""
+        ensemble.parameters[part] = flatten(self.tensors).numpy(force=True)
+        content = io.BytesIO()
+        torch.save([optimizer.state_dict() for optimizer in self.optimizers], content)
+        self._saved = np.frombuffer(content.getbuffer(), np.uint8)
+        ensemble.optimizer_state[_state_name(part)] = self._saved
+
+
+def _state_name(part: slice) -> str:
+    """Name the optimiser state of a part of the ensemble."""
+    return f"torch_{part.start}"

@@ -1,70 +1,118 @@
-"""The fused engine: each thread takes whole networks through many epochs of a compiled kernel."""
+"""The fused engine: each thread takes whole networks through many steps of a compiled kernel."""
 
 import threading
 
 import numpy as np
 from numpy.typing import NDArray
 
-from ibrun.config.network import Network
-from ibrun.config.schema import OptimizerConfig, OptimizerName
 from ibrun.datasets.dataset import Dataset
+from ibrun.models.feedforward import Network
 from ibrun.simd.vectors import aligned_zeros
 from ibrun.threads import parallel_map
-from ibrun.training.engine import Probe
+from ibrun.training.engine import NO_ROWS, Engine, Probe, fill_exact_std, row_spans
 from ibrun.training.ensemble import Ensemble
 from ibrun.training.fused import loops
 from ibrun.training.fused.kernel import compile_pass
+from ibrun.training.fused.support import OPTIMIZERS
 from ibrun.training.fused.tile import Tile
+from ibrun.training.optimizers.adam import Adam
+from ibrun.training.optimizers.optimizer import Optimizer, ShippedOptimizer
 
 
-class FusedEngine:
-    name, device = "fused", "cpu"
+class FusedEngine(Engine):
+    """Trains what ``support.py`` lists, on the CPU."""
+
+    name = "fused"
+    device = "cpu"
+    model: Network
 
     def __init__(self, network: Network, data: Dataset) -> None:
-        self.network = network
-        self._tile = tile = Tile(network)
+        self.model = network
+        self._tile = Tile(network)
         self._kernel = compile_pass(network)
-        self._table = aligned_zeros(len(data.inputs) * tile.columns).reshape(-1, tile.columns)
-        self._table[:, : tile.features] = data.inputs
-        self._table[:, tile.features : tile.features + tile.classes] = data.targets
         self._threads = threading.local()
 
+        features = data.inputs.shape[1]
+        self._table = aligned_zeros(len(data.inputs) * self._tile.columns).reshape(len(data.inputs), -1)
+        self._table[:, :features] = data.inputs
+        self._table[:, features : features + data.targets.shape[1]] = data.targets
+
+    def advance(
+        self, ensemble: Ensemble, optimizer: Optimizer, batch: int, steps: NDArray[np.int64]
+    ) -> NDArray[np.float32]:
+        rule = _update_rule(optimizer)
+        networks, size = ensemble.parameters.shape
+        if "moments" not in ensemble.optimizer_state:
+            ensemble.optimizer_state["moments"] = np.zeros((networks, 2, size), np.float32)
+        moments = ensemble.optimizer_state["moments"]
+        snapshots = np.empty((networks, len(steps), size), np.float32)
+
+        def train(network: int) -> None:
+            # Each thread works on copies, since neighbouring networks would share cache lines.
+            learner = loops.Learner(
+                parameters=aligned_zeros(size),
+                moments=aligned_zeros(2 * size).reshape(2, size),
+                sample=ensemble.samples[network],
+                key=ensemble.keys[network],
+            )
+            learner.parameters[:] = ensemble.parameters[network]
+            learner.moments[:] = moments[network]
+
+            loops.train(self._workspace(), learner, rule, batch, ensemble.step, steps, snapshots[network])
+
+            ensemble.parameters[network] = learner.parameters
+            moments[network] = learner.moments
+
+        parallel_map(train, range(networks))
+        ensemble.step = int(steps[-1])
+        return snapshots
+
+    def probe(
+        self,
+        parameters: NDArray[np.float32],
+        rows: NDArray[np.uint32],
+        *,
+        kept: range = NO_ROWS,
+        examples: int = 0,
+        batch: int = 1,
+    ) -> Probe:
+        network = self.model
+        probe = Probe.empty(network, len(parameters), len(rows), kept)
+        layout = loops.ProbeLayout(
+            spans=np.array(row_spans(len(rows), self._tile.examples, examples, kept)),
+            examples=examples,
+            first_kept=kept.start,
+            first_unit_row=self._tile.output_row(0),
+            classes=self._tile.classes,
+        )
+        snapshots = np.require(parameters, requirements=["C", "W"])
+        sums = np.zeros((len(parameters), network.size + len(network.layers)))
+        outputs = (probe.activations, probe.losses, probe.predictions, sums)
+        loops.probe(self._workspace(), snapshots, loops.padded(rows), layout, *outputs)
+
+        probe.gradient_sum[:] = sums[:, : network.size]
+        fill_exact_std(probe, network, sums[:, network.size :], examples, batch)
+        if network.levels is not None:
+            hidden = probe.activations[:, : network.unit_edges[-2]]
+            hidden[:] = network.quantize(hidden)
+        return probe
+
     def _workspace(self) -> loops.Workspace:
+        """Return this thread's memory."""
         if not hasattr(self._threads, "work"):
-            gradient = aligned_zeros(self.network.size + len(self.network.layers))
+            gradient = aligned_zeros(self.model.size + len(self.model.layers))
             self._threads.work = loops.Workspace(self._kernel, self._table, self._tile.allocate(), gradient)
         return self._threads.work
 
-    def advance(
-        self, ensemble: Ensemble, optimizer: OptimizerConfig, batch: int, stops: NDArray[np.int64]
-    ) -> NDArray[np.float32]:
-        settings = (optimizer.lr, optimizer.weight_decay, optimizer.clip or 0, optimizer.noise or 0)
-        rule = loops.Rule(optimizer.name is OptimizerName.adam, *map(float, settings))
-        snapshots = np.empty((len(ensemble.keys), len(stops), self.network.size), np.float32)
 
-        def train(i: int) -> None:
-            # Private copies: neighbouring networks would share cache lines between threads.
-            parameters = aligned_zeros(self.network.size)
-            moments = aligned_zeros(2 * self.network.size).reshape(2, -1)
-            parameters[:], moments[:] = ensemble.parameters[i], ensemble.moments[i]
-            state = (parameters, moments, ensemble.samples[i], ensemble.keys[i])
-            loops.train(self._workspace(), *state, rule, batch, ensemble.epoch, stops, snapshots[i])
-            ensemble.parameters[i], ensemble.moments[i] = parameters, moments
-
-        parallel_map(train, range(len(ensemble.keys)))
-        ensemble.epoch = int(stops[-1])
-        return snapshots
-
-    def probe(self, parameters: NDArray[np.float32], rows: NDArray[np.uint32], training: int, kept: range) -> Probe:
-        network, tile = self.network, self._tile
-        result = Probe.empty(network, len(parameters), len(rows), kept)
-        parts = np.array(Probe.parts(len(rows), tile.examples, training, kept))
-        layout = (parts, training, kept.start, tile.output_row(0), tile.classes)
-        outputs = (result.activations, result.losses, result.predictions, result.sums)
-        loops.probe(
-            self._workspace(), np.require(parameters, requirements=["C", "W"]), loops.padded(rows), *layout, *outputs
-        )
-        if network.levels is not None:
-            hidden = result.activations[:, : network.unit_edges[-2]]
-            hidden[:] = network.quantize(hidden)
-        return result
+def _update_rule(optimizer: Optimizer) -> loops.UpdateRule:
+    """Put an optimiser's settings in the form that compiled code takes."""
+    if type(optimizer) not in OPTIMIZERS or not isinstance(optimizer, ShippedOptimizer):
+        raise TypeError(f"The fused engine cannot train with {type(optimizer).__name__}.")
+    return loops.UpdateRule(
+        adam=isinstance(optimizer, Adam),
+        lr=float(optimizer.lr),
+        weight_decay=float(optimizer.weight_decay),
+        clip=float(optimizer.clip or 0),
+        noise=float(optimizer.step_noise),
+    )

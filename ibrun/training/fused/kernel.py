@@ -20,7 +20,7 @@ from typing import NamedTuple
 
 from llvmlite import ir
 
-from ibrun.config.network import Network
+from ibrun.models.feedforward import Network
 from ibrun.simd.compiling import compile_kernel
 from ibrun.simd.functions import exp, log
 from ibrun.simd.lanes import lane_sums, transpose

@@ -1,30 +1,32 @@
-"""The loops around the kernel: epochs, batches, optimiser steps and probes. They are compiled once for all shapes."""
+"""The loops around the kernel: batches, optimiser steps and probes. They are compiled once, for all shapes."""
 
 from typing import NamedTuple
 
 import numpy as np
-from numba import njit
 from numpy.typing import NDArray
 
-from ibrun.simd.compiling import FLUSH_DENORMALS, call_kernel, copy_vector, swap_float_mode
+from ibrun.simd.compiling import FLUSH_DENORMALS, call_kernel, compiled, copy_vector, inlined, swap_float_mode
 from ibrun.simd.vectors import LANES
-from ibrun.training.engine import ADAM_BETAS, ADAM_EPSILON
 from ibrun.training.fused.tile import BACKWARD, COUNT_BITS, FORWARD, LOSS, NORMS, PAIR
+from ibrun.training.optimizers.adam import BETAS, EPSILON
 from ibrun.training.randomness import batch_order, langevin_noise
 
-Floats = NDArray[np.float32]
+Singles = NDArray[np.float32]
+Rows = NDArray[np.uint32]
+
+_BYTES = 4  # of a float, and of a row's number
 
 
 class Workspace(NamedTuple):
     """A kernel with its data and one thread's memory."""
 
-    kernel: int
-    table: Floats  # (row, column): inputs, then targets
-    scratch: Floats  # (vector, row, lane)
-    gradient: Floats  # the parameters, then one squared norm for each layer
+    kernel: int  # its address
+    table: Singles  # (row, column): inputs, then targets
+    scratch: Singles  # (vector, row, lane)
+    gradient: Singles  # of the parameters, followed by one squared norm for each layer
 
 
-class Rule(NamedTuple):
+class UpdateRule(NamedTuple):
     """An optimiser's settings, with 0 for what is switched off."""
 
     adam: bool
@@ -34,144 +36,204 @@ class Rule(NamedTuple):
     noise: float
 
 
-@njit(cache=True)
-def padded(rows: NDArray[np.uint32]) -> NDArray[np.uint32]:
-    """The kernel reads whole pairs of vectors. What lies past the count must be rows too, though it is ignored."""
+class Learner(NamedTuple):
+    """One network of the ensemble."""
+
+    parameters: Singles
+    moments: Singles  # (2, parameter): Adam's running means of the gradient and of its square
+    sample: Rows
+    key: np.uint64
+
+
+class ProbeLayout(NamedTuple):
+    """Which of a probe's rows are what, and where the units stand in the scratch memory."""
+
+    spans: NDArray[np.int64]  # (span, 2): the start and end of each tile of rows
+    examples: int  # the leading rows, over which gradients are summed
+    first_kept: int
+    first_unit_row: int
+    classes: int
+
+
+@compiled
+def padded(rows: Rows) -> Rows:
+    """Lengthen rows with zeros. The kernel reads whole pairs of vectors, though it ignores what is past the count."""
     result = np.zeros(len(rows) + PAIR * LANES, np.uint32)
     for i in range(len(rows)):
         result[i] = rows[i]
     return result
 
 
-@njit(inline="always")
-def _run(work: Workspace, parameters: Floats, rows: NDArray[np.uint32], start: int, count: int, passes: int) -> None:
-    call_kernel(
-        work.kernel,
-        (
-            np.int64(parameters.ctypes.data),
-            np.int64(work.table.ctypes.data),
-            np.int64(rows.ctypes.data) + 4 * start,
-            np.int64(work.scratch.ctypes.data),
-            np.int64(work.gradient.ctypes.data),
-            (passes << COUNT_BITS) + count,
-        ),
+@inlined
+def _run_kernel(work: Workspace, parameters: Singles, rows: Rows, start: int, count: int, passes: int) -> None:
+    """Run these passes on ``count`` of the rows, from ``start`` on."""
+    arguments = (
+        np.int64(parameters.ctypes.data),
+        np.int64(work.table.ctypes.data),
+        np.int64(rows.ctypes.data) + _BYTES * start,
+        np.int64(work.scratch.ctypes.data),
+        np.int64(work.gradient.ctypes.data),
+        (passes << COUNT_BITS) + count,
     )
+    call_kernel(work.kernel, arguments)
 
 
-@njit(inline="always")
-def _update(parameters: Floats, moments: Floats, gradient: Floats, count: int, step: int, rule: Rule) -> None:
-    """Take optimiser step number ``step`` (from 1) with a gradient summed over ``count`` examples, and clear it."""
-    scale, decay = np.float32(1 / count), np.float32(rule.weight_decay)
-    if rule.clip:
-        square = np.float32(0)
-        for i in range(len(parameters)):
-            square += gradient[i] * gradient[i]
-        scale = np.float32(min(1 / count, rule.clip / np.sqrt(square)))
-    if rule.adam:
-        rate = np.float32(rule.lr / (1 - ADAM_BETAS[0] ** float(step)))
-        correction = np.float32(1 / np.sqrt(1 - ADAM_BETAS[1] ** float(step)))
-        for i in range(len(parameters)):
-            g = scale * gradient[i] + decay * parameters[i]
-            first = moments[0, i] + np.float32(1 - ADAM_BETAS[0]) * (g - moments[0, i])
-            second = np.float32(ADAM_BETAS[1]) * moments[1, i] + np.float32(1 - ADAM_BETAS[1]) * g * g
-            moments[0, i], moments[1, i], gradient[i] = first, second, 0
-            parameters[i] -= rate * first / (np.sqrt(second) * correction + np.float32(ADAM_EPSILON))
-    else:
-        rate = np.float32(rule.lr)
-        for i in range(len(parameters)):
-            parameters[i] -= rate * (scale * gradient[i] + decay * parameters[i])
-            gradient[i] = 0
+@inlined
+def _gradient_scale(gradient: Singles, size: int, count: int, clip: float) -> np.float32:
+    """Return the factor that turns a gradient summed over ``count`` examples into their clipped mean."""
+    if not clip:
+        return np.float32(1 / count)
+    square = np.float32(0)
+    for i in range(size):
+        square += gradient[i] * gradient[i]
+    return np.float32(min(1 / count, clip / np.sqrt(square)))
 
 
-@njit(cache=True, nogil=True, error_model="numpy")
+@inlined
+def _sgd_step(parameters: Singles, gradient: Singles, scale: np.float32, rule: UpdateRule) -> None:
+    """Step against the gradient, and clear it."""
+    rate = np.float32(rule.lr)
+    decay = np.float32(rule.weight_decay)
+    for i in range(len(parameters)):
+        parameters[i] -= rate * (scale * gradient[i] + decay * parameters[i])
+        gradient[i] = 0
+
+
+@inlined
+def _adam_step(
+    parameters: Singles, moments: Singles, gradient: Singles, scale: np.float32, step: int, rule: UpdateRule
+) -> None:
+    """Take Adam's step number ``step``, counted from 1, and clear the gradient."""
+    decay = np.float32(rule.weight_decay)
+    rate = np.float32(rule.lr / (1 - BETAS[0] ** float(step)))
+    correction = np.float32(1 / np.sqrt(1 - BETAS[1] ** float(step)))
+    for i in range(len(parameters)):
+        g = scale * gradient[i] + decay * parameters[i]
+        first = moments[0, i] + np.float32(1 - BETAS[0]) * (g - moments[0, i])
+        second = np.float32(BETAS[1]) * moments[1, i] + np.float32(1 - BETAS[1]) * g * g
+        moments[0, i] = first
+        moments[1, i] = second
+        gradient[i] = 0
+        parameters[i] -= rate * first / (np.sqrt(second) * correction + np.float32(EPSILON))
+
+
+@compiled
 def train(
     work: Workspace,
-    parameters: Floats,
-    moments: Floats,
-    sample: NDArray[np.uint32],
-    key: np.uint64,
-    rule: Rule,
+    learner: Learner,
+    rule: UpdateRule,
     batch: int,
-    epoch: int,
+    step: int,
     stops: NDArray[np.int64],
-    snapshots: Floats,
+    snapshots: Singles,
 ) -> None:
-    """Train one network from ``epoch`` through ``stops``, copying its parameters to ``snapshots`` at each."""
-    mode = swap_float_mode(FLUSH_DENORMALS)
-    examples, tile = len(sample), len(work.scratch) * LANES
-    order, noise = padded(sample), np.empty_like(parameters)
-    step = epoch * -(-examples // batch)
+    """Train one network that has taken ``step`` steps, and copy its parameters to ``snapshots`` after each stop."""
+    float_mode = swap_float_mode(FLUSH_DENORMALS)
+    parameters = learner.parameters
+    examples = len(learner.sample)
+    tile = len(work.scratch) * LANES
+    order = padded(learner.sample)
+    noise = np.empty_like(parameters)
+
+    epoch, position = divmod(step, -(-examples // batch))
+    start = position * batch
+    shuffled_epoch = -1
     for number in range(len(stops)):
-        while epoch < stops[number]:
-            if batch < examples:
-                batch_order(sample, key, epoch, order)
-            for start in range(0, examples, batch):
-                end = min(start + batch, examples)
-                for first in range(start, end, tile):
-                    _run(work, parameters, order, first, min(tile, end - first), FORWARD | BACKWARD)
-                step += 1
-                _update(parameters, moments, work.gradient, end - start, step, rule)
-                if rule.noise:
-                    langevin_noise(key, step, noise)
-                    for i in range(len(parameters)):
-                        parameters[i] += np.float32(rule.noise) * noise[i]
-            epoch += 1
+        while step < stops[number]:
+            if batch < examples and shuffled_epoch != epoch:
+                batch_order(learner.sample, learner.key, epoch, order)
+                shuffled_epoch = epoch
+
+            # Sum the gradient over the batch, a tile at a time.
+            end = min(start + batch, examples)
+            for first in range(start, end, tile):
+                _run_kernel(work, parameters, order, first, min(tile, end - first), FORWARD | BACKWARD)
+
+            # Update the parameters.
+            step += 1
+            scale = _gradient_scale(work.gradient, len(parameters), end - start, rule.clip)
+            if rule.adam:
+                _adam_step(parameters, learner.moments, work.gradient, scale, step, rule)
+            else:
+                _sgd_step(parameters, work.gradient, scale, rule)
+            if rule.noise:
+                langevin_noise(learner.key, step, noise)
+                for i in range(len(parameters)):
+                    parameters[i] += np.float32(rule.noise) * noise[i]
+
+            start = end
+            if end == examples:
+                start = 0
+                epoch += 1
+
         for i in range(len(parameters)):
             snapshots[number, i] = parameters[i]
-    swap_float_mode(mode)
+    swap_float_mode(float_mode)
 
 
-@njit(inline="always")
-def _unpack(scratch: Floats, row: int, count: int, out: Floats, start: int) -> None:
+@inlined
+def _unpack(scratch: Singles, row: int, count: int, out: Singles, start: int) -> None:
     """Copy the first ``count`` examples of a scratch row to ``out``, from ``start`` on."""
     for vector in range(count // LANES):
-        copy_vector(
-            np.int64(scratch.ctypes.data) + 4 * LANES * (vector * scratch.shape[1] + row),
-            np.int64(out.ctypes.data) + 4 * (start + vector * LANES),
-        )
+        source = np.int64(scratch.ctypes.data) + _BYTES * LANES * (vector * scratch.shape[1] + row)
+        target = np.int64(out.ctypes.data) + _BYTES * (start + vector * LANES)
+        copy_vector(source, target)
     for i in range(count - count % LANES, count):
         out[start + i] = scratch[i // LANES, row, i % LANES]
 
 
-@njit(cache=True, nogil=True, error_model="numpy")
+@inlined
+def _predict(scratch: Singles, first_row: int, classes: int, predicted: NDArray[np.int32], spare: Singles) -> None:
+    """Find each example's most probable class. ``spare`` is (2, example) of memory to work in."""
+    best = spare[0]
+    probability = spare[1]
+    for k in range(classes):
+        _unpack(scratch, first_row + k, len(predicted), probability, 0)
+        for i in range(len(predicted)):
+            better = (k == 0) | (probability[i] > best[i])
+            predicted[i] = k if better else predicted[i]
+            best[i] = probability[i] if better else best[i]
+
+
+@compiled
 def probe(
     work: Workspace,
-    parameters: Floats,
-    rows: NDArray[np.uint32],
-    parts: NDArray[np.int64],
-    training: int,
-    first_kept: int,
-    first_unit_row: int,
-    classes: int,
-    activations: Floats,
-    losses: Floats,
+    snapshots: Singles,
+    rows: Rows,
+    layout: ProbeLayout,
+    activations: Singles,
+    losses: Singles,
     predictions: NDArray[np.int32],
-    sums: NDArray[np.float64],
+    gradient_sums: NDArray[np.float64],
 ) -> None:
-    """Fill in a ``Probe``'s arrays, one tile for each of ``parts``."""
-    mode = swap_float_mode(FLUSH_DENORMALS)
+    """Fill in a probe's arrays. ``gradient_sums`` gets Σ g, followed by each layer's Σ ‖g‖²."""
+    float_mode = swap_float_mode(FLUSH_DENORMALS)
     _, units, kept = activations.shape
-    loss_row = first_unit_row + units
-    best, other = np.empty(len(work.scratch) * LANES, np.float32), np.empty(len(work.scratch) * LANES, np.float32)
-    for snapshot in range(len(parameters)):
-        weights, totals, flat = parameters[snapshot], sums[snapshot], activations[snapshot].reshape(-1)
-        for number in range(len(parts)):
-            start, count = parts[number, 0], parts[number, 1] - parts[number, 0]
-            _run(work, weights, rows, start, count, FORWARD | LOSS)
-            if first_kept <= start < first_kept + kept:
+    loss_row = layout.first_unit_row + units
+    spare = np.empty((2, len(work.scratch) * LANES), np.float32)
+
+    for snapshot in range(len(snapshots)):
+        parameters = snapshots[snapshot]
+        totals = gradient_sums[snapshot]
+        flat_activations = activations[snapshot].reshape(-1)
+        for number in range(len(layout.spans)):
+            start = layout.spans[number, 0]
+            count = layout.spans[number, 1] - start
+
+            # Go forward, and copy out what the tile holds.
+            _run_kernel(work, parameters, rows, start, count, FORWARD | LOSS)
+            position = start - layout.first_kept
+            if 0 <= position < kept:
                 for unit in range(units):
-                    _unpack(work.scratch, first_unit_row + unit, count, flat, unit * kept + start - first_kept)
+                    _unpack(work.scratch, layout.first_unit_row + unit, count, flat_activations, unit * kept + position)
             _unpack(work.scratch, loss_row, count, losses[snapshot], start)
             predicted = predictions[snapshot, start : start + count]
-            for k in range(classes):
-                _unpack(work.scratch, loss_row - classes + k, count, other, 0)
-                for i in range(count):
-                    better = (k == 0) | (other[i] > best[i])
-                    predicted[i] = k if better else predicted[i]
-                    best[i] = other[i] if better else best[i]
-            if start < training:
-                _run(work, weights, rows, start, count, BACKWARD | NORMS)
+            _predict(work.scratch, loss_row - layout.classes, layout.classes, predicted, spare)
+
+            # Go back on the training rows, and add up in double precision.
+            if start < layout.examples:
+                _run_kernel(work, parameters, rows, start, count, BACKWARD | NORMS)
                 for i in range(len(totals)):
                     totals[i] += work.gradient[i]
                     work.gradient[i] = 0
-    swap_float_mode(mode)
+    swap_float_mode(float_mode)

@@ -10,7 +10,7 @@ from functools import cached_property
 import numpy as np
 from numpy.typing import NDArray
 
-from ibrun.config.network import Network
+from ibrun.models.feedforward import Network
 from ibrun.simd.vectors import LANES, aligned_zeros, round_up
 
 PAIR = 2  # vectors of examples that share each load of a weight

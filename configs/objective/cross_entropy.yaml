@@ -1,0 +1,1 @@
+_target_: ibrun.training.objectives.cross_entropy.CrossEntropy

@@ -1,0 +1,331 @@
+"""Plug-in information of rows that are told apart by their cell in a grid. It is exact, and sorts nothing.
+
+A row is one example's activations. Its cells, one for each unit, are packed into an integer key. Rows with equal keys
+then get equal codes, which are small enough to index a table of counts.
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from ibrun.estimators.labels import Labels
+from ibrun.simd.compiling import compiled, inlined
+
+_MOST_KEYS = 2.0**62  # different keys that fit into an int64
+_EXACT_INTEGERS = 2.0**52  # a float64 holds every integer up to here
+_WITHOUT_SIGN = 0x7FFFFFFF  # the bits of a float32 that give its magnitude
+
+# The hash function multiplies by a large odd number, and by another one at each new try.
+_FIRST_MULTIPLIER = np.uint64(0x9E3779B97F4A7C15)
+_NEXT_MULTIPLIER = np.uint64(0xD1342543DE82EF95)
+_HASH_FOLD = np.uint64(29)
+_SPARE_SLOT_BITS = 3  # the hash table has four to eight slots for each row
+
+_SMALL_CLASS_RATIO = 16  # a class with at most 1/16 of the rows clears its counts faster one by one
+_FEW_EDGES = 256  # up to here, comparing with every edge is faster than a binary search
+_BLOCK_VALUES = 2048  # values that stay in the cache while they are compared with every edge
+
+
+class Grid(NamedTuple):
+    """A value v lies in cell floor((v − origin) · scale), kept within [lowest, highest], which may be infinite."""
+
+    origin: float
+    scale: float
+    lowest: float
+    highest: float
+
+
+class _Workspace(NamedTuple):
+    """The arrays in which rows get their codes. They are allocated once for all snapshots."""
+
+    keys: NDArray[np.int64]  # each row's key
+    codes: NDArray[np.uint32]  # each row's code: the number of one row that has the same key
+    pending: NDArray[np.uint32]  # the rows that have no code yet
+    places: NDArray[np.uint32]  # the slot to which each row's key hashes
+    slots: NDArray[np.uint32]  # the hash table, which holds numbers of rows
+
+
+@compiled
+def _allocate(rows: int) -> _Workspace:
+    """Allocate the workspace for this many rows."""
+    slot_bits = int(np.log2(rows) + _SPARE_SLOT_BITS)
+    return _Workspace(
+        keys=np.empty(rows, np.int64),
+        codes=np.empty(rows, np.uint32),
+        pending=np.empty(rows, np.uint32),
+        places=np.empty(rows, np.uint32),
+        slots=np.empty(1 << slot_bits, np.uint32),
+    )
+
+
+@inlined
+def _hash(key: np.int64, multiplier: np.uint64, shift: np.uint64) -> np.uint32:
+    """Choose a key's slot, from the top bits of a product."""
+    bits = np.uint64(key)
+    folded = bits ^ (bits >> _HASH_FOLD)
+    return np.uint32((folded * multiplier) >> shift)
+
+
+@compiled
+def _assign_codes(keys: NDArray[np.int64], workspace: _Workspace) -> int:
+    """Give rows with equal keys equal codes, and return how many different codes there are.
+
+    Every row writes its number into the slot that its key hashes to, and then reads the number that stayed. A row
+    that finds another key there tries again with another hash. No branch depends on the data, and no slot is cleared.
+    """
+    _, codes, pending, places, slots = workspace
+    rows = len(keys)
+    slot_bits = int(np.log2(len(slots)) + 0.5)
+    shift = np.uint64(64 - slot_bits)
+    multiplier = _FIRST_MULTIPLIER
+
+    # The first try takes all rows. Separate loops are faster here than one.
+    for row in range(rows):
+        places[row] = _hash(keys[row], multiplier, shift)
+    for row in range(rows):
+        slots[places[row]] = row
+    for row in range(rows):
+        codes[row] = slots[places[row]]
+
+    # List the rows that found another key. Every row is written to the list, but only those lengthen it.
+    collisions = np.uint64(0)
+    for row in range(rows):
+        pending[collisions] = row
+        collisions += np.uint64(keys[codes[row]] != keys[row])
+
+    # Later tries take only the listed rows.
+    while collisions:
+        multiplier *= _NEXT_MULTIPLIER
+        waiting = np.int64(collisions)
+        collisions = np.uint64(0)
+        for i in range(waiting):
+            slots[_hash(keys[pending[i]], multiplier, shift)] = pending[i]
+        for i in range(waiting):
+            retried = pending[i]
+            codes[retried] = slots[_hash(keys[retried], multiplier, shift)]
+            pending[collisions] = retried
+            collisions += np.uint64(keys[codes[retried]] != keys[retried])
+
+    # Of the rows that share a code, exactly one is its own code.
+    distinct = 0
+    for row in range(rows):
+        distinct += codes[row] == row
+    return distinct
+
+
+@compiled
+def _largest_magnitude(values: NDArray[np.float32]) -> float:
+    """Find the largest |value|, or NaN if there is one. Magnitudes keep their order when read as integers."""
+    bits = values.reshape(-1).view(np.int32)
+    largest = np.int32(0)
+    for i in range(len(bits)):
+        largest = max(largest, np.int32(bits[i] & _WITHOUT_SIGN))
+    return np.full(1, largest, np.int32).view(np.float32)[0]
+
+
+@inlined
+def _cell(value: float, grid: Grid) -> float:
+    """Find the cell in which a value lies."""
+    position: float = (np.float64(value) - grid.origin) * grid.scale
+    position = position if position > grid.lowest else grid.lowest
+    position = position if position < grid.highest else grid.highest
+    return np.floor(position)
+
+
+@compiled
+def _encode(values: NDArray[np.float32], grid: Grid, workspace: _Workspace) -> int:
+    """Give equal codes to the rows of (unit, row) whose units all share their cells.
+
+    Returns the number of different codes, or 0 if a value is not finite.
+    """
+    units, rows = values.shape
+    magnitude = _largest_magnitude(values)
+    if not np.isfinite(magnitude):
+        return 0
+
+    # Each unit's cell becomes one digit of the row's key. Where the cells are too many, the unit's codes do.
+    first_cell = _cell(-magnitude, grid)
+    cell_count = _cell(magnitude, grid) - first_cell + 1
+    too_many_cells = cell_count * rows > _EXACT_INTEGERS
+    base = rows if too_many_cells else np.int64(cell_count)
+
+    keys = workspace.keys
+    codes = workspace.codes
+    keys[:] = 0
+    possible_keys = 1.0
+    for unit in range(units):
+        # When the keys have no room for another digit, their codes take their place.
+        if possible_keys * base > _MOST_KEYS:
+            if _assign_codes(keys, workspace) == rows:
+                return rows  # all rows differ already
+            for row in range(rows):
+                keys[row] = codes[row]
+            possible_keys = float(rows)
+
+        # Append this unit's digit.
+        unit_values = values[unit]
+        if too_many_cells:
+            cells = np.empty(rows)
+            for row in range(rows):
+                cells[row] = _cell(unit_values[row], grid) + 0.0  # adding 0 turns −0 into 0, which has other bits
+            _assign_codes(cells.view(np.int64), workspace)
+            for row in range(rows):
+                keys[row] = keys[row] * base + codes[row]
+        else:
+            for row in range(rows):
+                keys[row] = keys[row] * base + np.int64(_cell(unit_values[row], grid) - first_cell)
+        possible_keys *= base
+
+    return _assign_codes(keys, workspace)
+
+
+@compiled
+def _hard_entropies(codes: NDArray[np.uint32], labels: Labels, counts: NDArray[np.uint32]) -> tuple[float, float]:
+    """Compute (H(T), H(Y|T)) in bits, where each row has one class. ``counts`` is scratch memory of (2, row).
+
+    Both come from Σ c·log2(c) over the counts c, of T and of (T, Y). The sums grow as each row is counted.
+    """
+    rows = len(codes)
+    increments = labels.increments
+    counts[:] = 0
+    code_counts = counts[0]
+    joint_counts = counts[1]  # of the codes within one class
+    code_sum = 0.0
+    joint_sum = 0.0
+
+    for label in range(len(labels.edges) - 1):
+        # Count this class's rows.
+        members = labels.order[labels.edges[label] : labels.edges[label + 1]]
+        for i in range(len(members)):
+            code = codes[members[i]]
+            code_count = code_counts[code]
+            joint_count = joint_counts[code]
+            code_counts[code] = code_count + 1
+            joint_counts[code] = joint_count + 1
+            code_sum += increments[code_count]
+            joint_sum += increments[joint_count]
+
+        # Clear its counts for the next class.
+        if _SMALL_CLASS_RATIO * len(members) > rows:
+            joint_counts[:] = 0
+        else:
+            for i in range(len(members)):
+                joint_counts[codes[members[i]]] = 0
+
+    return np.log2(rows) - code_sum / rows, (code_sum - joint_sum) / rows
+
+
+@compiled
+def _soft_entropies(codes: NDArray[np.uint32], labels: Labels, counts: NDArray[np.uint32]) -> tuple[float, float]:
+    """Compute (H(T), H(Y|T)) in bits, where p(y|t) is the mean of p(y|x) over the rows of code t."""
+    rows, classes = labels.soft.shape
+
+    # Count each code's rows, and add up their class probabilities.
+    code_counts = counts[0]
+    code_counts[:] = 0
+    mass = np.zeros((rows, classes))
+    code_sum = 0.0  # Σ c·log2(c) over the counts c
+    for row in range(rows):
+        code = codes[row]
+        code_sum += labels.increments[code_counts[code]]
+        code_counts[code] += 1
+        for label in range(classes):
+            mass[code, label] += labels.soft[row, label]
+
+    # Add up each code's entropy of Y, times its count. For a code with one row, that entropy is known.
+    entropy_sum = 0.0
+    for code in range(rows):
+        if code_counts[code] == 1:
+            entropy_sum += labels.row_entropy[code]
+        elif code_counts[code]:
+            for label in range(classes):
+                if mass[code, label] > 0:
+                    entropy_sum -= mass[code, label] * np.log2(mass[code, label] / code_counts[code])
+
+    return np.log2(rows) - code_sum / rows, entropy_sum / rows
+
+
+@compiled
+def _information(values: NDArray[np.float32], start: int, stop: int, grid: Grid, labels: Labels) -> NDArray[np.float64]:
+    """Compute I(X;T) and I(T;Y) as (2, snapshot), for the units from ``start`` to ``stop``."""
+    snapshots, _, rows = values.shape
+    information = np.full((2, snapshots), np.nan)
+    workspace = _allocate(rows)
+    counts = np.empty((2, rows), np.uint32)
+
+    for snapshot in range(snapshots):
+        distinct = _encode(values[snapshot, start:stop], grid, workspace)
+        if not distinct:
+            continue  # a value is not finite
+
+        if len(labels.soft):
+            entropy, conditional_entropy = _soft_entropies(workspace.codes, labels, counts)
+        elif distinct == rows:
+            entropy = np.log2(rows)
+            conditional_entropy = 0.0
+        else:
+            entropy, conditional_entropy = _hard_entropies(workspace.codes, labels, counts)
+
+        information[0, snapshot] = max(entropy, 0.0)
+        information[1, snapshot] = max(labels.entropy - conditional_entropy, 0.0)
+    return information
+
+
+def grid_information(
+    values: NDArray[np.float32], units: range, grid: Grid, labels: Labels
+) -> dict[str, NDArray[np.float64]]:
+    """Measure a layer T whose activations are known only by their cells in an even grid.
+
+    Args:
+        values: Activations, as (snapshot, unit, row).
+        units: The units that make up the layer.
+        grid: The cells of each unit.
+        labels: The rows' labels.
+
+    Returns:
+        ``mi_xt`` = H(T) and ``mi_ty`` = H(Y) − H(Y|T) in bits, for each snapshot. A snapshot with a value that is not
+        finite gives NaN.
+    """
+    mi_xt, mi_ty = _information(values, units.start, units.stop, grid, labels)
+    return {"mi_xt": mi_xt, "mi_ty": mi_ty}
+
+
+def grid_codes(values: NDArray[np.float32], grid: Grid) -> NDArray[np.uint32]:
+    """Number the rows of finite (unit, row), so that two rows get the same number just when they share all cells."""
+    workspace = _allocate(values.shape[1])
+    _encode(np.ascontiguousarray(values), grid, workspace)
+    return workspace.codes
+
+
+@compiled
+def _cells_between(values: NDArray[np.float32], edges: NDArray[np.float32]) -> NDArray[np.float32]:
+    """Count the rising ``edges`` that lie at or below each value of (unit, row). What is not finite becomes NaN."""
+    flat_values = values.reshape(-1)
+    flat_cells = np.empty(values.size, np.float32)
+
+    for start in range(0, len(flat_values), _BLOCK_VALUES):
+        block = flat_values[start : start + _BLOCK_VALUES]
+        cells = flat_cells[start : start + _BLOCK_VALUES]
+        for i in range(len(block)):
+            cells[i] = block[i] - block[i]  # 0, or NaN for a value that is not finite
+
+        if len(edges) > _FEW_EDGES:
+            for i in range(len(block)):
+                cells[i] += np.searchsorted(edges, block[i], "right")
+        else:
+            for edge in edges:
+                for i in range(len(block)):
+                    cells[i] += np.float32(block[i] >= edge)
+
+    return flat_cells.reshape(values.shape)
+
+
+def edge_information(
+    values: NDArray[np.float32], edges: list[NDArray[np.float32]], labels: Labels
+) -> dict[str, NDArray[np.float64]]:
+    """Measure all units as ``grid_information`` does, but in uneven bins, with one array of inner edges a snapshot."""
+    snapshots = zip(values, edges, strict=True)
+    cells = np.stack([_cells_between(snapshot, inner_edges) for snapshot, inner_edges in snapshots])
+    whole_numbers = Grid(origin=0.0, scale=1.0, lowest=0.0, highest=np.inf)
+    return grid_information(cells, range(cells.shape[1]), whole_numbers, labels)

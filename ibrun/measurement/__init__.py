@@ -1,1 +1,0 @@
-"""Estimators and statistics that turn weights into numbers."""

@@ -1,0 +1,1 @@
+"""Networks that name their layers: ibrun's own, and users' modules."""

@@ -1,0 +1,168 @@
+"""ibrun's own networks: convolutions, then dense hidden layers, then a softmax."""
+
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import Any, TypeVar
+
+import numpy as np
+from numpy.typing import NDArray
+
+from ibrun.datasets.dataset import Dataset
+from ibrun.errors import UserError
+from ibrun.models.activations import ACTIVATIONS, SOFTMAX, Activation
+from ibrun.models.model import Architecture, MeasuredLayer, Model, StackedModel
+from ibrun.options.settings import setting
+
+Values = TypeVar("Values", bound=Any)
+
+# Of every convolution, which therefore halves the image.
+KERNEL = 5
+STRIDE = 2
+PADDING = 2
+
+MOST_LAYERS = 100
+TRUNCATION = 2  # initial weights lie within this many standard deviations
+
+
+@dataclass(frozen=True, kw_only=True)
+class Feedforward(Architecture):
+    """The keys of the shipped architectures."""
+
+    widths: tuple[int, ...] = setting(meaning="units in each dense hidden layer", between=(1, 10**5))
+    depth: int | None = setting(None, "use the first so many widths, the last one repeating", between=(0, MOST_LAYERS))
+    channels: tuple[int, ...] = setting((), "5×5 convolutions of stride 2 before the dense layers", between=(1, 4096))
+    activation: str = setting("tanh", "of the hidden layers", choices=ACTIVATIONS)
+    init: str = setting("fan_in", "initial weights have σ = 1/√ of this count", choices=("fan_in", "fan_out"))
+    quantize_bits: int | None = setting(None, "round hidden activations, in training too", between=(1, 16))
+
+    def __post_init__(self) -> None:
+        if len(self.widths) + len(self.channels) > MOST_LAYERS:
+            raise UserError(f"architecture.widths lists too many layers. The limit is {MOST_LAYERS}.")
+        if self.depth and not self.widths:
+            raise UserError(f"architecture.depth={self.depth} has no width to use. Give architecture.widths too.")
+
+    @property
+    def hidden_widths(self) -> tuple[int, ...]:
+        """The widths of the dense hidden layers, once ``depth`` has cut or lengthened them."""
+        if self.depth is None:
+            return self.widths
+        return (self.widths + self.widths[-1:] * self.depth)[: self.depth]
+
+    def caption(self) -> str:
+        shape = f"hidden widths {'-'.join(map(str, self.hidden_widths)) or 'none'}"
+        if self.channels:
+            shape = f"convolutions {'-'.join(map(str, self.channels))}, then {shape}"
+        activation = self.activation
+        if self.quantize_bits:
+            activation += f" in {self.quantize_bits} bits"
+        return f"{shape} · {activation}"
+
+    def build(self, data: Dataset) -> "Network":
+        layers = []
+        offset = 0
+        features = data.inputs.shape[1]
+
+        image = data.image_shape
+        for channels in self.channels:
+            if image is None:
+                raise UserError("Convolutions need images, and this dataset has none. Choose a dense architecture.")
+            height, width = ((side + 2 * PADDING - KERNEL) // STRIDE + 1 for side in image[1:])
+            layers.append(Layer(image[0] * KERNEL**2, channels, offset, image, positions=height * width))
+            image = (channels, height, width)
+            features = layers[-1].units
+            offset = layers[-1].biases.stop
+
+        for units in (*self.hidden_widths, len(data.classes)):
+            layers.append(Layer(features, units, offset))
+            features = units
+            offset = layers[-1].biases.stop
+        return Network(tuple(layers), ACTIVATIONS[self.activation], self.quantize_bits, self.init)
+
+
+@dataclass(frozen=True)
+class Layer:
+    """An affine map, stored row by row as a (fan_in + 1, fan_out) matrix whose last row is the bias."""
+
+    fan_in: int
+    fan_out: int
+    offset: int  # where it starts in the parameter vector
+    image: tuple[int, int, int] | None = None  # a convolution's input: (channel, height, width)
+    positions: int = 1  # the places at which the map is applied
+
+    @property
+    def units(self) -> int:
+        """The number of its outputs."""
+        return self.fan_out * self.positions
+
+    @property
+    def weights(self) -> slice:
+        """Where its weights stand in the parameter vector."""
+        return slice(self.offset, self.offset + self.fan_in * self.fan_out)
+
+    @property
+    def biases(self) -> slice:
+        """Where its biases stand in the parameter vector."""
+        return slice(self.weights.stop, self.weights.stop + self.fan_out)
+
+
+@dataclass(frozen=True)
+class Network(Model):
+    """A feedforward network that has been fitted to a dataset. Its ``repr`` identifies its compiled kernel."""
+
+    layers: tuple[Layer, ...]
+    activation: Activation
+    quantize_bits: int | None
+    init: str = field(repr=False, compare=False)
+
+    @property
+    def size(self) -> int:
+        return self.layers[-1].biases.stop
+
+    @cached_property
+    def measured_layers(self) -> tuple[MeasuredLayer, ...]:
+        *hidden, last = self.layers
+        measured = []
+        for number, layer in enumerate(hidden, 1):
+            measured.append(
+                MeasuredLayer(f"layer {number}", layer.units, self.activation, (layer.weights,), self.levels)
+            )
+        return (*measured, MeasuredLayer("output", last.units, SOFTMAX, (last.weights,), self.levels))
+
+    @property
+    def dense(self) -> bool:
+        """Whether it has no convolutions."""
+        return self.layers[0].image is None
+
+    @property
+    def levels(self) -> tuple[float, float] | None:
+        """(one level, the spacing) of quantised activations.
+
+        2^bits levels span [−1, 1]. Unbounded units keep that spacing and have a level at 0, so ReLU's zero stays zero.
+        """
+        if self.quantize_bits is None:
+            return None
+        origin = -1.0 if self.activation.bounded else 0.0
+        return origin, 2 / (2**self.quantize_bits - 1)
+
+    def quantize(self, values: Values) -> Values:
+        """Round to the nearest level, if there are levels: for NumPy arrays, tensors and machine vectors alike."""
+        if self.levels is None:
+            return values
+        origin, spacing = self.levels
+        return ((values - origin) * (1 / spacing)).round() * spacing + origin
+
+    def initial_parameters(self, generator: np.random.Generator) -> NDArray[np.float32]:
+        """Draw normal weights with σ = 1/√fan, again and again until they lie within 2σ. Biases are zero."""
+        parameters = np.zeros(self.size, np.float32)
+        for layer in self.layers:
+            weights = generator.standard_normal(layer.fan_in * layer.fan_out)
+            while (outside := np.abs(weights) > TRUNCATION).any():
+                weights[outside] = generator.standard_normal(outside.sum())
+            fan = layer.fan_in if self.init == "fan_in" else layer.fan_out
+            parameters[layer.weights] = weights / np.sqrt(fan)
+        return parameters
+
+    def stacked(self, device: str) -> StackedModel:
+        from ibrun.models.stacked_feedforward import StackedFeedforward
+
+        return StackedFeedforward(self)

@@ -1,0 +1,105 @@
+"""What engines and estimators need of a network, whoever wrote it."""
+
+from abc import ABC, abstractmethod
+from dataclasses import dataclass
+from functools import cached_property
+from itertools import accumulate
+from typing import TYPE_CHECKING, ClassVar, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from ibrun.datasets.dataset import Dataset
+from ibrun.models.activations import Activation
+from ibrun.options.option import Option, Wrapper
+
+if TYPE_CHECKING:  # torch takes a second to import, and the fused engine does without it
+    from torch import Tensor
+
+
+@dataclass(frozen=True)
+class MeasuredLayer:
+    """A layer T whose information is measured."""
+
+    name: str
+    units: int
+    activation: Activation
+    weights: tuple[slice, ...] = ()  # where the weights that feed it stand in the parameter vector
+    levels: tuple[float, float] | None = None  # (one level, the spacing) if activations are quantised
+
+
+class Output(NamedTuple):
+    """A forward pass of several networks at once, each on its own examples."""
+
+    logits: "Tensor"  # (network, example, class)
+    hidden: "list[Tensor]"  # each hidden layer's activations, (network, example, unit); empty unless asked for
+
+
+class Model(ABC):
+    """A network's shape. The networks themselves are flat float32 vectors of ``size`` parameters."""
+
+    @property
+    @abstractmethod
+    def size(self) -> int:
+        """The number of floats that make up one network."""
+
+    @property
+    @abstractmethod
+    def measured_layers(self) -> tuple[MeasuredLayer, ...]:
+        """The hidden layers, then the softmax output."""
+
+    @abstractmethod
+    def initial_parameters(self, generator: np.random.Generator) -> NDArray[np.float32]:
+        """Draw one untrained network."""
+
+    @abstractmethod
+    def stacked(self, device: str) -> "StackedModel":
+        """Return the model in torch, for many networks at once."""
+
+    @cached_property
+    def unit_edges(self) -> list[int]:
+        """Layer l's units are ``unit_edges[l]:unit_edges[l + 1]`` among all the network's units."""
+        return list(accumulate((layer.units for layer in self.measured_layers), initial=0))
+
+    def weight_norms(self, vectors: NDArray[np.floating]) -> NDArray[np.float64]:
+        """Return the Frobenius norm of each layer's weights: (..., parameter) to (..., layer)."""
+        squares = np.square(vectors, dtype=np.float64)
+        totals = np.zeros((*vectors.shape[:-1], len(self.measured_layers)))
+        for number, layer in enumerate(self.measured_layers):
+            for part in layer.weights:
+                totals[..., number] += np.add.reduceat(squares[..., part], [0], axis=-1)[..., 0]
+        return np.sqrt(totals)
+
+
+class StackedModel(ABC):
+    """A model in torch. Each of its tensors has a leading axis that runs over the networks."""
+
+    # Whether the forward pass treats each example on its own, and has no random draws and no state. A batch can then
+    # go through in parts, and threads can share the model.
+    pure: bool
+    trainable: list[bool]  # for each tensor; a running mean is part of a network, but is not trained
+
+    @abstractmethod
+    def unflatten(self, vectors: "Tensor") -> "list[Tensor]":
+        """Cut (network, parameter) into the model's tensors, which are views of it."""
+
+    @abstractmethod
+    def forward(self, tensors: "list[Tensor]", inputs: "Tensor", *, training: bool, hidden: bool) -> Output:
+        """Run inputs (network, example, feature). The hidden layers are returned if ``hidden``."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class Architecture(Option):
+    """The group of options that choose a network."""
+
+    group: ClassVar[str] = "architecture"
+
+    @abstractmethod
+    def build(self, data: Dataset) -> Model:
+        """Fit the network's ends to the data, or raise a UserError if they cannot go together."""
+
+    @classmethod
+    def wrapper(cls) -> type[Wrapper]:
+        from ibrun.models.own_module import OwnModule
+
+        return OwnModule

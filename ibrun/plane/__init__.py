@@ -1,0 +1,1 @@
+"""The task ``plane``: train an ensemble, and follow its layers through the information plane."""

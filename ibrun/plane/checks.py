@@ -1,0 +1,99 @@
+"""What is checked before a plane job starts: that it can be trained and measured, and what it will take."""
+
+from pathlib import Path
+
+import numpy as np
+
+from ibrun.errors import UserError
+from ibrun.estimators.estimator import split_layers
+from ibrun.estimators.labels import arrange_labels
+from ibrun.models.model import Model
+from ibrun.options.building import SOURCE
+from ibrun.options.user_code import blaming
+from ibrun.plane.meter import estimate_layers
+from ibrun.plane.records import record_type
+from ibrun.plane.task import Plane, Setup
+from ibrun.runner.job import SCRATCH, Job
+from ibrun.runner.resources import size_text
+from ibrun.runner.results import RESULTS, damaged_weights, read_results, read_weights, weights_checksum
+from ibrun.runner.task import BASE_MEMORY, Needs
+from ibrun.seeding import stream
+from ibrun.threads import thread_count
+
+_FLOAT = 4  # bytes
+_ENSEMBLE_COPIES = 10  # in memory: parameters, gradients, Adam's moments, snapshots and a checkpoint
+_CHECKPOINT_COPIES = 3  # on disk: parameters and Adam's moments
+_RECORD_COPIES = 4  # in memory, as records become a dataset and then a file
+_ROW_BYTES = 16  # for each network and row: its number, its class and its place in the order of the labels
+_FIGURE_BYTES = 2e6
+_ANNOUNCED_BYTES = 1e9  # of weights
+_TRIAL_ROWS = 500
+
+
+def check_job(task: Plane, job: Job, setup: Setup) -> Needs:
+    """Raise a UserError if the job cannot run, and estimate what it needs."""
+    task.estimator.check(setup.model.measured_layers, setup.measured_rows)
+    if SOURCE in job.settings["estimator"]:
+        _try_estimator(task, setup)
+
+    task.check_training(setup.model, setup.data, task.device)
+    if job.source and (job.source / RESULTS).exists() and not (job.source / SCRATCH).exists():
+        if read_results(job.source).attrs["data_checksum"] != job.data_checksum:
+            raise UserError("The data is not what these networks were trained on. Name the original dataset.path.")
+        check_weights(job.source, setup.model)
+    return _needs(task, setup, trains=job.source is None)
+
+
+def check_weights(folder: Path, model: Model) -> None:
+    """Raise a UserError unless a finished job's weights are the ones behind its results."""
+    results = read_results(folder)
+    place = folder / results.attrs["weights_folder"]
+    weights = read_weights(place)
+    if "weights_checksum" in results.attrs:
+        if weights_checksum(place) != results.attrs["weights_checksum"]:
+            raise damaged_weights(place)
+        return
+
+    # Format 1 has no checksum, but its results hold the weights' norms.
+    kept = results.attrs["weight_epochs"]
+    if weights.shape != (len(kept), results.sizes["network"], model.size):
+        raise damaged_weights(place)
+    for epoch, ensemble in zip(kept, weights, strict=True):
+        if epoch in results.epoch:
+            stored = results.weight_norm.sel(epoch=epoch).values
+            sound = np.isfinite(stored)
+            if not np.allclose(model.weight_norms(ensemble)[sound], stored[sound], rtol=1e-5):
+                raise damaged_weights(place)
+
+
+def _try_estimator(task: Plane, setup: Setup) -> None:
+    """Run a user's estimator on made-up activations of each layer's width, so that a fault shows before training."""
+    layers = setup.model.measured_layers
+    generator = stream(0, "trial")
+    rows = generator.permutation(len(setup.data.targets))[: min(_TRIAL_ROWS, setup.measured_rows)]
+    block = generator.random((1, setup.model.unit_edges[-1], len(rows)), np.float32)
+    records = np.empty(1, record_type(len(layers), task.estimator))
+    with blaming("A trial of the estimator"):
+        labels = arrange_labels(setup.data.targets[rows])
+        estimate_layers(records, task.estimator, split_layers(block, layers, "cpu"), labels)
+
+
+def _needs(task: Plane, setup: Setup, trains: bool) -> Needs:
+    """Estimate the job's peak memory and disk space."""
+    data = setup.data
+    ensemble = _FLOAT * task.repeats * setup.model.size
+    record = record_type(len(setup.model.measured_layers), task.estimator).itemsize
+    records = task.repeats * record * len(task.measured_epochs)
+    weights = ensemble * len(task.weight_epochs) if trains else 0
+
+    soft_label_bytes = 8 * (len(data.classes) + 1) if data.soft else 0
+    views = task.repeats * setup.rows * (_ROW_BYTES + soft_label_bytes)
+    activations = thread_count() * 2 * _FLOAT * setup.model.unit_edges[-1] * setup.measured_rows
+    dataset = data.inputs.nbytes + data.targets.nbytes
+
+    memory = BASE_MEMORY + dataset + _ENSEMBLE_COPIES * ensemble + _RECORD_COPIES * records + views + activations
+    disk = weights + _CHECKPOINT_COPIES * ensemble + 2 * records + _FIGURE_BYTES
+    notes = []
+    if weights > _ANNOUNCED_BYTES:
+        notes.append(f"A job will write {size_text(weights)} of weights. Lower measure.points to keep fewer.")
+    return Needs(memory, disk, notes)

@@ -1,0 +1,123 @@
+"""Turning snapshots of an ensemble's parameters into records."""
+
+from dataclasses import dataclass
+
+import numpy as np
+from numpy.typing import NDArray
+
+from ibrun.datasets.dataset import Dataset
+from ibrun.datasets.split import held_out_rows
+from ibrun.errors import UserError
+from ibrun.estimators.estimator import Estimator, LayerValues, split_layers
+from ibrun.estimators.labels import Labels, arrange_labels
+from ibrun.plane.records import blank_diverged, record_type
+from ibrun.plane.task import Setup
+from ibrun.theory.information import entropy
+from ibrun.threads import parallel_map, thread_count
+from ibrun.training.engine import Engine
+
+_BLOCK = 2**21  # activations that one thread holds at a time, unless one snapshot has more
+
+
+@dataclass(frozen=True)
+class View:
+    """The data as one network meets it."""
+
+    # Its training rows, then its test rows, then any copies of a training input that the sample had no room for.
+    rows: NDArray[np.uint32]
+    training: range  # positions in ``rows``
+    test: range
+    measured: range
+    classes: NDArray[np.int32]  # of ``rows``
+    labels: Labels  # of the measured rows
+
+    @property
+    def measured_rows(self) -> NDArray[np.uint32]:
+        """The rows of the dataset on which information is measured."""
+        return self.rows[self.measured.start : self.measured.stop]
+
+
+def view_of(data: Dataset, sample: NDArray[np.uint32], measured_on: str) -> View:
+    """Arrange the rows for the network that trains on ``sample``."""
+    rows = np.r_[sample, held_out_rows(data, sample)]
+    training = range(len(sample))
+    test = range(len(sample), len(rows))
+    if not data.held_out and len(rows) < data.pool:
+        rows = np.r_[rows, np.setdiff1d(np.arange(data.pool), rows)]
+    rows = rows.astype(np.uint32)
+
+    measured = {"train": training, "test": test, "all": range(len(rows))}[measured_on]
+    if not measured:
+        raise UserError("measure.data=test has no rows, as every input is trained on. Lower sample.fraction.")
+    labels = arrange_labels(data.targets[rows[measured.start : measured.stop]])
+    return View(rows, training, test, measured, data.labels[rows].astype(np.int32), labels)
+
+
+def input_entropy(identities: NDArray[np.int64]) -> float:
+    """Return H(X) in bits, from a number for each row that is equal for equal inputs."""
+    return float(entropy(np.sort(np.unique_counts(identities).counts)))
+
+
+def estimate_layers(records: NDArray[np.void], estimator: Estimator, layers: list[LayerValues], labels: Labels) -> None:
+    """Fill in the estimator's variables in the records of one network's snapshots."""
+    for number, layer in enumerate(layers):
+        estimate = estimator.estimate(layer, labels)
+        if not isinstance(estimate, dict) or estimate.keys() != estimator.variables.keys():
+            raise UserError(f"{type(estimator).__name__}.estimate must return a dict of {list(estimator.variables)}.")
+        for name, bits in estimate.items():
+            records[name][:, number] = bits
+
+
+class Meter:
+    """Measures the networks of one job."""
+
+    def __init__(self, engine: Engine, setup: Setup, samples: NDArray[np.uint32], estimator: Estimator) -> None:
+        self.engine = engine
+        self.setup = setup
+        self.estimator = estimator
+        self.views = [view_of(setup.data, sample, setup.measured_on) for sample in samples]
+        self.record_type = record_type(len(setup.model.measured_layers), estimator)
+
+    def ceilings(self) -> list[float]:
+        """Return H(X) on each network's measured rows."""
+        return [input_entropy(self.setup.data.identities[view.measured_rows]) for view in self.views]
+
+    def measure(self, snapshots: NDArray[np.float32]) -> NDArray[np.void]:
+        """Return records (epoch, network) for parameters (network, epoch, parameter)."""
+        networks, epochs, _ = snapshots.shape
+        records = np.empty((epochs, networks), self.record_type)
+
+        # A thread takes some epochs of one network: few enough to fit its memory, and to leave work for the others.
+        fitting = _BLOCK // (self.setup.model.unit_edges[-1] * self.setup.rows)
+        fair_share = -(-networks * epochs // thread_count())
+        size = max(1, min(fitting, fair_share))
+        parts = [
+            (network, slice(start, start + size)) for network in range(networks) for start in range(0, epochs, size)
+        ]
+
+        def measure_part(part: tuple[int, slice]) -> None:
+            network, some_epochs = part
+            self._fill(records[some_epochs, network], snapshots[network, some_epochs], self.views[network])
+
+        parallel_map(measure_part, parts)
+        blank_diverged(records)
+        return records
+
+    @np.errstate(all="ignore")  # a diverged network's numbers overflow, and are blanked afterwards
+    def _fill(self, records: NDArray[np.void], parameters: NDArray[np.float32], view: View) -> None:
+        """Measure some snapshots of one network."""
+        model = self.setup.model
+        examples = len(view.training)
+        probe = self.engine.probe(parameters, view.rows, kept=view.measured, examples=examples, batch=self.setup.batch)
+
+        layers = split_layers(probe.activations, model.measured_layers, self.engine.device)
+        estimate_layers(records, self.estimator, layers, view.labels)
+
+        records["weight_norm"] = model.weight_norms(parameters)
+        records["grad_mean"] = model.weight_norms(probe.gradient_sum) / examples
+        records["grad_std"] = probe.gradient_std
+
+        correct = probe.predictions == view.classes
+        for part, span in (("train", view.training), ("test", view.test)):
+            for name, values in (("loss", probe.losses), ("accuracy", correct)):
+                records[f"{part}_{name}"] = values[:, span.start : span.stop].sum(axis=1, dtype=np.float32) / len(span)

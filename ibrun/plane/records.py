@@ -1,0 +1,90 @@
+"""A record is all that is measured of one network at one epoch. Here records become the variables of results.nc."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+import xarray as xr
+from numpy.lib.recfunctions import structured_to_unstructured
+from numpy.typing import ArrayLike, NDArray
+
+from ibrun.estimators.estimator import Estimator
+from ibrun.models.model import MeasuredLayer
+
+CEILING_MARGIN = 0.05  # bits; an estimate this close to H(X) says only that the rows are told apart
+
+# Each variable's meaning and unit, beside those of the estimator.
+_BY_LAYER = {
+    "grad_mean": ("norm of the mean gradient of the layer's weights", "1"),
+    "grad_std": ("standard deviation of a batch's gradient of the layer's weights", "1"),
+    "weight_norm": ("Frobenius norm of the layer's weights", "1"),
+}
+_BY_NETWORK = {
+    "train_loss": ("cross-entropy on the training rows", "nats"),
+    "test_loss": ("cross-entropy on the test rows", "nats"),
+    "train_accuracy": ("accuracy on the training rows", "1"),
+    "test_accuracy": ("accuracy on the test rows", "1"),
+}
+_SIGNS_OF_DIVERGENCE = ["weight_norm", "train_loss", "grad_mean", "grad_std"]
+
+
+def record_type(layers: int, estimator: Estimator) -> np.dtype[np.void]:
+    """Return the structured type of a record."""
+    by_layer = [(name, "<f4", (layers,)) for name in (*estimator.variables, *_BY_LAYER)]
+    return np.dtype([*by_layer, *((name, "<f4") for name in _BY_NETWORK)])
+
+
+def blank_diverged(records: NDArray[np.void]) -> None:
+    """Set whole records to NaN where the weights, the loss or its gradient are not finite."""
+    if records.size:
+        sound = np.isfinite(structured_to_unstructured(records[_SIGNS_OF_DIVERGENCE])).all(axis=-1)
+        records[~sound] = np.nan
+
+
+def assemble(
+    records: NDArray[np.void],
+    epochs: ArrayLike,
+    layers: Sequence[MeasuredLayer],
+    estimator: Estimator,
+    ceilings: ArrayLike,
+) -> xr.Dataset:
+    """Make a dataset of records (epoch, network). ``ceilings`` is H(X) on each network's measured rows."""
+    coordinates = {
+        "network": np.arange(records.shape[1]),
+        "epoch": np.asarray(epochs),
+        "layer": np.arange(1, len(layers) + 1),
+    }
+    results = xr.Dataset(coords=coordinates)
+
+    meanings = {name: (meaning, "bits") for name, meaning in estimator.variables.items()} | _BY_LAYER | _BY_NETWORK
+    for name, (meaning, unit) in meanings.items():
+        values = records[name].swapaxes(0, 1)
+        dimensions = ("network", "epoch", "layer")[: values.ndim]
+        results[name] = (dimensions, values, {"long_name": meaning, "units": unit})
+
+    widths = [layer.units for layer in layers]
+    results["layer_width"] = ("layer", widths, {"long_name": "units in the layer; the last is the output"})
+    results["layer_name"] = ("layer", [layer.name for layer in layers])
+    results["ceiling"] = ("network", ceilings, {"long_name": "H(X) on the measured rows", "units": "bits"})
+
+    results["at_ceiling"] = results.mi_xt >= results.ceiling - CEILING_MARGIN
+    results["at_ceiling"].attrs = {"long_name": f"I(X;T) is within {CEILING_MARGIN} bits of the ceiling"}
+
+    blank = results.weight_norm.isel(layer=0, drop=True).isnull()
+    results["diverged_at"] = results.epoch.where(blank).min("epoch")
+    results["diverged_at"].attrs = {"long_name": "first measured epoch at which weights or loss are not finite"}
+    return results
+
+
+def measurement_attributes(
+    estimator: Estimator, *, measured_on: str, measured_rows: int, examples: int, batch: int, exhaustive: bool
+) -> dict[str, Any]:
+    """Describe a measurement. ``exhaustive`` says that the measured rows are the whole input distribution."""
+    return {
+        "estimator": estimator.caption(),
+        "measured_on": measured_on,
+        "measured_rows": measured_rows,
+        "exhaustive": int(exhaustive),
+        "train_examples": examples,
+        "batch_size": batch,
+    }

@@ -1,0 +1,162 @@
+"""Running a plane job: training and measuring in turn, or measuring the weights that another job kept."""
+
+import os
+from pathlib import Path
+
+import numpy as np
+import xarray as xr
+from numpy.typing import NDArray
+
+from ibrun.errors import UserError
+from ibrun.plane.checks import check_weights
+from ibrun.plane.meter import Meter
+from ibrun.plane.records import assemble, measurement_attributes
+from ibrun.plane.task import Plane, Setup
+from ibrun.runner.checkpoint import Checkpoint, State
+from ibrun.runner.job import SCRATCH, Job
+from ibrun.runner.loop import Pace, Progress, Work, run_resumably
+from ibrun.runner.results import RESULTS, read_results, read_weights, weights_checksum
+from ibrun.training.ensemble import Ensemble, draw_ensemble, training_rows
+from ibrun.training.schedule import nearest_epochs
+from ibrun.training.sizes import steps_per_epoch
+
+_WAITING_FLOATS = 2**23  # in the snapshots that wait to be measured
+
+
+def run_job(task: Plane, job: Job, setup: Setup, progress: Progress) -> xr.Dataset:
+    """Compute a job's results."""
+    engine = task.make_engine(setup.model, setup.data, setup.batch, task.device)
+    samples = np.stack([training_rows(setup.data, task.seed, i, setup.examples) for i in range(task.repeats)])
+    meter = Meter(engine, setup, samples, task.estimator)
+
+    if job.source is None:
+        results = _train(task, job, meter, draw_ensemble(setup.model, task.seed, samples), progress)
+    else:
+        results = _measure_again(task, job, meter, job.source, progress)
+
+    results.attrs["engine"] = f"{engine.name} on {engine.device}"
+    results.attrs |= measurement_attributes(
+        task.estimator,
+        measured_on=setup.measured_on,
+        measured_rows=len(meter.views[0].measured),
+        examples=setup.examples,
+        batch=setup.batch,
+        exhaustive=setup.data.exhaustive and setup.measured_on == "all",
+    )
+    return results
+
+
+def _train(task: Plane, job: Job, meter: Meter, ensemble: Ensemble, progress: Progress) -> xr.Dataset:
+    """Train the ensemble, and leave its weights in the job's scratch folder."""
+    checkpoint = Checkpoint(job.scratch, f"training by {meter.engine.name} on {meter.engine.device}")
+    training = Training(task, meter, ensemble, checkpoint)
+    run_resumably(training, checkpoint, progress)
+
+    results = _as_results(training.records.read(), task.measured_epochs, meter)
+    checksum = weights_checksum(job.scratch)
+    return results.assign_attrs(weights_folder=".", weight_epochs=task.weight_epochs, weights_checksum=checksum)
+
+
+def _measure_again(task: Plane, job: Job, meter: Meter, source: Path, progress: Progress) -> xr.Dataset:
+    """Measure the weights of the finished job in ``source``."""
+    if not (source / RESULTS).exists() or (source / SCRATCH).exists():
+        raise UserError(f"It measures the weights of {source.name}, which did not finish.")
+    check_weights(source, meter.setup.model)
+    kept_epochs = read_results(source).attrs["weight_epochs"]
+    chosen = nearest_epochs(kept_epochs, task.measure.points)
+    checksum = weights_checksum(source)
+
+    checkpoint = Checkpoint(job.scratch, f"measuring {checksum}")
+    measuring = Measuring(meter, source, chosen, checkpoint)
+    run_resumably(measuring, checkpoint, progress)
+
+    results = _as_results(measuring.records.read(), kept_epochs[chosen], meter)
+    place = Path(os.path.relpath(source.resolve(), job.folder.resolve())).as_posix()
+    return results.assign_attrs(weights_folder=place, weight_epochs=kept_epochs, weights_checksum=checksum)
+
+
+def _as_results(records: NDArray[np.void], epochs: NDArray[np.int64], meter: Meter) -> xr.Dataset:
+    return assemble(records, epochs, meter.setup.model.measured_layers, meter.estimator, meter.ceilings())
+
+
+def _measuring_pace(meter: Meter) -> Pace:
+    """Make the pace of snapshots, with a limit on those that are in memory together."""
+    return Pace(most=max(1, _WAITING_FLOATS // (len(meter.views) * meter.setup.model.size)))
+
+
+class Training(Work):
+    """Trains from snapshot to snapshot. A snapshot is measured, or kept as weights, or both."""
+
+    def __init__(self, task: Plane, meter: Meter, ensemble: Ensemble, checkpoint: Checkpoint) -> None:
+        self.task = task
+        self.meter = meter
+        self.ensemble = ensemble
+
+        epochs = np.union1d(task.measured_epochs, task.weight_epochs)
+        self.snapshot_steps = epochs * steps_per_epoch(meter.setup.examples, meter.setup.batch)
+        self.is_measured = np.isin(epochs, task.measured_epochs)
+        self.is_kept = np.isin(epochs, task.weight_epochs)
+        self.done = 0  # snapshots
+
+        parameters = ensemble.parameters
+        self.records = checkpoint.log("records", (int(self.is_measured.sum()), len(parameters)), meter.record_type)
+        self.weights = checkpoint.log("weights", (int(self.is_kept.sum()), *parameters.shape), parameters.dtype)
+        self.training_pace = Pace()
+        self.measuring_pace = _measuring_pace(meter)
+
+    @property
+    def finished(self) -> bool:
+        return self.done == len(self.snapshot_steps)
+
+    def advance(self) -> float:
+        # Take the snapshots that lie within reach, or if the next is far, just train towards it.
+        reach = self.ensemble.step + self.training_pace.items
+        near = self.snapshot_steps[self.done :][: self.measuring_pace.items]
+        near = near[near <= reach]
+        stops = near if len(near) else np.array([reach])
+        with self.training_pace.timing(int(stops[-1]) - self.ensemble.step):
+            snapshots = self.meter.engine.advance(self.ensemble, self.task.optimizer, self.meter.setup.batch, stops)
+
+        # Measure them, and keep their weights.
+        if len(near):
+            taken = slice(self.done, self.done + len(near))
+            with self.measuring_pace.timing(len(near)):
+                self.records.append(self.meter.measure(snapshots[:, self.is_measured[taken]]))
+            self.weights.append(snapshots[:, self.is_kept[taken]].swapaxes(0, 1))
+            self.done += len(near)
+
+        whole = self._seconds(int(self.snapshot_steps[-1]), len(self.snapshot_steps))
+        return self._seconds(self.ensemble.step, self.done) / whole
+
+    def _seconds(self, steps: int, snapshots: int) -> float:
+        """Estimate the time of so many steps and snapshots, at the latest speeds."""
+        return steps * self.training_pace.seconds_each + snapshots * self.measuring_pace.seconds_each
+
+    def state(self) -> State:
+        return self.ensemble.state() | {"done": self.done}
+
+    def restore(self, state: State) -> None:
+        self.ensemble.restore(state)
+        self.done = int(state["done"])
+
+
+class Measuring(Work):
+    """Measures stored weights, at the ``chosen`` positions among their epochs."""
+
+    def __init__(self, meter: Meter, source: Path, chosen: NDArray[np.int64], checkpoint: Checkpoint) -> None:
+        self.meter = meter
+        self.source = source
+        self.chosen = chosen
+        self.records = checkpoint.log("records", (len(chosen), len(meter.views)), meter.record_type)
+        self.pace = _measuring_pace(meter)
+
+    @property
+    def finished(self) -> bool:
+        return self.records.length == len(self.chosen)
+
+    def advance(self) -> float:
+        positions = self.chosen[self.records.length :][: self.pace.items]
+        with self.pace.timing(len(positions)):
+            snapshots = read_weights(self.source)[positions].swapaxes(0, 1)
+            self.records.append(self.meter.measure(snapshots))
+        return self.records.length / len(self.chosen)

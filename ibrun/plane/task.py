@@ -1,0 +1,112 @@
+"""The settings of a plane job, and what they imply once the data is known."""
+
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, ClassVar
+
+import numpy as np
+from numpy.typing import NDArray
+
+from ibrun.datasets.dataset import Dataset
+from ibrun.errors import UserError
+from ibrun.estimators.estimator import Estimator
+from ibrun.models.model import Model
+from ibrun.options.building import Settings
+from ibrun.options.settings import setting
+from ibrun.runner.task import Needs, Presentation, Task
+from ibrun.training.schedule import log_spaced
+from ibrun.training.settings import TrainingSettings
+from ibrun.training.sizes import Sample
+
+if TYPE_CHECKING:
+    import xarray as xr
+
+    from ibrun.runner.job import Job
+    from ibrun.runner.loop import Progress
+
+
+@dataclass(frozen=True, kw_only=True)
+class Measure:
+    """When, and on which rows, the networks are measured."""
+
+    points: int = setting(300, "log-spaced epochs, at which weights are kept", between=(2, 10**4))
+    every: int | None = setting(None, "measure every so many epochs; null is the log-spaced ones", between=(1, 10**7))
+    data: str = setting(
+        "auto", "auto is a dataset's own test split, or else all", choices=("auto", "train", "test", "all")
+    )
+
+
+@dataclass(frozen=True)
+class Setup:
+    """What a job's settings and its data imply together."""
+
+    data: Dataset
+    model: Model
+    examples: int  # in each training sample
+    batch: int
+    measured_on: str  # "train", "test" or "all"
+
+    @property
+    def rows(self) -> int:
+        """The number of rows that a network meets, in training or testing."""
+        return self.examples + self.data.held_out if self.data.held_out else self.data.pool
+
+    @property
+    def measured_rows(self) -> int:
+        """The most rows on which a network's information is measured."""
+        return {"train": self.examples, "test": self.rows - self.examples, "all": self.rows}[self.measured_on]
+
+
+@dataclass(frozen=True, kw_only=True)
+class Plane(Task, TrainingSettings):
+    """Trains an ensemble, and stores each layer's information and gradient statistics by epoch."""
+
+    name: ClassVar[str] = "plane"
+
+    sample: Sample
+    estimator: Estimator
+    measure: Measure
+
+    @property
+    def weight_epochs(self) -> NDArray[np.int64]:
+        """The epochs at which weights are kept."""
+        return log_spaced(self.epochs, self.measure.points)
+
+    @property
+    def measured_epochs(self) -> NDArray[np.int64]:
+        """The epochs at which the networks are measured as they train."""
+        if self.measure.every is None:
+            return self.weight_epochs
+        return np.r_[np.arange(0, self.epochs, self.measure.every), self.epochs]
+
+    def set_up(self, data: Dataset) -> Setup:
+        """Fit the settings to the data."""
+        measured_on = self.measure.data
+        if measured_on == "auto":
+            measured_on = "test" if data.held_out else "all"
+
+        examples = self.sample.size(data.pool)
+        setup = Setup(data, self.architecture.build(data), examples, self.batch.within(examples), measured_on)
+        if not setup.measured_rows:
+            raise UserError("measure.data=test has no rows, as all are trained on. Lower sample.fraction.")
+        return setup
+
+    def training_settings(self, settings: Settings) -> Settings | None:
+        if self.measure.every is not None:  # its epochs are not among those whose weights are kept
+            return None
+        return settings | {"estimator": None, "protocol": None, "measure": self.measure.points}
+
+    def check(self, job: "Job", data: Dataset) -> Needs:
+        from ibrun.plane.checks import check_job
+
+        return check_job(self, job, self.set_up(data))
+
+    def run(self, job: "Job", data: Dataset, progress: "Progress") -> "xr.Dataset":
+        from ibrun.plane.run import run_job
+
+        return run_job(self, job, self.set_up(data), progress)
+
+    @staticmethod
+    def presentation() -> Presentation:
+        from ibrun.plane.presentation import PRESENTATION
+
+        return PRESENTATION

@@ -1,0 +1,72 @@
+"""A value with its 95% interval, and the bootstrap over networks that gives one."""
+
+import math
+import warnings
+from collections.abc import Callable, Mapping
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
+from scipy import stats
+
+RESAMPLES = 2000
+ENDS = ("_low", "_high")  # in a table, the columns that follow a value with its interval
+
+
+class Interval(NamedTuple):
+    """A value with its 95% interval. What cannot be had, such as an interval from one network, is NaN."""
+
+    value: float = math.nan
+    low: float = math.nan
+    high: float = math.nan
+
+    @staticmethod
+    def of(row: Any, name: str) -> "Interval":
+        """Read the interval that ``columns`` wrote into a table's row."""
+        return Interval(*np.array([row[name + end] for end in ("", *ENDS)], float).tolist())
+
+    @staticmethod
+    def from_json(entry: Mapping[str, Any]) -> "Interval":
+        """Read the interval that ``to_json`` wrote. JSON's null becomes NaN."""
+        return Interval(*np.array([entry[name] for name in Interval._fields], float).tolist())
+
+    def columns(self, name: str) -> dict[str, Any]:
+        """Give the value and its ends as three columns of a table."""
+        return {name: self.value, f"{name}_low": self.low, f"{name}_high": self.high}
+
+    def to_json(self) -> dict[str, Any]:
+        """Give the value and its ends as an entry of ``summary.json``."""
+        return self._asdict()
+
+    def text(self, digits: int = 2) -> str:
+        """Write it as in "2.38 [2.15, 2.58]"."""
+        if math.isnan(self.value):
+            return "none"
+        value, low, high = (f"{number:z.{digits}f}" for number in self)
+        return value if math.isnan(self.low) else f"{value} [{low}, {high}]"
+
+
+def bootstrap(values: ArrayLike, statistic: Callable[..., Any] = np.mean) -> Interval:
+    """Return ``statistic(values, axis=-1)`` with its percentile interval over the last axis, which runs over networks.
+
+    Leading axes hold quantities of the same networks, which are resampled together. A network with a NaN is left out.
+    """
+    sample: NDArray[np.float64] = np.asarray(values, np.float64)
+    complete = np.isfinite(sample).all(axis=tuple(range(sample.ndim - 1)))
+    sample = sample[..., complete]
+    networks = sample.shape[-1]
+    if not networks:
+        return Interval()
+
+    with warnings.catch_warnings(action="ignore"):  # networks that all agree give an interval of no width
+        value = float(statistic(sample, axis=-1))
+        if networks == 1:
+            return Interval(value)
+        low, high = stats.bootstrap(
+            (np.arange(networks),),
+            lambda chosen, axis: statistic(sample[..., chosen], axis=axis),
+            n_resamples=RESAMPLES,
+            method="percentile",
+            rng=0,
+        ).confidence_interval
+    return Interval(value, float(low), float(high))

@@ -1,0 +1,1 @@
+"""Running a job of any task: its identity, its folder, its checkpoints and the files that it stores."""

@@ -1,0 +1,118 @@
+"""Work in progress on disk, kept so that a killed run can go on.
+
+Growing arrays are appended to ``.npy`` files. A checkpoint then replaces one small file that says how much of each
+is valid, so whatever was appended after the last checkpoint is simply written again.
+"""
+
+import math
+import os
+import time
+import zipfile
+import zlib
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from ibrun.runner.files import replacing
+
+State = dict[str, Any]  # arrays and numbers by name; all come back as arrays
+
+SECONDS_BETWEEN = 2.0  # the least time between two checkpoints
+WORK_PER_SAVE = 20  # at least this many times as long is spent working as saving
+_READ_SIZE = 2**24  # bytes
+
+
+class Log:
+    """An array on disk that grows along its first axis until it has its full ``shape``."""
+
+    def __init__(self, path: Path, shape: tuple[int, ...], dtype: np.dtype[Any]) -> None:
+        self.path = path
+        self.length = 0  # rows so far
+        self.checksum = 0  # CRC-32 of those rows
+        self._header = {"descr": np.lib.format.dtype_to_descr(dtype), "fortran_order": False, "shape": shape}
+        self._row_bytes = math.prod(shape[1:]) * dtype.itemsize
+
+    def reopen(self, length: int, checksum: int) -> bool:
+        """Cut the file back to its first ``length`` rows, and say whether they have this checksum."""
+        self.length = length
+        self.checksum = 0
+        with self.path.open("r+b" if self.path.exists() else "w+b") as file:
+            np.lib.format.write_array_header_1_0(file, self._header)
+            file.truncate(file.tell() + length * self._row_bytes)
+            for block in iter(lambda: file.read(_READ_SIZE), b""):
+                self.checksum = zlib.crc32(block, self.checksum)
+        return self.checksum == checksum
+
+    def append(self, rows: NDArray[Any]) -> None:
+        """Add rows at the end."""
+        content = np.ascontiguousarray(rows).reshape(-1).view(np.uint8).data
+        with self.path.open("ab") as file:
+            file.write(content)
+        self.length += len(rows)
+        self.checksum = zlib.crc32(content, self.checksum)
+
+    def read(self) -> NDArray[Any]:
+        """Return the complete array."""
+        return np.load(self.path)
+
+
+class Checkpoint:
+    """The saved state of one piece of work.
+
+    A state that is damaged, or was saved under another ``identity``, is not used. The work then starts again, and
+    ends with the same numbers.
+    """
+
+    def __init__(self, folder: Path, identity: str, name: str = "state") -> None:
+        folder.mkdir(parents=True, exist_ok=True)
+        self._path = folder / f"{name}.npz"
+        self._identity = identity
+        self._logs: dict[str, Log] = {}
+        self._due = time.monotonic() + SECONDS_BETWEEN
+
+    def log(self, name: str, shape: tuple[int, ...], dtype: np.dtype[Any]) -> Log:
+        """Declare an array that the work appends to. All are declared before ``load``."""
+        self._logs[name] = Log(self._path.with_name(f"{name}.npy"), shape, dtype)
+        return self._logs[name]
+
+    def load(self) -> State | None:
+        """Return the last saved state with the logs cut back to match it, or None with the logs emptied."""
+        try:
+            with self._path.open("rb") as file:
+                state = dict(np.load(file))
+            usable = str(state.pop("checkpoint_identity")) == self._identity
+            for name, log in self._logs.items():
+                length, checksum = state.pop(f"checkpoint_{name}").tolist()
+                usable = usable and log.reopen(length, checksum)
+        except (FileNotFoundError, EOFError, KeyError, ValueError, zipfile.BadZipFile):
+            usable = False
+        if usable:
+            return state
+
+        self._path.unlink(missing_ok=True)
+        for log in self._logs.values():
+            log.reopen(length=0, checksum=0)
+        return None
+
+    @property
+    def due(self) -> bool:
+        """Whether it is time to save again."""
+        return time.monotonic() >= self._due
+
+    def save(self, state: Mapping[str, Any]) -> None:
+        """Make the logs durable, together with a state to go on from."""
+        start = time.monotonic()
+        own: dict[str, Any] = {"checkpoint_identity": self._identity}
+        for name, log in self._logs.items():
+            with log.path.open("ab") as file:
+                os.fsync(file.fileno())
+            own[f"checkpoint_{name}"] = [log.length, log.checksum]
+
+        with replacing(self._path) as target:
+            np.savez(target, **state, **own)
+
+        now = time.monotonic()
+        self._due = now + max(SECONDS_BETWEEN, WORK_PER_SAVE * (now - start))

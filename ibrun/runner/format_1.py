@@ -1,0 +1,87 @@
+"""Migrations from format 1, in which version 0.1.0 stored its results. They add what it lacked, and change nothing."""
+
+import json
+from pathlib import PurePath
+from typing import Any
+
+import xarray as xr
+
+_PANELS_PER_PAGE = 36
+# The tables that each study wrote beside its main one.
+_FURTHER_TABLES = {
+    "figure_2": ("printed",),
+    "figure_3": ("printed",),
+    "figure_5": ("printed",),
+    "figure_6": ("networks", "curve"),
+    "figure_7": ("printed",),
+    "figure_8": ("gradients", "printed"),
+    "batch_size": ("summary",),
+    "depth_time": ("networks", "summary"),
+    "weight_diffusion": ("networks", "summary"),
+    "tanh_vs_relu": ("gradients",),
+    "ib_curve": ("curve", "hard", "summary"),
+    "finite_sample": ("summary",),
+    "information_measures": ("summary",),
+    "data_processing": ("summary",),
+    "estimators": ("paths", "summary"),
+}
+
+
+def migrate_results(results: xr.Dataset) -> xr.Dataset:
+    """Add the options' captions and the layers' names."""
+    results = results.assign_attrs(captions=json.dumps(_captions(json.loads(results.attrs["config"]))))
+    if "layer" in results.coords:
+        names = [f"layer {number}" for number in results.layer.values[:-1]]
+        results["layer_name"] = ("layer", [*names, "output"])
+    return results
+
+
+def _captions(config: dict[str, Any]) -> dict[str, str]:
+    """Describe the dataset, the network and the optimiser from the stored settings."""
+    if "dataset" not in config:  # a model that its owner trained
+        return {}
+
+    dataset = PurePath(config["dataset"]["path"] or config["dataset"]["name"]).name
+    if config["dataset"]["shuffle_labels"]:
+        dataset += " with shuffled labels"
+
+    architecture = config["architecture"]
+    widths = architecture["widths"]
+    depth = len(widths) if architecture["depth"] is None else architecture["depth"]
+    hidden = (widths + widths[-1:] * depth)[:depth]
+    shape = f"hidden widths {'-'.join(map(str, hidden)) or 'none'}"
+    if architecture["channels"]:
+        shape = f"convolutions {'-'.join(map(str, architecture['channels']))}, then {shape}"
+    activation = architecture["activation"]
+    if architecture["quantize_bits"]:
+        activation += f" in {architecture['quantize_bits']} bits"
+
+    keys = config["optimizer"]
+    optimizer = f"{keys['name'].upper().replace('ADAM', 'Adam')} {keys['lr']:g}"
+    for key in ("noise", "weight_decay", "clip"):
+        if keys[key]:
+            optimizer += f", {key.replace('_', ' ')} {keys[key]:g}"
+
+    return {"dataset": dataset, "architecture": f"{shape} · {activation}", "optimizer": optimizer}
+
+
+def written_names(stored_index: dict[str, Any], stems: list[str]) -> list[str]:
+    """List the files that 0.1.0 wrote beside an index, which it did not record. ``stems`` has one for each sweep."""
+    names = ["report.html", "claims.csv"] if stored_index["report"] else []
+    for sweep, stem in zip(stored_index["sweeps"], stems, strict=True):
+        figures = []
+        jobs = len(sweep["jobs"])
+        if sweep["study"]:
+            names += [f"{stem}.csv", *(f"{stem}_{table}.csv" for table in _FURTHER_TABLES.get(sweep["study"], ()))]
+        if sweep["study"] == "animation":
+            names += [f"{stem}.gif", *(f"{stem}_{number}.gif" for number in range(2, jobs + 1))]
+        elif sweep["study"]:
+            figures.append(stem)
+
+        if jobs > 1 and not stored_index["report"]:
+            comparison = "comparison" if len(stems) == 1 else f"comparison_{stem}"
+            names.append(f"{comparison}.csv")
+            pages = ["", *(f"_{page}" for page in range(2, (jobs - 1) // _PANELS_PER_PAGE + 2))]
+            figures += [f"{comparison}{part}{page}" for part in ("", "_outcomes") for page in pages]
+        names += [f"{figure}.{kind}" for figure in figures for kind in ("png", "pdf")]
+    return names

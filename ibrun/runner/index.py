@@ -1,0 +1,117 @@
+"""``ibrun.json``: which jobs make up an output folder, and which of its files ibrun wrote."""
+
+import hashlib
+import json
+import re
+from dataclasses import asdict, dataclass, field
+from pathlib import Path
+from typing import Any
+
+from ibrun.errors import UserError
+from ibrun.options.building import Settings
+from ibrun.runner import format_1
+from ibrun.runner.files import json_bytes, write_files
+from ibrun.runner.results import FORMAT_VERSION, RESULTS, check_format
+
+INDEX = "ibrun.json"
+_LONGEST_NAME = 80  # characters
+
+Coordinates = dict[str, Any]  # a job's value of each swept key; None where its options do not take the key
+
+
+@dataclass(frozen=True)
+class Entry:
+    """A job's place in a sweep."""
+
+    folder: str  # relative to the index
+    coordinates: Coordinates
+
+
+@dataclass(frozen=True)
+class Sweep:
+    """The jobs of one experiment, and the settings of the study that is made of them, if there is one."""
+
+    experiment: str
+    study: Settings | None
+    jobs: list[Entry]
+
+    @property
+    def stem(self) -> str:
+        """How the names of the study's files start."""
+        return slug(self.experiment)
+
+    def finished(self, folder: Path) -> list[Entry]:
+        """List the jobs that have results."""
+        return [job for job in self.jobs if (folder / job.folder / RESULTS).exists()]
+
+
+@dataclass(frozen=True)
+class Index:
+    """What the last command asked for, and what all commands have left in the folder."""
+
+    command: str
+    sweeps: list[Sweep]
+    report: bool = False
+    files: dict[str, list[str]] = field(default_factory=dict)  # name: the checksums of what ibrun wrote under it
+    jobs: dict[str, str] = field(default_factory=dict)  # a job's identity: its folder
+    trainings: dict[str, list[str]] = field(default_factory=dict)  # a training's identity: its jobs' folders
+
+
+def slug(text: str) -> str:
+    """Turn any text into one short file name."""
+    safe = re.sub(r"[^\w.,=-]+", "_", text.replace(", ", ","), flags=re.ASCII)
+    return safe.strip("._-")[:_LONGEST_NAME]
+
+
+def label(coordinates: Coordinates) -> str:
+    """Name a job as in "depth=3, sample=p05". A key keeps its group where it would otherwise be unclear."""
+    ends = [key.rpartition(".")[2] for key in coordinates]
+    parts = []
+    for (key, value), end in zip(coordinates.items(), ends, strict=True):
+        unclear = end in ("name", "size", "width", "path", "data") or ends.count(end) > 1
+        if value is not None:
+            parts.append(f"{key if unclear else end}={value}")
+    return ", ".join(parts)
+
+
+def checksum(content: bytes) -> str:
+    """Hash a file's content, to know it again."""
+    return hashlib.sha256(content).hexdigest()[:16]
+
+
+def write_index(folder: Path, index: Index) -> None:
+    """Store the index in its folder."""
+    write_files(folder, {INDEX: json_bytes({"format_version": FORMAT_VERSION, **asdict(index)})})
+
+
+def read_index(folder: Path) -> Index:
+    """Read the index of an output folder. A job's own folder counts as a sweep of that one job."""
+    path = folder / INDEX
+    if (folder / RESULTS).exists():
+        return Index("", [Sweep(folder.name, None, [Entry(".", {})])])
+    if not path.exists():
+        raise UserError(f"{folder} holds no ibrun results. Give a run's output folder, or a job's folder inside it.")
+
+    try:
+        stored = json.loads(path.read_bytes())
+        check_format(path, stored["format_version"])
+        if stored["format_version"] == 1:
+            stored = _from_format_1(folder, stored)
+        sweeps = []
+        for sweep in stored["sweeps"]:
+            sweeps.append(Sweep(sweep["experiment"], sweep["study"], [Entry(**job) for job in sweep["jobs"]]))
+        # A name with a folder in it is none that ibrun wrote, and must never be moved.
+        files = {name: checksums for name, checksums in stored["files"].items() if Path(name).name == name}
+        return Index(stored["command"], sweeps, stored["report"], files, stored["jobs"], stored["trainings"])
+    except (ValueError, KeyError, TypeError, AttributeError) as error:
+        raise UserError(
+            f"{path} is damaged or not ibrun's. Move it away and run the command again; finished jobs are reused."
+        ) from error
+
+
+def _from_format_1(folder: Path, stored: dict[str, Any]) -> dict[str, Any]:
+    """Add the record of written files, and give each study its name as its settings."""
+    names = format_1.written_names(stored, [slug(sweep["experiment"]) for sweep in stored["sweeps"]])
+    files = {name: [checksum((folder / name).read_bytes())] for name in names if (folder / name).is_file()}
+    sweeps = [sweep | {"study": sweep["study"] and {"name": sweep["study"]}} for sweep in stored["sweeps"]]
+    return stored | {"sweeps": sweeps, "files": files, "jobs": {}, "trainings": {}}

@@ -1,0 +1,109 @@
+"""Running jobs, here or through a launcher, under one progress bar."""
+
+import threading
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+from functools import partial
+from pathlib import Path
+
+from tqdm import tqdm
+
+from ibrun.errors import explain
+from ibrun.runner.job import ERROR, Job, attempt
+
+Failures = dict[Path, str]  # a job's folder, and why it failed
+
+_BAR = "{desc} {percentage:3.0f}%|{bar}| {elapsed} elapsed, {remaining} left"
+_LONGEST_CAUSE = 600  # characters
+
+
+@dataclass(frozen=True)
+class Launcher:
+    """A way to run jobs in other processes."""
+
+    launch: Callable[[Sequence[Callable[[], object]]], None]  # runs the calls elsewhere, and waits for them
+    at_once: int | None  # the most calls that it may be handed together
+    local_jobs: int  # how many run on this machine at a time
+
+
+def run_jobs(jobs: list[Job], launcher: Launcher | None) -> Failures:
+    """Run the jobs that train, then those that measure another's weights. A failure stops no other job."""
+    if not jobs:
+        return {}
+    jobs = sorted(jobs, key=lambda job: job.source is not None)
+    with tqdm(total=len(jobs), bar_format=_BAR, smoothing=0, mininterval=0.3, miniters=0, dynamic_ncols=True) as bar:
+        return _run_here(jobs, bar) if launcher is None else _run_elsewhere(jobs, launcher, bar)
+
+
+def _run_here(jobs: list[Job], bar: tqdm) -> Failures:
+    """Run the jobs one after another in this process."""
+
+    def show(finished: int, fraction: float) -> None:
+        ahead = finished + min(fraction, 1) - bar.n
+        bar.update(max(0, ahead) * (1 - 1e-9))  # rounding must not carry the bar past its end
+
+    failures = {}
+    for number, job in enumerate(jobs):
+        bar.set_description_str(f"job {number + 1} of {len(jobs)}" if len(jobs) > 1 else "running")
+        cause = attempt(job, partial(show, number))
+        if cause:
+            failures[job.folder] = cause
+        show(number, 1)
+    return failures
+
+
+def _run_elsewhere(jobs: list[Job], launcher: Launcher, bar: tqdm) -> Failures:
+    """Hand the jobs to a launcher. Outcomes are read from their folders, since it loses them all if a worker dies."""
+    over = threading.Event()
+
+    def watch() -> None:
+        while not over.wait(0.5):
+            bar.update(sum(not _pending(job) for job in jobs) - bar.n)
+
+    bar.set_description_str(f"{len(jobs)} jobs")
+    threading.Thread(target=watch, daemon=True).start()
+
+    failures: Failures = {}
+    training = [job for job in jobs if job.source is None]
+    measuring = [job for job in jobs if job.source is not None]
+    size = launcher.at_once or len(jobs)
+    try:
+        for wave in (training, measuring):
+            for start in range(0, len(wave), size):
+                failures |= _launch_with_retry(wave[start : start + size], launcher)
+    finally:
+        over.set()
+    bar.update(len(jobs) - bar.n)
+
+    for job in jobs:
+        if (job.folder / ERROR).exists():
+            failures[job.folder] = (job.folder / ERROR).read_text("utf-8").partition("\n")[0] or "The disk is full."
+        elif _pending(job):
+            failures.setdefault(job.folder, "It stopped without leaving a cause. Check the free disk space.")
+    return failures
+
+
+def _launch_with_retry(jobs: list[Job], launcher: Launcher) -> Failures:
+    """Launch jobs together. If a worker dies, each unfinished job gets a second try on its own."""
+    failures = {}
+    if _launch(jobs, launcher):
+        for job in filter(_pending, jobs):
+            cause = _launch([job], launcher)
+            if cause:
+                failures[job.folder] = cause
+    return failures
+
+
+def _launch(jobs: list[Job], launcher: Launcher) -> str | None:
+    """Launch jobs together, and return the cause if the launcher fails."""
+    plain_copies = [replace(job) for job in jobs]  # without the objects that this process has built from them
+    try:
+        launcher.launch([partial(attempt, job) for job in plain_copies])
+    except Exception as error:
+        return f"The launcher lost it: {' '.join(explain(error).split())[:_LONGEST_CAUSE]}"
+    return None
+
+
+def _pending(job: Job) -> bool:
+    """Say whether a job has neither finished nor failed."""
+    return job.scratch.exists() and not (job.folder / ERROR).exists()

@@ -1,0 +1,66 @@
+"""The one resumable loop. Work goes in stretches of about half a second, so that it shows progress and can stop.
+Where the stretches end changes no result."""
+
+import time
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+
+from ibrun.runner.checkpoint import Checkpoint, State
+
+Progress = Callable[[float], None]  # is told what fraction of the work is done
+
+STRETCH_SECONDS = 0.5
+MOST_GROWTH = 8  # of a stretch over the last one, whose timing may be mostly overhead
+
+
+class Work(ABC):
+    """A long computation that can be cut anywhere between two stretches."""
+
+    @property
+    @abstractmethod
+    def finished(self) -> bool:
+        """Whether nothing is left to do."""
+
+    @abstractmethod
+    def advance(self) -> float:
+        """Do the next stretch, and return the fraction of the whole that is now done."""
+
+    def state(self) -> State:
+        """Return what it takes to go on from here, apart from the checkpoint's logs."""
+        return {}
+
+    def restore(self, state: State) -> None:  # noqa: B027 (work that only appends to logs has nothing to restore)
+        """Go back to a state that ``state`` returned."""
+
+
+def run_resumably(work: Work, checkpoint: Checkpoint, progress: Progress) -> None:
+    """Finish the work, starting from the checkpoint if there is one, and saving one every few seconds."""
+    state = checkpoint.load()
+    if state is not None:
+        work.restore(state)
+
+    while not work.finished:
+        fraction = work.advance()
+        if checkpoint.due:
+            checkpoint.save(work.state())
+        progress(fraction)
+
+
+class Pace:
+    """Learns how many items, such as training steps, fit in a stretch."""
+
+    def __init__(self, first: int = 1, most: int = 2**62) -> None:
+        self.items = first  # that the next stretch may take
+        self.seconds_each = 1e-9
+        self._most = most
+
+    @contextmanager
+    def timing(self, items: int) -> Iterator[None]:
+        """Time a block that handles this many items, and size the next stretch by it."""
+        start = time.perf_counter()
+        yield
+        if items:
+            self.seconds_each = (time.perf_counter() - start) / items
+            affordable = int(STRETCH_SECONDS / self.seconds_each)
+            self.items = max(1, min(MOST_GROWTH * self.items, affordable, self._most))

@@ -1,0 +1,99 @@
+"""A job's stored files, ``results.nc`` and ``weights.npy``: writing them and reading them back."""
+
+import hashlib
+import json
+import platform
+from importlib.metadata import version
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import xarray as xr
+from numpy.typing import NDArray
+
+from ibrun.errors import UserError
+from ibrun.options.building import Settings
+from ibrun.runner import format_1
+from ibrun.runner.files import replacing
+from ibrun.version import VERSION
+
+FORMAT_VERSION = 2
+RESULTS = "results.nc"
+WEIGHTS = "weights.npy"
+SUMMARY = "summary.json"
+_LIBRARIES = ("numpy", "numba", "torch", "scipy", "xarray")
+
+
+def write_results(
+    folder: Path, results: xr.Dataset, settings: Settings, captions: dict[str, str], data_checksum: str
+) -> None:
+    """Store results with all that is needed to say later how they were made."""
+    libraries = {"python": platform.python_version()} | {name: version(name) for name in _LIBRARIES}
+    stamped = results.assign_attrs(
+        format_version=FORMAT_VERSION,
+        ibrun_version=VERSION,
+        config=json.dumps(settings),
+        captions=json.dumps(captions),
+        data_checksum=data_checksum,
+        library_versions=json.dumps(libraries),
+    )
+
+    # With a checksum on each array of numbers, HDF5 notices damage as it reads.
+    encoding: dict[Any, dict[str, bool]] = {}
+    for name, variable in stamped.variables.items():
+        if variable.ndim and variable.size and variable.dtype.kind in "fib":
+            encoding[name] = {"fletcher32": True}
+
+    with replacing(folder / RESULTS) as file:
+        file.write(stamped.to_netcdf(engine="h5netcdf", encoding=encoding))
+
+
+def read_results(folder: Path) -> xr.Dataset:
+    """Read a job's results, of this format or an earlier one."""
+    path = folder / RESULTS
+    try:
+        results = xr.load_dataset(path, engine="h5netcdf", decode_timedelta=False)
+        stored_format = int(results.attrs["format_version"])
+        check_format(path, stored_format)
+        return format_1.migrate_results(results) if stored_format == 1 else results
+    except (OSError, ValueError, KeyError, RuntimeError) as error:
+        raise UserError(
+            f"{path} is missing, damaged or not an ibrun file ({error}). Run its command again with fresh=true."
+        ) from error
+
+
+def check_format(path: Path, stored_format: int) -> None:
+    """Refuse a file from a later ibrun."""
+    if stored_format > FORMAT_VERSION:
+        raise UserError(
+            f"{path} has format {stored_format}, and this ibrun reads up to {FORMAT_VERSION}. Upgrade ibrun."
+        )
+
+
+def stored_settings(results: xr.Dataset) -> Settings:
+    """Return the settings that produced these results."""
+    return json.loads(results.attrs["config"])
+
+
+def stored_captions(results: xr.Dataset) -> dict[str, str]:
+    """Return what each of the job's options said of itself, by group."""
+    return json.loads(results.attrs["captions"])
+
+
+def weights_checksum(folder: Path) -> str:
+    """Hash a folder's ``weights.npy``."""
+    with (folder / WEIGHTS).open("rb") as file:
+        return hashlib.file_digest(file, "sha256").hexdigest()
+
+
+def read_weights(folder: Path) -> NDArray[np.float32]:
+    """Map a folder's weights from disk, as (epoch, network, parameter) at the results' ``weight_epochs``."""
+    try:
+        return np.load(folder / WEIGHTS, mmap_mode="r")
+    except (OSError, ValueError, EOFError) as error:
+        raise damaged_weights(folder) from error
+
+
+def damaged_weights(folder: Path) -> UserError:
+    """Make the error for weights that are not the ones that a job stored."""
+    return UserError(f"{folder / WEIGHTS} is missing, damaged or from another training. Train again with fresh=true.")

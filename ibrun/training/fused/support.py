@@ -1,0 +1,32 @@
+"""What the fused engine can train. Everything that is not listed here goes to the torch engine.
+
+Types are compared exactly, since a subclass may compute something else.
+"""
+
+from ibrun.models.activations import LINEAR, RELU, SOFTPLUS, SOFTSIGN, TANH
+from ibrun.models.feedforward import Network
+from ibrun.models.model import Model
+from ibrun.training.objectives.cross_entropy import CrossEntropy
+from ibrun.training.objectives.objective import Objective
+from ibrun.training.optimizers.adam import Adam
+from ibrun.training.optimizers.optimizer import Optimizer
+from ibrun.training.optimizers.sgd import SGD
+from ibrun.training.optimizers.sgld import SGLD
+
+ACTIVATIONS = (TANH, RELU, SOFTSIGN, SOFTPLUS, LINEAR)
+OPTIMIZERS = (SGD, SGLD, Adam)
+
+
+def unsupported(model: Model, objective: Objective, optimizer: Optimizer) -> str | None:
+    """Return what the fused engine lacks for this job, as in "no convolutions", or None if it can train it."""
+    if type(model) is not Network:
+        return "no networks but ibrun's own"
+    if not model.dense:
+        return "no convolutions"
+    if model.activation not in ACTIVATIONS:
+        return f"no {model.activation.name} units"
+    if type(objective) is not CrossEntropy:
+        return "no objective but cross_entropy"
+    if type(optimizer) not in OPTIMIZERS:
+        return f"no optimisers but {', '.join(kind.name for kind in OPTIMIZERS)}"
+    return None

@@ -1,0 +1,1 @@
+"""Objectives, one to a file."""

@@ -1,0 +1,62 @@
+"""What every objective has, and the wrapper for a user's loss function."""
+
+from abc import abstractmethod
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import cached_property
+from typing import TYPE_CHECKING, Any, ClassVar
+
+from ibrun.errors import UserError
+from ibrun.models.model import Output
+from ibrun.options.option import Option, Wrapper
+
+if TYPE_CHECKING:
+    from torch import Tensor
+
+
+@dataclass(frozen=True, kw_only=True)
+class Objective(Option):
+    """The group of options that choose what training minimises."""
+
+    group: ClassVar[str] = "objective"
+    reads_hidden: ClassVar[bool] = True  # whether ``losses`` needs the hidden layers, which can be slow to collect
+
+    @abstractmethod
+    def losses(self, output: Output, targets: "Tensor") -> "Tensor":
+        """Return each example's loss as (network, example), for p(y|x) as (network, example, class).
+
+        Training minimises the mean over a batch.
+        """
+
+    @classmethod
+    def wrapper(cls) -> type[Wrapper]:
+        return OwnObjective
+
+
+@dataclass(frozen=True, kw_only=True)
+class OwnObjective(Wrapper, Objective):
+    """A function ``loss(logits, targets)`` of one network's batch, or a class such as ``nn.CrossEntropyLoss``.
+
+    Both arguments are (example, class), and the targets are probabilities. It returns each example's loss, or their
+    mean.
+    """
+
+    leading: ClassVar[int] = 2
+    reads_hidden: ClassVar[bool] = False
+
+    @cached_property
+    def _loss(self) -> Callable[..., Any]:
+        return self.bound()
+
+    def losses(self, output: Output, targets: "Tensor") -> "Tensor":
+        import torch
+
+        examples = targets.shape[1]
+        losses = []
+        for logits, own_targets in zip(output.logits, targets, strict=True):
+            loss = self._loss(logits, own_targets)
+            if not isinstance(loss, torch.Tensor) or loss.shape not in ((), (examples,)):
+                found = f"shape {tuple(loss.shape)}" if isinstance(loss, torch.Tensor) else f"a {type(loss).__name__}"
+                raise UserError(f"{self.target} returned {found}. Return a tensor: each example's loss, or their mean.")
+            losses.append(loss.expand(examples))
+        return torch.stack(losses)

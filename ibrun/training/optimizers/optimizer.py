@@ -1,0 +1,81 @@
+"""What every optimiser has, and the wrapper for one that is written for ``torch.optim``."""
+
+from abc import abstractmethod
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, ClassVar
+
+from ibrun.errors import UserError
+from ibrun.options.option import Option, Wrapper
+from ibrun.options.settings import NOT_NEGATIVE, POSITIVE, setting
+
+if TYPE_CHECKING:
+    import torch
+
+
+@dataclass(frozen=True, kw_only=True)
+class Optimizer(Option):
+    """The group of options that choose how weights are updated."""
+
+    group: ClassVar[str] = "optimizer"
+
+    lr: float = setting(meaning="the learning rate", between=POSITIVE)
+    clip: float | None = setting(None, "the largest norm of a batch's gradient", between=POSITIVE)
+
+    @abstractmethod
+    def build(self, parameters: "list[torch.Tensor]") -> "torch.optim.Optimizer":
+        """Make the torch optimiser of these tensors."""
+
+    @property
+    def elementwise(self) -> bool:
+        """Whether each parameter's update depends on that parameter alone. One optimiser can then serve all networks;
+        otherwise each network gets its own."""
+        return False
+
+    @property
+    def step_noise(self) -> float:
+        """The standard deviation of the noise that is added to every parameter after each step."""
+        return 0.0
+
+    @classmethod
+    def wrapper(cls) -> type[Wrapper]:
+        return OwnOptimizer
+
+
+@dataclass(frozen=True, kw_only=True)
+class ShippedOptimizer(Optimizer):
+    """The keys and the caption that ibrun's own optimisers share."""
+
+    title: ClassVar[str]
+
+    weight_decay: float = setting(0.0, "times each parameter, added to its gradient", between=NOT_NEGATIVE)
+
+    @property
+    def elementwise(self) -> bool:
+        return type(self).__module__.startswith("ibrun.")  # a user's subclass may build anything
+
+    def caption(self) -> str:
+        text = f"{self.title} {self.lr:g}"
+        for name, value in (("noise", self.step_noise), ("weight decay", self.weight_decay), ("clip", self.clip)):
+            if value:
+                text += f", {name} {value:g}"
+        return text
+
+
+@dataclass(frozen=True, kw_only=True)
+class OwnOptimizer(Wrapper, Optimizer):
+    """A ``torch.optim.Optimizer`` class, or a function that makes one from parameters and keys."""
+
+    supplied: ClassVar[tuple[str, ...]] = ("params", "parameters")
+    leading: ClassVar[int] = 1
+
+    def __post_init__(self) -> None:
+        if "lr" not in self.keywords:
+            raise UserError(f"{self.target} must take the learning rate as its argument lr.")
+
+    def build(self, parameters: "list[torch.Tensor]") -> "torch.optim.Optimizer":
+        import torch
+
+        optimizer = self.function(parameters, **self.keywords)
+        if not isinstance(optimizer, torch.optim.Optimizer):
+            raise UserError(f"{self.target} returned a {type(optimizer).__name__}, not a torch.optim.Optimizer.")
+        return optimizer

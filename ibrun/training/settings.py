@@ -1,0 +1,67 @@
+"""The keys that every task has which trains an ensemble, and the engine that they lead to."""
+
+from dataclasses import dataclass
+
+from ibrun.datasets.dataset import Dataset
+from ibrun.errors import UserError
+from ibrun.models.feedforward import Network
+from ibrun.models.model import Architecture, Model
+from ibrun.options.settings import setting
+from ibrun.options.user_code import blaming
+from ibrun.training.devices import resolve_device
+from ibrun.training.engine import Engine
+from ibrun.training.fused.support import unsupported
+from ibrun.training.objectives.objective import Objective
+from ibrun.training.optimizers.optimizer import Optimizer
+from ibrun.training.sizes import Batch
+
+_NARROW = 1_000  # parameters up to which the fused engine is kept even where there is a GPU
+_CACHED = 10**6  # parameters that stay in a core's cache
+_FILLED_BATCH = 8  # a smaller batch leaves most of the fused engine's lanes empty
+
+
+@dataclass(frozen=True, kw_only=True)
+class TrainingSettings:
+    """A task that trains networks inherits these fields, beside those of ``Task``."""
+
+    architecture: Architecture
+    objective: Objective
+    optimizer: Optimizer
+    batch: Batch
+    protocol: str = setting("text", "the named settings that these started from")
+    epochs: int = setting(10_000, "passes through the training sample", between=(1, 10**7))
+    repeats: int = setting(50, "networks in the ensemble", between=(1, 10**5))
+    engine: str = setting("auto", "what trains them", choices=("auto", "fused", "torch"))
+
+    def check_training(self, model: Model, data: Dataset, device: str) -> None:
+        """Raise a UserError if the chosen engine cannot train this, or if a user's own code fails in a trial step."""
+        reason = unsupported(model, self.objective, self.optimizer)
+        if self.engine == "fused" and reason:
+            raise UserError(f"engine=fused has {reason}. Use engine=auto or engine=torch.")
+        if self.engine == "fused" and device == "cuda":
+            raise UserError("engine=fused runs on the CPU only. Use engine=auto, or device=cpu.")
+
+        if reason:
+            from ibrun.training.torch_engine import try_a_step
+
+            with blaming("A trial step of training"):
+                try_a_step(model, data, self.objective, self.optimizer)
+
+    def make_engine(self, model: Model, data: Dataset, batch: int, device: str) -> Engine:
+        """Make the engine that ``engine`` names, or for "auto" the faster one that can do the job."""
+        if self.engine == "fused" or (self.engine == "auto" and self._fused_is_better(model, batch, device)):
+            from ibrun.training.fused.engine import FusedEngine
+
+            assert isinstance(model, Network)
+            return FusedEngine(model, data)
+        from ibrun.training.torch_engine import TorchEngine
+
+        return TorchEngine(model, data, self.objective, resolve_device(device))
+
+    def _fused_is_better(self, model: Model, batch: int, device: str) -> bool:
+        """Say whether the fused engine supports the job, and is the faster on it."""
+        if device == "cuda" or unsupported(model, self.objective, self.optimizer):
+            return False
+        if batch < _FILLED_BATCH and model.size > _CACHED:
+            return False
+        return model.size <= _NARROW or resolve_device(device) == "cpu"
