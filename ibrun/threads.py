@@ -11,17 +11,33 @@ from joblib import cpu_count
 Item = TypeVar("Item")
 Result = TypeVar("Result")
 
+# Launchers set the first for their workers, and Slurm sets the second.
+_THREAD_LIMITS = ("OMP_NUM_THREADS", "SLURM_CPUS_ON_NODE")
+
+
+def prepare_environment() -> None:
+    """Set the variables that torch reads as it loads, so call this before importing it. A user's own values stay.
+
+    By default torch's idle threads spin. Where other programs use the cores too, a spinning thread holds up the one
+    that it waits for, and training becomes many times slower. Passive threads sleep instead.
+    """
+    os.environ.setdefault("OMP_WAIT_POLICY", "PASSIVE")
+
 
 @cache
 def thread_count() -> int:
-    """The cores that this process may use: its share by affinity and container quota, and at most what Slurm gave
-    it and ``OMP_NUM_THREADS``, which launchers set for their workers."""
-    limits = (os.environ.get(name, "") for name in ("OMP_NUM_THREADS", "SLURM_CPUS_ON_NODE"))
-    return max(1, min([cpu_count(), *(int(limit) for limit in limits if limit.isdigit())]))
+    """Count the cores that this process may use: its share by affinity and container quota, within any set limit."""
+    cores = cpu_count()
+    for name in _THREAD_LIMITS:
+        limit = os.environ.get(name, "")
+        if limit.isdigit():
+            cores = min(cores, int(limit))
+    return max(1, cores)
 
 
 @cache
 def _pool() -> ThreadPoolExecutor:
+    """Start the threads when they are first needed."""
     return ThreadPoolExecutor(thread_count())
 
 
