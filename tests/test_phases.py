@@ -11,11 +11,11 @@ import xarray as xr
 from hypothesis import given
 from hypothesis import strategies as st
 
-from ibrun.analysis import paths, phases, summary
-from ibrun.analysis.runs import Run
-from ibrun.config.schedule import log_spaced
-from ibrun.figures.comparison import outcomes
-from ibrun.figures.plane import planes
+from ibrun.plane import paths, phases, summary
+from ibrun.plane.figures.plane import planes
+from ibrun.plane.runs import Run
+from ibrun.plotting.outcomes import outcomes
+from ibrun.training.schedule import log_spaced
 
 EPOCHS = log_spaced(10_000, 300)
 GUESS = math.log(2)
@@ -55,6 +55,7 @@ def job(networks=1, classes=2, **given):
         "train_accuracy": (by_layer[:2], curves["accuracy"]),
         "test_accuracy": (by_layer[:2], curves["accuracy"] - 0.1),
         "layer_width": ("layer", [5, classes]),
+        "layer_name": ("layer", ["layer 1", "output"]),
         "ceiling": ("network", np.full(networks, 12.0)),
         "diverged_at": ("network", np.full(networks, np.nan)),
     }

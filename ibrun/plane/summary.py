@@ -7,10 +7,8 @@ import numpy as np
 import pandas as pd
 import xarray as xr
 
-from ibrun.analysis import phases
-from ibrun.analysis.intervals import Interval, bootstrap
-
-NO_INTERVAL = Interval(math.nan, math.nan, math.nan)
+from ibrun.plane import phases
+from ibrun.plotting.intervals import Interval, bootstrap
 
 
 def summarise(results: xr.Dataset) -> dict[str, Any]:
@@ -37,8 +35,8 @@ def summarise(results: xr.Dataset) -> dict[str, Any]:
         "measured_on": results.attrs["measured_on"],
         "ceiling_bits": float(finite.ceiling.mean()),
         "ceiling": ceiling_name(results),
-        "train_accuracy": bootstrap(final.train_accuracy)._asdict(),
-        "test_accuracy": bootstrap(final.test_accuracy)._asdict(),
+        "train_accuracy": bootstrap(final.train_accuracy).to_json(),
+        "test_accuracy": bootstrap(final.test_accuracy).to_json(),
         "gradient_noise": phases.has_gradient_noise(results),
         "transition_epoch": _summarise_event(phases.transition(finite)),
         "onset_epoch": _summarise_event(phases.onset(finite)),
@@ -57,7 +55,7 @@ def _all_diverged(results: xr.Dataset) -> str:
 def _summarise_event(epochs: xr.DataArray) -> dict[str, Any]:
     """Return an event's median epoch and its spread, over the networks that have it."""
     found = epochs.dropna("network").values
-    entry = bootstrap(found, np.median)._asdict()
+    entry = bootstrap(found, np.median).to_json()
     entry["networks"] = len(found)
     for percentile in (10, 90):
         entry[f"p{percentile}"] = float(np.percentile(found, percentile)) if len(found) else None
@@ -72,10 +70,11 @@ def _summarise_layers(results: xr.Dataset) -> list[dict[str, Any]]:
     return [
         {
             "layer": int(layer),
+            "name": str(results.layer_name.sel(layer=layer).item()),
             "width": int(results.layer_width.sel(layer=layer)),
-            "mi_xt": bootstrap(final.mi_xt.sel(layer=layer))._asdict(),
-            "mi_ty": bootstrap(final.mi_ty.sel(layer=layer))._asdict(),
-            "compressed_bits": bootstrap(compressed.sel(layer=layer))._asdict(),
+            "mi_xt": bootstrap(final.mi_xt.sel(layer=layer)).to_json(),
+            "mi_ty": bootstrap(final.mi_ty.sel(layer=layer)).to_json(),
+            "compressed_bits": bootstrap(compressed.sel(layer=layer)).to_json(),
             "at_ceiling": bool(at_ceiling.sel(layer=layer)),
         }
         for layer in results.layer.values
@@ -91,16 +90,10 @@ def ceiling_name(results: xr.Dataset) -> str:
     return "the sample's H(X) ceiling"
 
 
-def interval(entry: dict[str, Any]) -> Interval:
-    """Read an interval from a summary's entry, where JSON's null stands for NaN."""
-    numbers = [math.nan if entry[field] is None else entry[field] for field in Interval._fields]
-    return Interval(*numbers)
-
-
 def describe(summary: dict[str, Any]) -> str:
     """Return the summary as lines for the terminal."""
-    train = interval(summary["train_accuracy"]).text(3)
-    test = interval(summary["test_accuracy"]).text(3)
+    train = Interval.from_json(summary["train_accuracy"]).text(3)
+    test = Interval.from_json(summary["test_accuracy"]).text(3)
     transition = "none: no gradient noise"
     if summary["gradient_noise"]:
         transition = _describe_event(summary["transition_epoch"], summary["networks"])
@@ -123,16 +116,16 @@ def _describe_event(entry: dict[str, Any], networks: int) -> str:
     """Say when an event took place, and in how many of the networks."""
     if entry["networks"] == 0:
         return "none found"
-    return f"epoch {interval(entry).text(0)}, in {entry['networks']} of {networks} networks"
+    return f"epoch {Interval.from_json(entry).text(0)}, in {entry['networks']} of {networks} networks"
 
 
 def _describe_layers(summary: dict[str, Any]) -> str:
     """Return a table with a line for each layer."""
     lines = [f"layer  width  {'I(X;T), bits':<22}{'I(T;Y), bits':<23}bits compressed"]
     for layer in summary["layers"]:
-        mi_xt = interval(layer["mi_xt"]).text(2)
-        mi_ty = interval(layer["mi_ty"]).text(3)
-        compressed = interval(layer["compressed_bits"]).text(2)
+        mi_xt = Interval.from_json(layer["mi_xt"]).text(2)
+        mi_ty = Interval.from_json(layer["mi_ty"]).text(3)
+        compressed = Interval.from_json(layer["compressed_bits"]).text(2)
         note = f"at {summary['ceiling']}" if layer["at_ceiling"] else ""
         line = f"{layer['layer']:>5}  {layer['width']:>5}  {mi_xt:<22}{mi_ty:<23}{compressed:<19}{note}"
         lines.append(line.rstrip())
@@ -186,17 +179,17 @@ def sweep_row(summary: dict[str, Any]) -> dict[str, Any]:
     row = {"networks": networks, "diverged": len(summary["diverged"]), "not_learned": len(not_learned)}
 
     for name in ("train_accuracy", "test_accuracy"):
-        row |= interval(summary[name]).columns(name)
+        row |= Interval.from_json(summary[name]).columns(name)
 
     for name in ("transition_epoch", "onset_epoch"):
         event = summary[name]
-        median = interval(event) if phases.is_common(event["networks"], networks) else NO_INTERVAL
+        median = Interval.from_json(event) if phases.is_common(event["networks"], networks) else Interval()
         row |= median.columns(name)
 
     *hidden, output = summary["layers"]
     for name in ("mi_xt", "mi_ty", "compressed_bits"):
-        row |= interval(output[name]).columns(f"output_{name}")
-    last_hidden = interval(hidden[-1]["compressed_bits"]) if hidden else NO_INTERVAL
+        row |= Interval.from_json(output[name]).columns(f"output_{name}")
+    last_hidden = Interval.from_json(hidden[-1]["compressed_bits"]) if hidden else Interval()
     row |= last_hidden.columns("last_hidden_compressed_bits")
 
     at_ceiling = [str(layer["layer"]) for layer in summary["layers"] if layer["at_ceiling"]]

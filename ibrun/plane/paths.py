@@ -6,10 +6,10 @@ import numpy as np
 import pandas as pd
 import xarray as xr
 
-from ibrun.analysis import phases
-from ibrun.analysis.runs import Run
-from ibrun.analysis.summary import ceiling_name
-from ibrun.config.schedule import nearest_epochs
+from ibrun.plane import phases
+from ibrun.plane.runs import Run
+from ibrun.plane.summary import ceiling_name
+from ibrun.training.schedule import nearest_epochs
 
 ANIMATION_FRAMES = 100
 

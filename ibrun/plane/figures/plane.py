@@ -11,7 +11,7 @@ from matplotlib.collections import LineCollection, PathCollection
 from matplotlib.colors import ListedColormap, SymLogNorm
 from matplotlib.figure import Figure
 
-from ibrun.figures.style import GREEN, GREY, MARKERS, MI_TY, MI_XT, layer_name, legend_above, panels, series_colours
+from ibrun.plotting.style import GREEN, GREY, MARKERS, MI_TY, MI_XT, layer_name, legend_above, panels, series_colours
 
 EPOCH_COLOURS = ListedColormap(
     mpl.colormaps["plasma"](np.linspace(0, 0.88, 256))
@@ -32,9 +32,9 @@ def by_run(table: pd.DataFrame) -> list[tuple[str, pd.DataFrame]]:
 
 def frame_plane(axes: Axes, table: pd.DataFrame, whole: pd.DataFrame) -> None:
     """Label the axes, give them the limits of the ``whole`` figure's table, and mark the ceiling of ``table``."""
-    # The least limits keep the axes from closing up where no layer holds any information.
+    # The least limits keep the axes from closing up where no layer holds any information, or none has an estimate.
     right = max(whole.ceiling.max(), 0.1)
-    top = max(whole.mi_ty.max(), 0.01)
+    top = np.fmax(whole.mi_ty.max(), 0.01)
     axes.set(xlabel=MI_XT, xlim=(-0.02 * right, 1.05 * right))
     axes.set(ylabel=MI_TY, ylim=(-0.03 * top, 1.12 * top))
 
@@ -44,6 +44,9 @@ def frame_plane(axes: Axes, table: pd.DataFrame, whole: pd.DataFrame) -> None:
 
 def label_ends(axes: Axes, ends: pd.DataFrame) -> None:
     """Mark and number the layers' last places. Neighbours share a label, and layers at the ceiling are hollow."""
+    output_layer = ends.layer.max()
+    ends = ends.dropna(subset=["mi_xt", "mi_ty"])  # an estimator may have no value for a layer
+
     at_ceiling = ends.at_ceiling.to_numpy(bool)
     solid = ends[~at_ceiling]
     hollow = ends[at_ceiling]
@@ -59,7 +62,7 @@ def label_ends(axes: Axes, ends: pd.DataFrame) -> None:
     group_numbers = (clear_across | clear_upwards).cumsum()
 
     for _, group in ends.groupby(group_numbers):
-        names = ["out" if layer == ends.layer.max() else f"L{layer}" for layer in group.layer]
+        names = ["out" if layer == output_layer else f"L{layer}" for layer in group.layer]
         axes.annotate(
             names[0] if len(names) == 1 else f"{names[0]}–{names[-1]}",
             xy=(group.mi_xt.mean(), group.mi_ty.max()),

@@ -1,6 +1,6 @@
 """The information plane as a GIF."""
 
-from pathlib import Path
+import io
 from typing import Any
 
 import numpy as np
@@ -8,9 +8,9 @@ import pandas as pd
 from matplotlib.backends.backend_agg import FigureCanvasAgg
 from PIL import Image
 
-from ibrun.figures.plane import draw_networks, frame_plane
-from ibrun.figures.style import finish, legend_above, panels
-from ibrun.store.atomic import replacing
+from ibrun.plane.figures.plane import draw_networks, frame_plane
+from ibrun.plotting.rendering import Drawing, finish
+from ibrun.plotting.style import legend_above, panels
 
 DOTS_PER_INCH = 110
 FRAME_MILLISECONDS = 100
@@ -27,7 +27,7 @@ def _draw_frames(table: pd.DataFrame, caption: str) -> list[Image.Image]:
     frame_plane(axes, table, whole=table)
     clouds = draw_networks(axes, table[table.epoch == table.epoch.min()])
     legend_above(figure, [axes])
-    finish(figure, caption)
+    finish(Drawing(figure, caption))
     counter = axes.text(0.92, 0.04, "", ha="right", transform=axes.transAxes, fontsize=11)
 
     # Keep a picture of all that stands still.
@@ -52,9 +52,11 @@ def _draw_frames(table: pd.DataFrame, caption: str) -> list[Image.Image]:
     return frames
 
 
-def animate(table: pd.DataFrame, path: Path, caption: str) -> None:
-    """Write a looping GIF of every network's layers, with a frame for each epoch of ``paths.animation_frames``."""
+def animate(table: pd.DataFrame, caption: str) -> bytes:
+    """Return a looping GIF of every network's layers, with a frame for each epoch of ``paths.animation_frames``."""
     first, *others = _draw_frames(table, caption)
     durations = [FRAME_MILLISECONDS] * len(others) + [LAST_FRAME_MILLISECONDS]
-    with replacing(path) as file:
-        first.save(file, "GIF", save_all=True, append_images=others, duration=durations, loop=0, optimize=False)
+
+    gif = io.BytesIO()
+    first.save(gif, "GIF", save_all=True, append_images=others, duration=durations, loop=0, optimize=False)
+    return gif.getvalue()

@@ -5,7 +5,7 @@ import xarray as xr
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
-from ibrun.figures.style import COLOURS, epoch_axis, legend_above, panels
+from ibrun.plotting.style import COLOURS, epoch_axis, legend_above, panels
 
 
 def _draw_band(axes: Axes, curves: xr.DataArray, split: str, colour: str, linestyle: str) -> None:

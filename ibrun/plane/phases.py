@@ -10,7 +10,7 @@ import numpy as np
 import xarray as xr
 from numpy.typing import NDArray
 
-from ibrun.config.schedule import nearest_epochs
+from ibrun.training.schedule import nearest_epochs
 
 ANALYSED_EPOCHS = 300  # about this many log-spaced epochs are analysed, however densely a run was measured
 SMALLEST_COMPRESSION = 0.1  # bits; an output that falls by less than this has no onset
@@ -56,8 +56,8 @@ def learned(results: xr.Dataset) -> xr.DataArray:
     """
     beats_guessing = _beats_guessing(results).isel(epoch=-1, drop=True)
     last_layers = results.mi_xt.isel(epoch=-1, layer=slice(-2, None), drop=True)
-    sees_input = (last_layers > CONSTANT_LAYER_BITS).any("layer")
-    return beats_guessing & sees_input
+    is_dead = (last_layers <= CONSTANT_LAYER_BITS).all("layer")  # an estimate of NaN does not say so
+    return beats_guessing & ~is_dead
 
 
 def has_gradient_noise(results: xr.Dataset) -> bool:

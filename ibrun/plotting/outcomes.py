@@ -7,8 +7,8 @@ import pandas as pd
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
-from ibrun.analysis.intervals import ENDS
-from ibrun.figures.style import GREY, note, panels
+from ibrun.plotting.intervals import ENDS
+from ibrun.plotting.style import GREY, error_bars, note, panels
 
 # The columns that are drawn of a plane sweep's many, with their axis labels.
 PLANE_OUTCOMES = {
@@ -27,12 +27,6 @@ AXIS_HEIGHT = 1.0
 JOB_HEIGHT = 0.24
 
 
-def errors(table: pd.DataFrame, column: str) -> np.ndarray:
-    """Return the lengths of a column's error bars, below and above, from the columns that hold its interval."""
-    ends = table[[f"{column}_low", f"{column}_high"]].to_numpy(float).T
-    return np.abs(ends - table[column].to_numpy(float))
-
-
 def _draw_outcome(axes: Axes, table: pd.DataFrame, column: str) -> None:
     """Draw a column's value for each job, with its interval if the table has one."""
     values = table[column].to_numpy(float)
@@ -41,7 +35,7 @@ def _draw_outcome(axes: Axes, table: pd.DataFrame, column: str) -> None:
         note(axes, "none in any job")
         return
 
-    bars = errors(table, column) if f"{column}_low" in table else None
+    bars = error_bars(table, column) if f"{column}_low" in table else None
     axes.errorbar(values, np.arange(len(table)), xerr=bars, fmt="o", capsize=2)
     for job in np.flatnonzero(missing):
         axes.text(0.5, float(job), "none", ha="center", va="center", color=GREY, transform=axes.get_yaxis_transform())

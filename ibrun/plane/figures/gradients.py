@@ -4,8 +4,8 @@ import pandas as pd
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
-from ibrun.figures.plane import by_run
-from ibrun.figures.style import GREEN, GREY, epoch_axis, layer_name, legend_above, note, panels, series_colours
+from ibrun.plane.figures.plane import by_run
+from ibrun.plotting.style import GREEN, GREY, epoch_axis, layer_name, legend_above, note, panels, series_colours
 
 
 def _draw_layers(axes: Axes, table: pd.DataFrame, column: str, *, dashed: bool = False) -> None:

@@ -1,0 +1,50 @@
+"""How a plane job's results are shown: its summary, its table and its figures."""
+
+from pathlib import Path
+
+import xarray as xr
+
+from ibrun.plane import summary
+from ibrun.plane.captions import plane_caption
+from ibrun.plane.figures.animation import animate
+from ibrun.plane.figures.gradients import gradients
+from ibrun.plane.figures.learning import learning_curves
+from ibrun.plane.figures.plane import planes
+from ibrun.plane.paths import animation_frames, gradient_paths, mean_paths, stacked
+from ibrun.plane.phases import prepared
+from ibrun.plane.runs import Run
+from ibrun.plotting.rendering import Drawing
+from ibrun.runner.task import Presentation
+
+
+def _lone_run(results: xr.Dataset) -> Run:
+    """Treat results as a run that belongs to no sweep, and so has no label."""
+    return Run(folder=Path(), coordinates={}, results=prepared(results))
+
+
+def draw(results: xr.Dataset) -> dict[str, Drawing]:
+    """Draw a job's information plane, gradient statistics and learning curves, by the stems of their files."""
+    run = _lone_run(results)
+    caption = plane_caption([run.results])
+    return {
+        "information_plane": Drawing(planes(stacked(mean_paths, [run])), caption),
+        "gradient_snr": Drawing(gradients(stacked(gradient_paths, [run])), caption),
+        "learning_curves": Drawing(learning_curves(run.results), caption),
+    }
+
+
+def draw_animation(results: xr.Dataset) -> bytes:
+    """Draw a job's information plane as a GIF."""
+    run = _lone_run(results)
+    return animate(animation_frames(run), plane_caption([run.results]))
+
+
+PRESENTATION = Presentation(
+    summarise=summary.summarise,
+    describe=summary.describe,
+    sweep_row=summary.sweep_row,
+    table=summary.epoch_table,
+    draw=draw,
+    main_figure="information_plane",
+    animate=draw_animation,
+)
