@@ -1,5 +1,6 @@
 """A plane job's phases, summary, tables and figures, on curves whose answers are known."""
 
+import io
 import json
 import math
 from pathlib import Path
@@ -10,11 +11,16 @@ import pytest
 import xarray as xr
 from hypothesis import given
 from hypothesis import strategies as st
+from PIL import Image
 
 from ibrun.plane import paths, phases, summary
+from ibrun.plane.captions import plane_caption
 from ibrun.plane.figures.plane import planes
+from ibrun.plane.presentation import PRESENTATION
 from ibrun.plane.runs import Run
 from ibrun.plotting.outcomes import outcomes
+from ibrun.plotting.rendering import finish
+from ibrun.runner.results import read_results
 from ibrun.training.schedule import log_spaced
 
 EPOCHS = log_spaced(10_000, 300)
@@ -52,6 +58,7 @@ def job(networks=1, classes=2, **given):
         "grad_std": (by_layer, curves["noise"][..., None] * ones),
         "weight_norm": (by_layer, 4 * ones),
         "train_loss": (by_layer[:2], curves["loss"]),
+        "test_loss": (by_layer[:2], curves["loss"]),
         "train_accuracy": (by_layer[:2], curves["accuracy"]),
         "test_accuracy": (by_layer[:2], curves["accuracy"] - 0.1),
         "layer_width": ("layer", [5, classes]),
@@ -60,7 +67,7 @@ def job(networks=1, classes=2, **given):
         "diverged_at": ("network", np.full(networks, np.nan)),
     }
     attrs = {"estimator": "bins", "measured_on": "all", "measured_rows": 4096, "exhaustive": 1}
-    attrs |= {"batch_size": 256, "train_examples": 3482}
+    attrs |= {"batch_size": 256, "train_examples": 3482, "captions": "{}"}
     return xr.Dataset(variables, {"network": range(networks), "epoch": EPOCHS, "layer": [1, 2]}, attrs)
 
 
@@ -152,6 +159,7 @@ def test_a_network_that_did_not_learn_has_no_compression(failure):
         {"classes": 1},  # one output for two classes
         {"loss": 0.1},  # trained before its first record
         {"output": 0},  # bins too coarse to see the output
+        {"hidden": np.nan, "output": np.nan},  # an estimator without a value
     ],
 )
 def test_what_counts_as_having_learned(success):
@@ -271,3 +279,38 @@ def test_the_plane_marks_the_layers_where_they_are_at_the_transition():
     figure = planes(paths.stacked(paths.mean_paths, [Run(Path(), {}, results)]))
     (marked,) = (drawn for drawn in figure.axes[0].lines if "transition" in drawn.get_label())
     np.testing.assert_allclose(marked.get_xydata(), [[8, 0.8], [4, 0.4]], rtol=0.02)
+
+
+def test_the_terminal_names_the_layers_of_a_users_module():
+    named = job().assign(layer_name=("layer", ["encoder.relu", "output"]))
+    assert summary.describe(summary.summarise(named)).splitlines()[4].split()[:3] == ["1", "encoder.relu", "5"]
+    assert "name" not in summary.describe(summary.summarise(job()))
+
+
+def test_the_caption_counts_the_networks_that_failed(mixed):
+    assert plane_caption([phases.prepared(mixed)]) == (
+        "3 networks (1 did not learn; 1 more diverged and are left out) · bins, on 4,096 rows (all)"
+    )
+
+
+def test_the_caption_says_how_the_networks_were_trained():
+    folders = sorted(Path(__file__).parent.glob("fixtures/format_1/sweep/depth=*"))
+    text = plane_caption([phases.prepared(read_results(folder)) for folder in folders])
+    assert text.startswith("symmetric_12bit · protocol text · SGD 0.004 · batch 256 · 3,482 examples · hidden widths")
+    assert text.count("hidden widths") == 2
+
+
+@pytest.mark.parametrize("missing", [{"hidden": np.nan}, {"hidden": np.nan, "output": np.nan}])
+def test_layers_without_an_estimate_are_shown_as_having_none(missing):
+    results = job(snr=2, **missing).isel(epoch=[0, 100, -1])
+    assert PRESENTATION.describe(PRESENTATION.summarise(results)).splitlines()[4].split()[2:] == ["none"] * 3
+
+    plane = PRESENTATION.draw(results)[PRESENTATION.main_figure]
+    finish(plane)
+    labels = [text.get_text() for text in plane.figure.axes[0].texts]
+    assert labels == ([] if "output" in missing else ["out"])
+
+
+def test_the_animation_has_a_frame_for_each_epoch():
+    gif = PRESENTATION.animate(job(2).isel(epoch=[0, 100, -1]))
+    assert Image.open(io.BytesIO(gif)).n_frames == 3

@@ -9,6 +9,8 @@ import xarray as xr
 
 from ibrun.plane import phases
 from ibrun.plotting.intervals import Interval, bootstrap
+from ibrun.plotting.style import layer_name
+from ibrun.plotting.tables import text_table
 
 
 def summarise(results: xr.Dataset) -> dict[str, Any]:
@@ -121,15 +123,21 @@ def _describe_event(entry: dict[str, Any], networks: int) -> str:
 
 def _describe_layers(summary: dict[str, Any]) -> str:
     """Return a table with a line for each layer."""
-    lines = [f"layer  width  {'I(X;T), bits':<22}{'I(T;Y), bits':<23}bits compressed"]
-    for layer in summary["layers"]:
-        mi_xt = Interval.from_json(layer["mi_xt"]).text(2)
-        mi_ty = Interval.from_json(layer["mi_ty"]).text(3)
-        compressed = Interval.from_json(layer["compressed_bits"]).text(2)
-        note = f"at {summary['ceiling']}" if layer["at_ceiling"] else ""
-        line = f"{layer['layer']:>5}  {layer['width']:>5}  {mi_xt:<22}{mi_ty:<23}{compressed:<19}{note}"
-        lines.append(line.rstrip())
-    return "\n".join(lines)
+    layers = summary["layers"]
+    columns = {"layer": [layer["layer"] for layer in layers]}
+
+    # Only the layers of a user's module have names that say more than their numbers.
+    usual_names = [layer_name(layer["layer"], len(layers)) for layer in layers]
+    names = [layer.get("name", usual) for layer, usual in zip(layers, usual_names, strict=True)]
+    if names != usual_names:
+        columns["name"] = names
+
+    columns["width"] = [layer["width"] for layer in layers]
+    columns["I(X;T), bits"] = [Interval.from_json(layer["mi_xt"]).text(2) for layer in layers]
+    columns["I(T;Y), bits"] = [Interval.from_json(layer["mi_ty"]).text(3) for layer in layers]
+    columns["bits compressed"] = [Interval.from_json(layer["compressed_bits"]).text(2) for layer in layers]
+    columns[""] = [f"at {summary['ceiling']}" if layer["at_ceiling"] else "" for layer in layers]
+    return text_table(pd.DataFrame(columns))
 
 
 def _describe_not_learned(not_learned: list[int], networks: int) -> str:
