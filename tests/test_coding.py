@@ -5,6 +5,7 @@ import os
 import signal
 import subprocess
 import sys
+import time
 from dataclasses import replace
 from pathlib import Path
 
@@ -14,12 +15,13 @@ import torch
 
 from ibrun.coding import computation, learner
 from ibrun.coding.describe import describe
-from ibrun.config.coding import CodeName, CodingConfig
+from ibrun.coding.run import rows_to_send
+from ibrun.coding.settings import CODES, CodingSettings
 from ibrun.datasets.dataset import Dataset, one_hot
 from ibrun.errors import UserError
 
-ALL = CodingConfig(list(CodeName), effort=0.05, ensemble=1, distortion=1.0, subspace=20)
-ONLINE = [CodeName.doubling, CodeName.switch, CodeName.self_switch, CodeName.prequential]
+ALL = CodingSettings(effort=0.05, ensemble=1, subspace=20)
+ONLINE = ["doubling", "switch", "self_switch", "prequential"]
 SENT = 40
 
 
@@ -64,7 +66,7 @@ def bar_codes(tmp_path_factory):
 def test_codes_compress_labels_that_the_inputs_predict(tmp_path):
     fractions = []
     codes = send(blobs(700), 600, tmp_path, fractions.append, effort=0.3)
-    assert list(codes) == list(CodeName)
+    assert list(codes) == list(CODES)
     uniform = codes.pop("uniform")
     two_part = codes.pop("two_part")
     assert (uniform.bits, uniform.test_accuracy) == pytest.approx((600 * math.log2(3), 1 / 3))
@@ -92,19 +94,19 @@ def test_copies_of_sent_inputs_do_not_raise_the_accuracy_on_noise(tmp_path):
     inputs = np.repeat(rng.normal(size=(150, 30)).astype(np.float32), 4, axis=0)
     labels = np.repeat(rng.integers(2, size=150), 4)
     data = Dataset(inputs, one_hot(labels, 2), ("no", "yes"))
-    rows = rng.permutation(600)[:150]
+    rows = rows_to_send(data, 300, seed=0)
 
-    config = replace(ALL, codes=["doubling"], effort=0.5)
+    config = {"codes": ["doubling"], "effort": 0.5}
     code = describe(data, rows, config, 0, "cpu", tmp_path, lambda _: None)["doubling"]
 
     assert code.final_bits < 0.2 * len(rows)  # the network has learned the sent labels by heart
-    assert code.test_accuracy == pytest.approx(0.5, abs=0.15)  # with the copies it would be near 0.8
+    assert code.test_accuracy == pytest.approx(0.5, abs=0.15)  # with the copies it would be near 0.95
 
 
 def test_there_is_no_accuracy_where_every_input_was_sent(tmp_path):
-    once = blobs(10)
+    once = blobs(30)
     twice = Dataset(np.tile(once.inputs, (2, 1)), np.tile(once.targets, (2, 1)), once.classes)
-    for code in send(twice, 10, tmp_path, codes=["uniform", "doubling"]).values():
+    for code in send(twice, 30, tmp_path, codes=["uniform", "doubling"]).values():
         assert math.isnan(code.test_accuracy)
 
 
@@ -175,17 +177,19 @@ def test_damaged_and_foreign_checkpoints_are_ignored(tmp_path, bar_codes):
 
 def test_every_step_can_start_from_a_checkpoint(tmp_path, bar_codes, monkeypatch):
     """Each call plans anew and takes three steps of each computation, so any state left unsaved changes a number."""
-    save = computation._save
+    saved = {}
 
     def rebuilt_often(stages, seed, scratch, identity, progress):
         for stage in stages:
-            for work in stage:
-                start = computation._restore(work, scratch / f"{work.name}.npz", identity)
-                stop = min(start + 3, len(work.steps))
-                for index in range(start, stop):
-                    work.steps[index].run(computation.seeded(seed, work.name, index + 1))
-                save(work, scratch / f"{work.name}.npz", identity, stop)
-                unfinished.append(stop < len(work.steps))
+            for planned in stage:
+                run = computation.ComputationRun(planned, seed)
+                if planned.name in saved:
+                    run.restore(saved[planned.name])
+                for _ in range(3):
+                    if not run.finished:
+                        run.advance()
+                saved[planned.name] = {name: np.array(value) for name, value in run.state().items()}
+                unfinished.append(not run.finished)
             if any(unfinished):
                 return
 
@@ -202,18 +206,32 @@ def test_every_step_can_start_from_a_checkpoint(tmp_path, bar_codes, monkeypatch
     assert_same(codes, bar_codes)
 
 
+def test_an_interruption_stops_the_other_threads(tmp_path):
+    endless = computation.Computation("endless", {})
+    for _ in range(1000):
+        endless.add(lambda _: taken.append(time.sleep(0.01)))
+    taken = []
+
+    def interrupt(_):
+        raise KeyboardInterrupt
+
+    with pytest.raises(KeyboardInterrupt):
+        computation.run_computations([[endless]], 0, tmp_path, "", interrupt)
+    assert len(taken) < 1000
+
+
 KILLED = """
 import os, signal, sys
-from ibrun.coding import computation
+from ibrun.runner.checkpoint import Checkpoint
 from test_coding import SENT, bars, send
 
-def save_and_die(work, path, identity, steps, save=computation._save):
-    save(work, path, identity, steps)
-    if work.name == "replay_0" and steps == 3:
+def save_and_die(checkpoint, state, save=Checkpoint.save):
+    save(checkpoint, state)
+    if "priorities" in state and state["steps_done"] == 3:  # the one network's third step
         os.kill(os.getpid(), signal.SIGKILL)
 
-computation.CHECKPOINT_SECONDS = 0
-computation._save = save_and_die
+Checkpoint.due = True
+Checkpoint.save = save_and_die
 send(bars(), SENT, sys.argv[1], codes=["prequential"])
 """
 

@@ -2,17 +2,15 @@
 
 import itertools
 import math
-from dataclasses import replace
-from pathlib import Path
 
 import numpy as np
 import pytest
 import torch
-from omegaconf import OmegaConf
 from scipy.special import expit
 
 from ibrun.coding.code import Code, mutual_information_bound
 from ibrun.coding.computation import seeded
+from ibrun.coding.describe import describe
 from ibrun.coding.distortion import distort
 from ibrun.coding.doubling import switch
 from ibrun.coding.features import deskew, diffusion_features
@@ -21,22 +19,14 @@ from ibrun.coding.gaussian_process import kalman_update
 from ibrun.coding.message import hard_labels, make_message
 from ibrun.coding.mixture import fit_pool, pooled
 from ibrun.coding.quantisation import elias_gamma_bits, integer_bits
+from ibrun.coding.run import rows_to_send
 from ibrun.coding.variational import gaussian_kl
-from ibrun.config.coding import CodeName, CodingConfig, check_coding
 from ibrun.datasets.dataset import Dataset, one_hot
 from ibrun.errors import UserError
-
-YAML = OmegaConf.load(Path(__file__).parents[1] / "configs/experiment/description_length.yaml").coding
-DEFAULT = OmegaConf.to_object(OmegaConf.merge(OmegaConf.structured(CodingConfig), YAML))
 
 
 def normal(*shape, seed=0):
     return torch.randn(*shape, generator=seeded(seed, "test"), dtype=torch.float64)
-
-
-def test_the_default_settings_choose_every_code():
-    check_coding(DEFAULT)
-    assert set(DEFAULT.codes) == set(CodeName)
 
 
 @pytest.mark.parametrize(
@@ -44,7 +34,7 @@ def test_the_default_settings_choose_every_code():
     [
         ("codes", []),
         ("codes", ["zip"]),
-        ("codes", [CodeName.switch] * 2),
+        ("codes", ["switch"] * 2),
         ("effort", 0),
         ("effort", math.inf),
         ("effort", math.nan),
@@ -52,11 +42,18 @@ def test_the_default_settings_choose_every_code():
         ("distortion", -1),
         ("distortion", math.nan),
         ("subspace", 0),
+        ("epochs", 3),
     ],
 )
-def test_a_bad_setting_is_named(key, value):
-    with pytest.raises(UserError, match=f"coding.{key}"):
-        check_coding(replace(DEFAULT, **{key: value}))
+def test_a_bad_setting_is_named(tmp_path, key, value):
+    data = Dataset(np.float32([[0], [1]]), one_hot(np.arange(2), 2), tuple("ab"))
+    with pytest.raises(UserError, match=f"coding.*{key}"):
+        describe(data, np.arange(2), {key: value}, 0, "cpu", tmp_path, print)
+
+
+def test_distinct_rows_are_sent_in_the_order_of_the_seeds_permutation():
+    data = Dataset(normal(50, 2).float().numpy(), one_hot(np.arange(50) // 25, 2), tuple("ab"), held_out=10)
+    np.testing.assert_array_equal(rows_to_send(data, 30, seed=3), np.random.default_rng(3).permutation(40)[:30])
 
 
 def test_blocks_cover_the_message():
@@ -130,7 +127,7 @@ def test_a_switch_pays_for_each_choice_after_the_first_block():
 @pytest.mark.parametrize("seed", range(20))
 def test_the_test_rows_are_a_fixed_split_and_the_inputs_that_were_not_sent(seed):
     rng = np.random.default_rng(seed)
-    inputs = rng.integers(4, size=(30, 2)).astype(np.float32)
+    inputs = rng.integers(5, size=(30, 2)).astype(np.float32)
     held_out = int(rng.choice([0, 5]))
     data = Dataset(inputs, one_hot(np.arange(30), 30), tuple(map(str, range(30))), held_out=held_out)
     rows = rng.permutation(data.pool)[: rng.integers(1, data.pool + 1)]

@@ -5,7 +5,7 @@ import math
 import pytest
 import xarray as xr
 
-from ibrun.report.description_length import describe, summarise, sweep_row, table
+from ibrun.coding.presentation import describe, summarise, sweep_row, table
 
 
 def results(accuracies):

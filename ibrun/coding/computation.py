@@ -1,22 +1,20 @@
 """Long computations as lists of short steps, run side by side and resumed after a kill."""
 
 import threading
-import time
-import zipfile
 import zlib
 from collections.abc import Callable, Sequence
-from concurrent.futures import FIRST_EXCEPTION, ThreadPoolExecutor, wait
+from concurrent.futures import FIRST_EXCEPTION, CancelledError, ThreadPoolExecutor, wait
 from dataclasses import dataclass, field
+from itertools import accumulate
 from pathlib import Path
-from typing import Any
 
-import numpy as np
 import torch
 from torch import Generator, Tensor
 
-from ibrun.store.atomic import replacing
+from ibrun.runner.checkpoint import Checkpoint, State
+from ibrun.runner.loop import Progress, Work, run_resumably
+from ibrun.seeding import seed_sequence
 
-CHECKPOINT_SECONDS = 10.0
 PROGRESS_SECONDS = 0.2  # between reports of progress
 QUICK_STEP_SECONDS = 1e-3
 
@@ -57,12 +55,50 @@ def spans(start: int, stop: int, size: int) -> list[slice]:
 
 def seeded(seed: int, name: str, index: int = 0) -> Generator:
     """Return a CPU generator that depends on these three arguments alone."""
-    words = np.random.SeedSequence([zlib.crc32(name.encode()), index, seed]).generate_state(1)
+    words = seed_sequence([zlib.crc32(name.encode()), index, seed]).generate_state(1)
     return Generator().manual_seed(int(words[0]))
 
 
+class ComputationRun(Work):
+    """A computation under way, which takes one step at a time. Each step has a generator of its own."""
+
+    def __init__(self, computation: Computation, seed: int) -> None:
+        self.computation = computation
+        self.seed = seed
+        self.steps_done = 0
+        self._seconds_after = list(accumulate((step.seconds for step in computation.steps), initial=0.0))
+
+    @property
+    def finished(self) -> bool:
+        """Return whether every step has been taken."""
+        return self.steps_done == len(self.computation.steps)
+
+    @property
+    def seconds_done(self) -> float:
+        """Return the rough time of the steps taken so far."""
+        return self._seconds_after[self.steps_done]
+
+    def advance(self) -> float:
+        """Take the next step, and return the fraction of the computation that is done."""
+        step = self.computation.steps[self.steps_done]
+        step.run(seeded(self.seed, self.computation.name, self.steps_done + 1))
+        self.steps_done += 1
+        return self.seconds_done / self._seconds_after[-1]
+
+    def state(self) -> State:
+        """Return the computation's tensors as arrays, with the number of steps taken."""
+        arrays = {name: tensor.detach().cpu().numpy() for name, tensor in self.computation.state.items()}
+        return arrays | {"steps_done": self.steps_done}
+
+    def restore(self, state: State) -> None:
+        """Fill the computation's tensors from a saved state."""
+        for name, tensor in self.computation.state.items():
+            tensor.detach().copy_(torch.from_numpy(state[name]))
+        self.steps_done = int(state["steps_done"])
+
+
 def run_computations(
-    stages: Sequence[Sequence[Computation]], seed: int, scratch: Path, identity: str, progress: Callable[[float], None]
+    stages: Sequence[Sequence[Computation]], seed: int, scratch: Path, identity: str, progress: Progress
 ) -> None:
     """Finish the stages in turn. Checkpoints in ``scratch`` are used if they were written under the same identity.
 
@@ -70,28 +106,22 @@ def run_computations(
     depends on how many cores there are. ``progress`` is called from the caller's thread, with the fraction done.
     """
     total_seconds = sum(computation.seconds for stage in stages for computation in stage)
-    seconds_done = {computation.name: 0.0 for stage in stages for computation in stage}
+    runs = {computation: ComputationRun(computation, seed) for stage in stages for computation in stage}
     stopping = threading.Event()
+
+    def stop_if_asked(_: float) -> None:
+        if stopping.is_set():
+            raise CancelledError
 
     def finish(computation: Computation) -> None:
         torch.set_num_threads(1)
-        torch.set_flush_denormal(True)
+        torch.set_flush_denormal(True)  # arithmetic on denormal numbers is very slow
 
-        path = scratch / f"{computation.name}.npz"
-        steps_done = _restore(computation, path, identity)
-        seconds_done[computation.name] = sum(step.seconds for step in computation.steps[:steps_done])
+        checkpoint = Checkpoint(scratch, f"{identity}/{len(computation.steps)}", computation.name)
+        run_resumably(runs[computation], checkpoint, stop_if_asked)
 
-        last_saved = time.monotonic()
-        for step in computation.steps[steps_done:]:
-            if stopping.is_set():
-                return
-            step.run(seeded(seed, computation.name, steps_done + 1))
-            steps_done += 1
-            seconds_done[computation.name] += step.seconds
-
-            if time.monotonic() - last_saved >= CHECKPOINT_SECONDS or steps_done == len(computation.steps):
-                _save(computation, path, identity, steps_done)
-                last_saved = time.monotonic()
+        # The results are in memory until every model has finished, so a kill before then must find them saved.
+        checkpoint.save(runs[computation].state())
 
     threads = torch.get_num_threads()
     pool = ThreadPoolExecutor(threads)
@@ -103,32 +133,10 @@ def run_computations(
                 finished, running = wait(running, timeout=PROGRESS_SECONDS, return_when=FIRST_EXCEPTION)
                 for future in finished:
                     future.result()  # raises what the computation raised
-                progress(min(1.0, sum(seconds_done.values()) / total_seconds))
+                seconds_done = sum(run.seconds_done for run in runs.values())
+                progress(min(1.0, seconds_done / total_seconds))
     finally:
         stopping.set()
         pool.shutdown(cancel_futures=True)
         torch.set_num_threads(threads)
     progress(1.0)
-
-
-def _save(computation: Computation, path: Path, identity: str, steps: int) -> None:
-    """Write the computation's state after so many steps."""
-    arrays: dict[str, Any] = {name: tensor.detach().cpu().numpy() for name, tensor in computation.state.items()}
-    with replacing(path) as file:
-        np.savez(file, identity=f"{identity}/{len(computation.steps)}", steps=steps, **arrays)
-
-
-def _restore(computation: Computation, path: Path, identity: str) -> int:
-    """Load the checkpoint and return the steps that it had taken: 0 if it is missing, damaged or another job's."""
-    try:
-        with path.open("rb") as file, np.load(file) as stored:
-            if stored["identity"] != f"{identity}/{len(computation.steps)}":
-                return 0
-            steps = int(stored["steps"])
-            arrays = {name: stored[name] for name in computation.state}
-    except (FileNotFoundError, EOFError, KeyError, ValueError, zipfile.BadZipFile):
-        return 0
-
-    for name, tensor in computation.state.items():
-        tensor.detach().copy_(torch.from_numpy(arrays[name]))
-    return steps

@@ -2,10 +2,11 @@
 
 import hashlib
 import math
-from collections.abc import Callable
-from dataclasses import replace
+from collections.abc import Callable, Mapping
+from dataclasses import asdict, replace
 from functools import cached_property
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import torch
@@ -19,9 +20,11 @@ from ibrun.coding.forecast import Forecast
 from ibrun.coding.message import Message, make_message
 from ibrun.coding.prequential import plan_prequential
 from ibrun.coding.sent_weights import SentModel, plan_subspace, plan_two_part_and_compression
+from ibrun.coding.settings import CODES, CodingSettings
 from ibrun.coding.variational import plan_variational
-from ibrun.config.coding import CodeName, CodingConfig, check_coding
 from ibrun.datasets.dataset import Dataset
+from ibrun.options.building import from_keys
+from ibrun.runner.loop import Progress
 from ibrun.version import VERSION
 
 CodeReader = Callable[[], Code]
@@ -31,11 +34,11 @@ CodeReader = Callable[[], Code]
 def describe(
     data: Dataset,
     rows: NDArray[np.integer],
-    config: CodingConfig,
+    config: CodingSettings | Mapping[str, Any],
     seed: int,
     device: str,
     scratch: Path,
-    progress: Callable[[float], None],
+    progress: Progress,
 ) -> dict[str, Code]:
     """Send some of a dataset's labels by each chosen code, and return what each one paid.
 
@@ -45,32 +48,33 @@ def describe(
         data: The dataset. The rows that are not sent give the test accuracy, less any copies of sent inputs outside a
             fixed test split.
         rows: The rows whose labels are sent, in sending order.
-        config: Which codes to use, and their settings.
+        config: The keys under `coding`, as a mapping or as CodingSettings. Those left out have their defaults.
         seed: Fixes every random draw.
         device: Where the networks train, such as "cpu" or "cuda".
         scratch: A folder for checkpoints, from which the same call resumes. The caller deletes it.
         progress: Is called with the fraction of the work done, and at last with 1.
 
     Returns:
-        A `Code` for each name in ``config.codes``. Its lengths are in bits.
+        A `Code` for the name of each chosen code. Its lengths are in bits.
 
     Example:
-        config = CodingConfig(codes=["uniform", "prequential"], effort=1, ensemble=2, distortion=1, subspace=1000)
+        config = {"codes": ["uniform", "prequential"], "effort": 0.5}
         codes = describe(data, np.arange(1000), config, seed=0, device="cpu", scratch=Path("scratch"), progress=print)
         saved_bits = codes["uniform"].bits - codes["prequential"].bits
     """
-    check_coding(config)
-    plan = _Plan(make_message(data, rows, seed), config, seed, device)
+    keys = dict(config) if isinstance(config, Mapping) else asdict(config)
+    settings = from_keys(CodingSettings, keys, "coding")
+    plan = _Plan(make_message(data, rows, seed), settings, seed, device)
 
     # Layers draw from the global generator as they are built, and the caller's should stay as it was.
     readers = {}
     with torch.random.fork_rng(devices=[]):
-        for name in map(CodeName, config.codes):
-            readers[name.value] = plan.add(name)
+        for name in settings.codes:
+            readers[name] = plan.add(name)
 
     # A checkpoint serves any call that differs only in its choice of codes.
-    settings = (VERSION, data.checksum, replace(config, codes=[]), int(seed), device)
-    identity = hashlib.sha256(repr(settings).encode())
+    decisive = (VERSION, data.checksum, replace(settings, codes=CODES), int(seed), device)
+    identity = hashlib.sha256(repr(decisive).encode())
     identity.update(rows.astype(np.int64).tobytes())
 
     stages = [list(plan.models.values()), plan.mixtures]
@@ -81,9 +85,9 @@ def describe(
 class _Plan:
     """The computations that the codes need, each once however many codes share it."""
 
-    def __init__(self, message: Message, config: CodingConfig, seed: int, device: str) -> None:
+    def __init__(self, message: Message, settings: CodingSettings, seed: int, device: str) -> None:
         self.message = message
-        self.config = config
+        self.settings = settings
         self.seed = seed
         self.device = device
 
@@ -91,29 +95,30 @@ class _Plan:
         self.mixtures: list[Computation] = []  # these run after the models
         self._retrainings: dict[networks.Architecture, Retrained] = {}
 
-    def add(self, name: CodeName) -> CodeReader:
+    def add(self, name: str) -> CodeReader:
         """Plan a code, and return the function that reads it afterwards."""
         match name:
-            case CodeName.uniform:
+            case "uniform":
                 return self._uniform
-            case CodeName.two_part:
+            case "two_part":
                 two_part, _ = self._two_part_and_compression
                 return self._add_model(two_part)
-            case CodeName.compression:
+            case "compression":
                 _, compression = self._two_part_and_compression
                 return self._add_model(compression)
-            case CodeName.subspace:
-                return self._add_model(plan_subspace(self.message, self.config, self.seed, self.device))
-            case CodeName.variational:
-                return self._add_model(plan_variational(self.message, self.config, self.seed, self.device))
-            case CodeName.doubling:
+            case "subspace":
+                return self._add_model(plan_subspace(self.message, self.settings, self.seed, self.device))
+            case "variational":
+                return self._add_model(plan_variational(self.message, self.settings, self.seed, self.device))
+            case "doubling":
                 return self._add_model(self._retrained(networks.deep).forecast)
-            case CodeName.switch:
+            case "switch":
                 return self._add_switch()
-            case CodeName.self_switch:
+            case "self_switch":
                 return self._add_self_switch()
-            case CodeName.prequential:
+            case "prequential":
                 return self._add_prequential()
+        raise ValueError(f"There is no plan for the code {name}.")
 
     def _add_model(self, model: SentModel | Forecast) -> CodeReader:
         """Schedule a model's computation, and return the reader of that model's own code."""
@@ -135,7 +140,7 @@ class _Plan:
 
     def _add_prequential(self) -> CodeReader:
         """Plan the models that learn as the labels arrive, and their mixture."""
-        models, mixture = plan_prequential(self.message, self.config, self.seed, self.device)
+        models, mixture = plan_prequential(self.message, self.settings, self.seed, self.device)
         for model in models:
             self._add_model(model)
         self.mixtures.append(mixture.computation)
@@ -144,12 +149,12 @@ class _Plan:
     @cached_property
     def _two_part_and_compression(self) -> tuple[SentModel, SentModel]:
         """Plan the one network that those two codes share."""
-        return plan_two_part_and_compression(self.message, self.config, self.seed, self.device)
+        return plan_two_part_and_compression(self.message, self.settings, self.seed, self.device)
 
     def _retrained(self, architecture: networks.Architecture) -> Retrained:
         """Return the architecture's retraining on blocks that double, planning it on first use."""
         if architecture not in self._retrainings:
-            self._retrainings[architecture] = plan_retraining(architecture, self.message, self.config, self.device)
+            self._retrainings[architecture] = plan_retraining(architecture, self.message, self.settings, self.device)
         return self._retrainings[architecture]
 
     def _uniform(self) -> Code:

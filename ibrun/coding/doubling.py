@@ -13,7 +13,7 @@ from ibrun.coding.code import Code, Switching
 from ibrun.coding.forecast import Forecast, blank_forecast, block_edges
 from ibrun.coding.learner import Hyperparameters, Learner
 from ibrun.coding.message import Message
-from ibrun.config.coding import CodingConfig
+from ibrun.coding.settings import CodingSettings
 
 FIRST_BLOCK = 8
 UPDATES_FACTOR = 6.0  # t labels get UPDATES_FACTOR · √t updates
@@ -47,14 +47,14 @@ def doubling_edges(message: Message) -> list[int]:
 
 
 def plan_retraining(
-    architecture: networks.Architecture, message: Message, config: CodingConfig, device: str
+    architecture: networks.Architecture, message: Message, settings: CodingSettings, device: str
 ) -> Retrained:
     """Plan to predict each block with a new network, trained on the blocks before it.
 
     Only the deep network sees distorted images and has early stops.
     """
     is_deep = architecture is networks.deep
-    distortion = config.distortion if is_deep else 0.0
+    distortion = settings.distortion if is_deep else 0.0
     early_stops = EARLY_STOPS if is_deep else ()
 
     network = architecture(message)
@@ -77,7 +77,7 @@ def plan_retraining(
     next_edges = [*edges[2:], message.rows]
     for known, stop in zip(edges[1:], next_edges, strict=True):
         computation.add(restart)
-        updates = config.effort * UPDATES_FACTOR * math.sqrt(known)
+        updates = settings.effort * UPDATES_FACTOR * math.sqrt(known)
 
         trained = 0.0
         for fraction, logits in early_logits.items():

@@ -156,18 +156,18 @@ class Learner:
 
     def _update(self, known: int, penalty: Tensor | float, generator: Generator) -> None:
         """Take one step of the optimiser, on a batch drawn from the first ``known`` labels."""
-        settings = self.hyperparameters
+        hyperparameters = self.hyperparameters
 
         # Draw a batch.
-        if settings.prioritised:
+        if hyperparameters.prioritised:
             priorities = self.priorities[:known]
-            rows = torch.multinomial(priorities, settings.batch_size, replacement=True, generator=generator)
+            rows = torch.multinomial(priorities, hyperparameters.batch_size, replacement=True, generator=generator)
         else:
-            rows = torch.randint(known, (settings.batch_size,), generator=generator)
+            rows = torch.randint(known, (hyperparameters.batch_size,), generator=generator)
         inputs = self.message.inputs[rows]
         labels = self.message.labels[rows].to(self.device)
-        if settings.distortion and self.message.has_images:
-            inputs = distort(inputs, settings.distortion, generator)
+        if hyperparameters.distortion and self.message.has_images:
+            inputs = distort(inputs, hyperparameters.distortion, generator)
 
         # Follow the gradient.
         logits = self._forward(self.model, inputs)
@@ -183,7 +183,7 @@ class Learner:
         self.updates_done += 1
 
         # Move each drawn example's priority halfway to what its loss asks for.
-        if settings.prioritised:
+        if hyperparameters.prioritised:
             difficulty = losses.detach().cpu().clamp(max=1).sqrt()
             self.priorities[rows] = (self.priorities[rows] + PRIORITY_FLOOR + difficulty) / 2
 

@@ -1,7 +1,7 @@
 """The labels to send, and the inputs that both sides have."""
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 import torch
@@ -10,7 +10,9 @@ from torch import Tensor
 from torch.nn import functional
 
 from ibrun.datasets.dataset import Dataset
+from ibrun.datasets.split import held_out_rows
 from ibrun.errors import UserError
+from ibrun.seeding import stream
 
 
 @dataclass(frozen=True, eq=False)
@@ -64,9 +66,9 @@ def make_message(data: Dataset, rows: NDArray[np.integer], seed: int) -> Message
         inputs.sub_(mean)
         inputs.div_(torch.where(std > 0, std, 1))
 
-    # A copy of a sent input would test a model's memory, so it is no test row. A fixed test split stands as it is.
-    is_copy = np.isin(data.identities[unsent], data.identities[rows])
-    is_test = ~is_copy | (unsent >= data.pool)
+    # The test rows are a fixed test split, and every other unsent row that would be held out if there were no split.
+    held_out = held_out_rows(replace(data, held_out=0), rows)
+    is_test = (unsent >= data.pool) | np.isin(unsent, held_out)
 
     return Message(
         inputs=inputs,
@@ -82,7 +84,7 @@ def hard_labels(data: Dataset, seed: int) -> NDArray[np.int64]:
     if not data.soft:
         return data.labels
 
-    draws = np.random.default_rng(seed).random((len(data.targets), 1))
+    draws = stream(seed).random((len(data.targets), 1))
     class_boundaries = data.targets.cumsum(axis=1)[:, :-1]
     return (class_boundaries <= draws).sum(axis=1)
 

@@ -7,7 +7,7 @@ from ibrun.coding.gaussian_process import plan_regressions
 from ibrun.coding.learner import Hyperparameters, Learner
 from ibrun.coding.message import Message
 from ibrun.coding.mixture import plan_mixture
-from ibrun.config.coding import CodingConfig
+from ibrun.coding.settings import CodingSettings
 
 FIRST_BLOCK = 32
 BLOCK_GROWTH = 1.05
@@ -22,9 +22,13 @@ RADIAL_SCALE = 5.0
 GRAPH_SCALE = 3.0
 
 
-def plan_prequential(message: Message, config: CodingConfig, seed: int, device: str) -> tuple[list[Forecast], Forecast]:
+def plan_prequential(
+    message: Message, settings: CodingSettings, seed: int, device: str
+) -> tuple[list[Forecast], Forecast]:
     """Plan the models, and then their mixture. Return both: the mixture must run after the models."""
-    ensemble = [_plan_replay(f"replay_{member}", message, config, seed, device) for member in range(config.ensemble)]
+    ensemble = [
+        _plan_replay(f"replay_{member}", message, settings, seed, device) for member in range(settings.ensemble)
+    ]
     radial, graph = plan_regressions(message, seed)
 
     models = [*ensemble, radial, graph]
@@ -32,12 +36,17 @@ def plan_prequential(message: Message, config: CodingConfig, seed: int, device: 
     return models, plan_mixture(message, models, scales)
 
 
-def _plan_replay(name: str, message: Message, config: CodingConfig, seed: int, device: str) -> Forecast:
+def _plan_replay(name: str, message: Message, settings: CodingSettings, seed: int, device: str) -> Forecast:
     """Plan one network that trains on every label sent so far, predicts the next block, and goes on training."""
     network = networks.deep(message)
     networks.initialise(network, seeded(seed, name))
     hyperparameters = Hyperparameters(
-        lr=8e-3, batch_size=64, weight_decay=0.05, distortion=config.distortion, prioritised=True, mixed_precision=True
+        lr=8e-3,
+        batch_size=64,
+        weight_decay=0.05,
+        distortion=settings.distortion,
+        prioritised=True,
+        mixed_precision=True,
     )
     learner = Learner(network, message, hyperparameters, device)
     forecast = blank_forecast(name, message, learner.state())
@@ -47,7 +56,7 @@ def _plan_replay(name: str, message: Message, config: CodingConfig, seed: int, d
     for block in range(1, len(edges)):
         known = edges[block]
         growth = known**UPDATES_EXPONENT - edges[block - 1] ** UPDATES_EXPONENT
-        learner.plan_training(computation, known=known, updates=config.effort * UPDATES_FACTOR * growth, anneal=False)
+        learner.plan_training(computation, known=known, updates=settings.effort * UPDATES_FACTOR * growth, anneal=False)
         if known < message.sent:
             learner.plan_prediction(computation, forecast.online, start=known, stop=edges[block + 1])
 

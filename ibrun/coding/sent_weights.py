@@ -16,7 +16,7 @@ from ibrun.coding.computation import Computation, seeded
 from ibrun.coding.learner import Hyperparameters, Learner
 from ibrun.coding.message import Message
 from ibrun.coding.quantisation import integer_bits
-from ibrun.config.coding import CodingConfig
+from ibrun.coding.settings import CodingSettings
 
 BATCH_SIZE = 128
 UPDATES_FACTOR = 10.0  # n labels get UPDATES_FACTOR · √n updates
@@ -124,14 +124,14 @@ class SubspaceNetwork(ReparametrisedNetwork):
 
 
 def plan_two_part_and_compression(
-    message: Message, config: CodingConfig, seed: int, device: str
+    message: Message, settings: CodingSettings, seed: int, device: str
 ) -> tuple[SentModel, SentModel]:
     """Plan a network sent at 32 bits a weight, and the same one after pruning, rounding and entropy coding."""
     network = FullNetwork(message, seeded(seed, "two_part"))
     learner = Learner(network, message, Hyperparameters(lr=5e-3, batch_size=BATCH_SIZE, weight_decay=0.05), device)
     mask = torch.ones_like(network.vector)  # 0 for the weights that are pruned
     computation = Computation("two_part", learner.state() | {"mask": mask})
-    updates = config.effort * UPDATES_FACTOR * math.sqrt(message.sent)
+    updates = settings.effort * UPDATES_FACTOR * math.sqrt(message.sent)
 
     @torch.no_grad()
     def prune(fraction_done: float, _: Generator) -> float:
@@ -155,13 +155,13 @@ def plan_two_part_and_compression(
     return two_part, compression
 
 
-def plan_subspace(message: Message, config: CodingConfig, seed: int, device: str) -> SentModel:
+def plan_subspace(message: Message, settings: CodingSettings, seed: int, device: str) -> SentModel:
     """Plan a network that is trained in a random subspace, and whose coordinates are rounded and entropy-coded."""
-    network = SubspaceNetwork(message, config.subspace, seeded(seed, "subspace"))
+    network = SubspaceNetwork(message, settings.subspace, seeded(seed, "subspace"))
     learner = Learner(network, message, Hyperparameters(lr=1e-2, batch_size=BATCH_SIZE, weight_decay=0.05), device)
     computation = Computation("subspace", learner.state())
 
-    updates = config.effort * UPDATES_FACTOR * math.sqrt(message.sent)
+    updates = settings.effort * UPDATES_FACTOR * math.sqrt(message.sent)
     learner.plan_training(computation, known=message.sent, updates=updates, anneal=True)
     return _plan_rounding(computation, learner, mask=torch.ones_like(network.vector))
 

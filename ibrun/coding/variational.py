@@ -10,7 +10,7 @@ from ibrun.coding.computation import Computation, seeded, spans
 from ibrun.coding.learner import ROWS_PER_PASS, Hyperparameters, Learner
 from ibrun.coding.message import Message
 from ibrun.coding.sent_weights import BATCH_SIZE, ReparametrisedNetwork, SentModel, blank_model
-from ibrun.config.coding import CodingConfig
+from ibrun.coding.settings import CodingSettings
 
 UPDATES_FACTOR = 30.0  # n labels get UPDATES_FACTOR · √n updates
 WARM_UP = 0.1  # the fraction of training over which the divergence is phased in
@@ -72,7 +72,7 @@ class GaussianNetwork(ReparametrisedNetwork):
         return gaussian_kl(self.mean, log_std, torch.cat(prior_stds))
 
 
-def plan_variational(message: Message, config: CodingConfig, seed: int, device: str) -> SentModel:
+def plan_variational(message: Message, settings: CodingSettings, seed: int, device: str) -> SentModel:
     """Plan a posterior that is trained to make the code short, and an unbiased estimate of its expected log-loss."""
     network = GaussianNetwork(message, seeded(seed, "variational"))
     learner = Learner(network, message, Hyperparameters(lr=4e-3, batch_size=BATCH_SIZE), device)
@@ -92,7 +92,7 @@ def plan_variational(message: Message, config: CodingConfig, seed: int, device: 
         prior_bits = PRIOR_STD_BITS * len(network.sizes)
         result.model_bits.fill_(prior_bits + float(posterior.divergence()) / math.log(2))
 
-    updates = config.effort * UPDATES_FACTOR * math.sqrt(message.sent)
+    updates = settings.effort * UPDATES_FACTOR * math.sqrt(message.sent)
     learner.plan_training(
         computation, known=message.sent, updates=updates, anneal=True, before_update=draw_and_penalise
     )

@@ -8,14 +8,14 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from numpy.typing import NDArray
 
-from ibrun.figures.style import COLOURS, GREY, panels
+from ibrun.plotting.style import COLOURS, GREY, panels
 
 FIRST_WINDOW = 8  # labels; as in the first block of the doubling codes
 LINE_STYLES = {"prequential": "-", "doubling": "-", "switch": "--", "self_switch": "-."}  # the codes that learn online
 CHOSEN_RING: dict[str, Any] = {"marker": "o", "linestyle": "none", "markersize": 9, "markerfacecolor": "none"}
 
 
-def description_length(results: xr.Dataset) -> Figure:
+def draw_codes(results: xr.Dataset) -> Figure:
     """Draw the cost of the next label, each code's whole length, and a panel for the candidates of each switch."""
     switches = [name for name in LINE_STYLES if f"{name}_bits" in results]
     figure, grid = panels(2 + len(switches), size=(4.8, 3.6))

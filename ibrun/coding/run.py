@@ -1,61 +1,34 @@
-"""How many bits does it take to send the labels to someone who has the inputs?"""
+"""Running a description-length job: choosing the labels, sending them, and arranging the results."""
 
 import numpy as np
 import torch
 import xarray as xr
+from numpy.typing import NDArray
 
 from ibrun.coding.code import Code, mutual_information_bound
 from ibrun.coding.describe import describe
 from ibrun.coding.message import hard_labels
-from ibrun.config.coding import CodingConfig
+from ibrun.coding.task import DescriptionLength
 from ibrun.datasets.dataset import Dataset
-from ibrun.errors import UserError
-from ibrun.store.journal import SCRATCH
-from ibrun.studies.job import Job, Needs, Progress
+from ibrun.datasets.split import draw_sample
+from ibrun.runner.job import Job
+from ibrun.runner.loop import Progress
+from ibrun.seeding import stream
 from ibrun.threads import thread_count
-from ibrun.training.choice import resolve_device
-
-# What a job needs at most. A table of logits holds a float32 for each row and class.
-FIXED_MEMORY_BYTES = 1.2e9  # torch, the networks and the regressions' covariances
-FIXED_DISK_BYTES = 1e8  # the checkpoints of those
-INPUT_COPIES = 3
-LOGIT_TABLES = 20  # of all the codes, without the networks of `prequential`
-LOGIT_TABLES_PER_NETWORK = 2
+from ibrun.training.devices import resolve_device
 
 IN_BITS = {"units": "bits"}
 
 
-def _settings(job: Job) -> CodingConfig:
-    """Return the job's `coding` settings."""
-    if job.config.coding is None:
-        raise UserError("This task needs its settings. Use experiment=description_length.")
-    return job.config.coding
-
-
-def check(job: Job, data: Dataset) -> Needs:
-    """Refuse a sample without a row, and return the memory and disk space that the job needs."""
-    job.config.sample.size(data.pool)
-
-    tables = LOGIT_TABLES + LOGIT_TABLES_PER_NETWORK * _settings(job).ensemble
-    logit_bytes = tables * data.targets.nbytes
-    working_bytes = INPUT_COPIES * data.inputs.nbytes + logit_bytes
-    return Needs(FIXED_MEMORY_BYTES + working_bytes + logit_bytes, FIXED_DISK_BYTES + logit_bytes)
-
-
-def run(job: Job, data: Dataset, progress: Progress) -> xr.Dataset:
+def run_job(task: DescriptionLength, job: Job, data: Dataset, progress: Progress) -> xr.Dataset:
     """Send a sample's labels by each code, and return the lengths."""
-    config = job.config
-
-    # The labels go in a seeded random order, so that the order of a file's rows gives nothing away.
-    shuffled = np.random.default_rng(config.seed).permutation(data.pool)
-    rows = shuffled[: config.sample.size(data.pool)]
-
+    rows = rows_to_send(data, task.sample.size(data.pool), task.seed)
     torch.set_num_threads(thread_count())
-    device = resolve_device(config.device)
-    codes_by_name = describe(data, rows, _settings(job), config.seed, device, job.folder / SCRATCH, progress)
+    device = resolve_device(task.device)
+    codes_by_name = describe(data, rows, task.coding, task.seed, device, job.scratch, progress)
 
     codes = list(codes_by_name.values())
-    labels = hard_labels(data, config.seed)[rows]
+    labels = hard_labels(data, task.seed)[rows]
     bounds = [mutual_information_bound(labels, code.bits) for code in codes]
     label_bits = np.array([code.label_bits for code in codes], np.float32)
     results = xr.Dataset(
@@ -71,6 +44,13 @@ def run(job: Job, data: Dataset, progress: Progress) -> xr.Dataset:
         attrs={"classes": len(data.classes), "engine": f"torch on {device}"},
     )
     return results.merge(_switch_results(codes_by_name), combine_attrs="override")
+
+
+def rows_to_send(data: Dataset, examples: int, seed: int) -> NDArray[np.int64]:
+    """Draw a sample of rows in a random order, so that the order of a file's rows gives nothing away."""
+    sample = draw_sample(data, stream(seed), examples)
+    shuffled = stream(seed).permutation(data.pool)
+    return shuffled[np.isin(shuffled, sample)]
 
 
 def _switch_results(codes: dict[str, Code]) -> xr.Dataset:
