@@ -1,0 +1,88 @@
+"""A claim of Tishby's account, the evidence that runs give on it, and the verdict."""
+
+import math
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+from ibrun.plane.runs import Run
+from ibrun.plotting.intervals import Interval
+from ibrun.studies.common.tables import Tables
+
+FEWEST_NETWORKS = 10  # below this, a bootstrap interval is too narrow to trust
+
+REPRODUCED = "reproduced"
+NOT_REPRODUCED = "not reproduced"
+INCONCLUSIVE = "inconclusive"
+
+
+@dataclass(frozen=True)
+class Evidence:
+    """What runs say of a claim's measure."""
+
+    interval: Interval
+    networks: int  # behind the interval
+    obstacle: str = ""  # why these runs cannot decide the claim, whatever the interval
+
+
+class Judgement(NamedTuple):
+    """A verdict, with the reason if it is inconclusive."""
+
+    verdict: str
+    reason: str = ""
+
+
+@dataclass(frozen=True, kw_only=True)
+class Claim:
+    """A statement that holds if its measure lies between ``low`` and ``high``."""
+
+    number: int  # its place in the report
+    statement: str
+    measure: str
+    low: float = -math.inf
+    high: float = math.inf
+    paper: str  # the paper's value
+    evidence: Callable[[list[Run], Tables], Evidence]
+    digits: int = 2
+
+    @property
+    def criterion(self) -> str:
+        """The measure and its limits, in words."""
+        if math.isinf(self.high):
+            return f"{self.measure}: at least {self.low:g}"
+        if math.isinf(self.low):
+            return f"{self.measure}: at most {self.high:g}"
+        return f"{self.measure}: {self.low:g} to {self.high:g}"
+
+
+def judge(evidence: Evidence, low: float, high: float) -> Judgement:
+    """Find a claim reproduced if the whole interval lies in [low, high], and not reproduced if all of it is outside."""
+    interval = evidence.interval
+    if evidence.obstacle:
+        return Judgement(INCONCLUSIVE, evidence.obstacle)
+    if evidence.networks < FEWEST_NETWORKS:
+        return Judgement(INCONCLUSIVE, f"{evidence.networks} networks give this value, and it takes {FEWEST_NETWORKS}")
+    if any(math.isnan(number) for number in interval):
+        return Judgement(INCONCLUSIVE, "these runs do not give the value")
+
+    if low <= interval.low and interval.high <= high:
+        return Judgement(REPRODUCED)
+    if interval.high < low or high < interval.low:
+        return Judgement(NOT_REPRODUCED)
+    return Judgement(INCONCLUSIVE, "the interval straddles the criterion")
+
+
+def claim_row(claim: Claim, experiment: str, runs: list[Run], tables: Tables) -> dict[str, Any]:
+    """Decide a claim from its experiment's runs, of which a failed one has none. The result is a row of claims.csv."""
+    evidence = claim.evidence(runs, tables) if runs else Evidence(Interval(), 0, "its experiment failed")
+    judgement = judge(evidence, claim.low, claim.high)
+    return {
+        "claim": claim.statement,
+        "experiment": experiment,
+        "criterion": claim.criterion,
+        "paper": claim.paper,
+        **evidence.interval.columns("ours"),
+        "networks": evidence.networks,
+        "verdict": judgement.verdict,
+        "reason": judgement.reason,
+    }

@@ -1,0 +1,74 @@
+"""Evidence that several claims use, and the obstacles that keep a run from deciding one."""
+
+from collections.abc import Callable
+from functools import wraps
+from typing import Any
+
+import numpy as np
+import xarray as xr
+from numpy.typing import ArrayLike
+
+from ibrun.plane import phases
+from ibrun.plane.runs import Run
+from ibrun.plotting.intervals import Interval, bootstrap
+from ibrun.studies.common.claims import Evidence
+from ibrun.studies.common.tables import Tables
+
+FITTED = 0.9  # the median training accuracy below which networks have not shown what training does
+AFTERMATH = 10  # a run must last this many times as long as it took to reach that accuracy
+
+RISE_AND_FALL = "The lesser of the rise and the fall of the output's I(X;T), bits"
+
+
+def of_single_run(evidence: Callable[[Run, Tables], Evidence]) -> Callable[[list[Run], Tables], Evidence]:
+    """Mark evidence that is about one run. A sweep gives no verdict on it, as none of its runs stands for the rest."""
+
+    @wraps(evidence)
+    def of_runs(runs: list[Run], tables: Tables) -> Evidence:
+        if len(runs) > 1:
+            return Evidence(Interval(), 0, f"it is about one run, and the sweep has {len(runs)}")
+        (run,) = runs
+        return evidence(run, tables.of_run(run.label))
+
+    return of_runs
+
+
+def unfitted(run: Run) -> str:
+    """Say why a run is too short to judge, or return "". One that stops soon after it fits has no time to compress."""
+    accuracy = run.results.train_accuracy.median("network")
+    last_accuracy = float(accuracy[-1])
+    if last_accuracy < FITTED:
+        return f"training accuracy is only {last_accuracy:.2f}; train for longer"
+
+    needed = AFTERMATH * int(phases.first_epoch(accuracy >= FITTED))
+    if int(accuracy.epoch[-1]) < needed:
+        return f"training stopped soon after it fitted; use {needed:,} epochs"
+    return ""
+
+
+def noiseless(run: Run) -> str:
+    """Say that a run has no gradient noise, or return "" if it has."""
+    return "" if phases.has_gradient_noise(run.results) else "the run has no gradient noise"
+
+
+def over_networks(values: ArrayLike, obstacle: str, statistic: Callable[..., Any] = np.mean) -> Evidence:
+    """Bootstrap a statistic of values whose last axis runs over networks. Networks with a NaN do not count."""
+    finite = np.isfinite(np.atleast_2d(values)).all(axis=0)
+    return Evidence(bootstrap(values, statistic), int(finite.sum()), obstacle)
+
+
+def last_hidden(values: xr.DataArray) -> xr.DataArray:
+    """Pick the last hidden layer, or the output if there is none."""
+    return values.isel(layer=max(values.sizes["layer"] - 2, 0))
+
+
+def rise_and_fall(run: Run) -> Evidence:
+    """Measure the bits by which the output's I(X;T) peaks above both its start and its end."""
+    bits = run.results.mi_xt.isel(layer=-1)
+    higher_end = bits.isel(epoch=[0, -1]).max("epoch")
+    return over_networks(bits.max("epoch") - higher_end, unfitted(run))
+
+
+def fitted_exponent(fit: Any, run: Run) -> Evidence:
+    """Take the exponent from a row of a summary table, if ``run`` has gradient noise and is long enough."""
+    return Evidence(Interval.of(fit, "exponent"), int(fit.networks), noiseless(run) or unfitted(run))

@@ -1,0 +1,95 @@
+"""Making a study's files: its tables from the runs, and its figure from the stored tables."""
+
+import re
+from pathlib import Path
+
+import pandas as pd
+
+from ibrun.errors import UserError
+from ibrun.options.user_code import blaming
+from ibrun.plane.paths import by_label
+from ibrun.plane.runs import open_run, open_runs
+from ibrun.plane.task import Plane
+from ibrun.plotting.style import styled
+from ibrun.plotting.tables import csv_bytes, filled_columns, read_csv, text_table
+from ibrun.runner.files import Files
+from ibrun.runner.index import Entry, Sweep, read_index
+from ibrun.runner.task import Task
+from ibrun.studies.common.tables import MAIN, SUMMARY, stored_tables, table_file
+from ibrun.studies.common.trained import TrainedRun
+from ibrun.studies.study import Study
+
+
+def file_names(study: Study, sweep: Sweep) -> list[str]:
+    """List every file that the study may write beside the index."""
+    tables = [table_file(sweep, name) for name in (MAIN, *study.further_tables)]
+    return tables + study.figure_names(sweep.stem, len(sweep.jobs))
+
+
+def tabulate(folder: Path, sweep: Sweep, members: list[tuple[Entry, Study, Task]]) -> Files:
+    """Return the study's CSV files. Each member is a job with its own settings of the study; failed ones are skipped."""
+    runs = []
+    tables_by_name: dict[str, dict[str, pd.DataFrame]] = {}
+    for entry, study, task in members:
+        opened = open_run(folder, entry)
+        if opened is None:
+            continue
+        assert isinstance(task, Plane)  # Study.check refuses any other
+        run = TrainedRun(opened.folder, opened.coordinates, opened.results, task)
+        runs.append(run)
+
+        method = f"{type(study).__name__}.tabulate"
+        with blaming(method):
+            returned = study.tabulate(run)
+        for name, table in _named_tables(returned, method).items():
+            tables_by_name.setdefault(name, {})[run.label] = table
+
+    if not runs:
+        raise UserError("None of its jobs gave a result.")
+
+    # The members differ at most in the study's keys, and those act on single runs. So any of them can compare.
+    method = f"{type(study).__name__}.compare"
+    with blaming(method, "No table of a single run may have a column named run."):
+        joined = {name: by_label(tables) for name, tables in tables_by_name.items()}
+    with blaming(method):
+        compared = _named_tables(study.compare(runs, joined), method)
+    return {table_file(sweep, name): csv_bytes(table) for name, table in compared.items()}
+
+
+@styled
+def draw(folder: Path, sweep: Sweep, study: Study) -> Files:
+    """Return the files of the study's figure, drawn from its stored tables. ``sweep`` holds the sound jobs."""
+    runs = open_runs(folder, sweep)
+    with blaming(f"{type(study).__name__}.draw"):
+        return study.render(stored_tables(folder, sweep), runs, sweep.stem)
+
+
+def summary_text(folder: Path, sweep: Sweep) -> str:
+    """Lay out the study's summary table for the terminal, or return "" if it has none."""
+    name = table_file(sweep, SUMMARY)
+    if sweep.study is None or name not in read_index(folder).files or not (folder / name).exists():
+        return ""
+    table = filled_columns(read_csv(folder / name))
+    return "" if table.empty else text_table(table, intervals=False)
+
+
+def _named_tables(returned: object, method: str) -> dict[str, pd.DataFrame]:
+    """Check what a study returned, and give a single table the name "main"."""
+    tables = {MAIN: returned} if isinstance(returned, pd.DataFrame) else returned
+    remedy = f'Return a pandas DataFrame, or a dict of them of which one is named "{MAIN}".'
+    if not isinstance(tables, dict):
+        raise UserError(f"{method} returned {type(returned).__name__}. {remedy}")
+    if MAIN not in tables:
+        raise UserError(f"{method} returned a dict of {list(tables)}. {remedy}")
+
+    checked = {}
+    for name, table in tables.items():
+        if not isinstance(table, pd.DataFrame):
+            raise UserError(f"{method} returned {type(table).__name__} as {name!r}. {remedy}")
+        if not isinstance(name, str) or not re.fullmatch(r"\w+", name, re.ASCII):
+            raise UserError(f"{method} named a table {name!r}. That goes into a file name: use letters, digits and _.")
+
+        # A named index, as groupby and to_dataframe make, holds data that the CSV file must keep.
+        levels = [level for level in table.index.names if level is not None and level not in table.columns]
+        checked[name] = (table.reset_index(levels) if levels else table).rename(columns=str)
+    return checked

@@ -1,0 +1,135 @@
+"""``report.html``: the claims and every figure, on one page that needs no other file."""
+
+import base64
+from collections import Counter
+from importlib.resources import files
+from pathlib import Path
+from typing import Any
+
+import jinja2
+import pandas as pd
+
+from ibrun.options.building import TARGET, from_keys
+from ibrun.plane.runs import open_runs
+from ibrun.plotting.intervals import RESAMPLES, Interval
+from ibrun.plotting.tables import csv_bytes, filled_columns, read_csv, readable
+from ibrun.runner.files import Files
+from ibrun.runner.index import Index, Sweep
+from ibrun.studies.common.claims import FEWEST_NETWORKS, claim_row
+from ibrun.studies.common.evidence import AFTERMATH, FITTED
+from ibrun.studies.common.tables import PRINTED, SUMMARY, stored_tables, table_file
+from ibrun.studies.study import Study
+from ibrun.version import VERSION
+
+PAGE = "report.html"
+CLAIMS_TABLE = "claims.csv"
+REPORT_FILES = (PAGE, CLAIMS_TABLE)
+
+_QUANTITIES = {"mi_xt": "I(X;T)", "mi_ty": "I(T;Y)"}
+
+
+def make_report(folder: Path, index: Index, failures: dict[str, str]) -> tuple[Files, str]:
+    """Return the page and ``claims.csv``, and the verdicts as lines for the terminal.
+
+    Args:
+        folder: The output folder, which already holds the studies' tables and figures.
+        index: Its index.
+        failures: The cause of each failure, by the job's folder or the experiment's name.
+    """
+    sections = []
+    numbered = {}
+    for sweep in index.sweeps:
+        study = _shipped_study(sweep)
+        sections.append(_section(folder, sweep, study, failures.get(sweep.experiment)))
+        if study is not None:
+            numbered |= _claim_rows(folder, sweep, study, failures)
+
+    rows = [numbered[number] for number in sorted(numbered)]
+    verdicts = Counter(row["verdict"] for row in rows)
+    counts = ", ".join(f"{count} {verdict}" for verdict, count in verdicts.most_common())
+
+    template = jinja2.Template((files("ibrun.studies") / PAGE).read_text("utf-8"), autoescape=True)
+    page = template.render(
+        command=index.command,
+        version=VERSION,
+        claims=rows,
+        counts=counts,
+        sections=sections,
+        failures=failures,
+        resamples=RESAMPLES,
+        fewest=FEWEST_NETWORKS,
+        fitted=FITTED,
+        aftermath=AFTERMATH,
+    )
+    table = pd.DataFrame(rows).drop(columns="text", errors="ignore")
+
+    lines = [f"{row['verdict']:<16}{row['claim']:<63}{row['text']}" for row in rows]
+    lines.append(f"{counts}. Open {folder / PAGE}")
+    return {PAGE: page.encode(), CLAIMS_TABLE: csv_bytes(table)}, "\n".join(lines)
+
+
+def _shipped_study(sweep: Sweep) -> Study | None:
+    """Build a sweep's study, unless it has none or a user's own, whose code a report never imports."""
+    if sweep.study is None or TARGET in sweep.study:
+        return None
+    return from_keys(Study, sweep.study, "study")  # type: ignore[type-abstract]
+
+
+def _claim_rows(folder: Path, sweep: Sweep, study: Study, failures: dict[str, str]) -> dict[int, dict[str, Any]]:
+    """Decide a study's claims, by their numbers. A sweep with any failure decides none."""
+    parts = [sweep.experiment, *(job.folder for job in sweep.jobs)]
+    failed = any(part in failures for part in parts)
+    runs = open_runs(folder, sweep) if study.claims and not failed else []
+    tables = stored_tables(folder, sweep)
+
+    rows = {}
+    for claim in study.claims:
+        row = claim_row(claim, sweep.experiment, runs, tables)
+        rows[claim.number] = row | {"text": Interval.of(row, "ours").text(claim.digits)}
+    return rows
+
+
+def _section(folder: Path, sweep: Sweep, study: Study | None, failure: str | None) -> dict[str, Any]:
+    """Collect what the page shows of one experiment."""
+    section = {"name": sweep.experiment, "title": study.title if study else sweep.experiment, "failure": failure}
+    if failure or study is None:
+        return section
+
+    image = folder / study.figure_names(sweep.stem, jobs=1)[0]
+    if image.exists():
+        section["image"] = f"data:image/{image.suffix[1:]};base64,{base64.b64encode(image.read_bytes()).decode()}"
+
+    summary = _shown_table(folder, sweep, study, SUMMARY)
+    if len(summary):
+        section["summary"] = _html(summary)
+
+    printed = _shown_table(folder, sweep, study, PRINTED)
+    if len(printed):
+        names = {column: f"our {name}" for column, name in _QUANTITIES.items()}
+        names |= {f"printed_{column}": f"printed {name}" for column, name in _QUANTITIES.items()}
+        section["printed"] = _html(printed.round(2).rename(columns=names))
+        section["printed_error"] = _printed_error(printed)
+    return section
+
+
+def _shown_table(folder: Path, sweep: Sweep, study: Study, name: str) -> pd.DataFrame:
+    """Read one of a study's tables, or return an empty one if it has no such table."""
+    path = folder / table_file(sweep, name)
+    return read_csv(path) if name in study.further_tables and path.exists() else pd.DataFrame()
+
+
+def _html(table: pd.DataFrame) -> str:
+    """Write a table as HTML, with its text escaped and each interval in the cell of its value."""
+    text = readable(filled_columns(table)).rename(columns=lambda name: name.replace("_", " "))
+    return text.to_html(index=False, border=0, classes="numbers", justify="left")
+
+
+def _printed_error(printed: pd.DataFrame) -> str:
+    """Give the root-mean-square distance of our points from the printed ones, at fixed epochs."""
+    fixed = printed[printed.moment == "epoch"]
+    errors = []
+    for column, name in _QUANTITIES.items():
+        error = ((fixed[column] - fixed[f"printed_{column}"]) ** 2).mean() ** 0.5
+        if pd.notna(error):
+            errors.append(f"{error:.3f} bits in {name}")
+    return ", ".join(errors)

@@ -1,0 +1,114 @@
+"""The base class of studies."""
+
+from abc import abstractmethod
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any, ClassVar
+
+from ibrun.datasets.dataset import Dataset
+from ibrun.errors import UserError
+from ibrun.options.option import Option
+from ibrun.options.user_code import blaming
+from ibrun.plane.task import Plane, Setup
+from ibrun.runner.task import Task
+
+if TYPE_CHECKING:  # every command imports this file, and these are slow to import
+    import pandas as pd
+    from matplotlib.figure import Figure
+
+    from ibrun.plane.runs import Run
+    from ibrun.runner.files import Files
+    from ibrun.studies.common.claims import Claim
+    from ibrun.studies.common.tables import Tables
+    from ibrun.studies.common.trained import TrainedRun
+
+
+@dataclass(frozen=True, kw_only=True)
+class Study(Option):
+    """Tables and a figure that are made of an experiment's finished runs. Its fields are its keys, as in study.delta.
+
+    A subclass needs only ``tabulate`` and ``draw``. An experiment names it as ``study: {_target_: MODULE.CLASS}``.
+
+    Example:
+        ::
+
+            class Accuracy(Study):
+                def tabulate(self, run):
+                    return run.results.test_accuracy.mean("network").to_dataframe().reset_index()
+
+                def draw(self, tables):
+                    figure = Figure()
+                    axes = figure.subplots()
+                    for label, rows in tables.main.groupby("run"):
+                        axes.plot(rows.epoch, rows.test_accuracy, label=label)
+                    return figure
+    """
+
+    group: ClassVar[str] = "study"
+
+    title: ClassVar[str] = ""  # in the report
+    further_tables: ClassVar[tuple[str, ...]] = ()  # beside "main"; their files are checked to be free before training
+    claims: "ClassVar[tuple[Claim, ...]]" = ()  # what the report decides from its runs
+
+    @abstractmethod
+    def tabulate(self, run: "TrainedRun") -> "pd.DataFrame | dict[str, pd.DataFrame]":
+        """Return one run's table, or several by name, of which one is "main".
+
+        The runs' tables are joined end to end, with each run's label in the column ``run``. They are stored as
+        ``EXPERIMENT.csv`` and ``EXPERIMENT_NAME.csv``. One named "summary" is also shown in the terminal.
+        """
+
+    @abstractmethod
+    def draw(self, tables: "Tables") -> "Figure":
+        """Draw the stored tables, which are ``tables.main`` and ``tables[NAME]``. ibrun adds the caption."""
+
+    def compare(self, runs: "list[TrainedRun]", tables: "dict[str, pd.DataFrame]") -> "dict[str, pd.DataFrame]":
+        """Return the joined tables, with any more that need all runs at once, such as a fit through them."""
+        return tables
+
+    def adjust(self, keys: dict[str, Any]) -> dict[str, Any]:
+        """Return a job's nested keys, changed as the study needs them. This runs before they are checked."""
+        return keys
+
+    def check_job(self, task: Plane, setup: Setup) -> None:
+        """Raise a UserError if the study cannot be made of this job. This runs before any training."""
+
+    def memory(self, task: Plane, setup: Setup) -> float:
+        """Estimate the bytes that tabulating this job takes."""
+        return 0.0
+
+    def check(self, task: Task, data: Dataset) -> float:
+        """Raise a UserError if the study cannot be made of this job, and return the bytes that tabulating takes."""
+        subject = self.name or type(self).__name__
+        if not isinstance(task, Plane):
+            raise UserError(
+                f"The study {subject} needs the information plane, which task={task.name} does not measure. "
+                "Use task=plane, or an experiment without a study."
+            )
+
+        setup = task.set_up(data)
+        with blaming(f"Checking the study {subject}"):
+            self.check_job(task, setup)
+            return float(self.memory(task, setup))
+
+    def figure_names(self, stem: str, jobs: int) -> list[str]:
+        """List the files that ``render`` may make of so many jobs."""
+        from ibrun.plotting.rendering import FORMATS
+
+        return [f"{stem}.{kind}" for kind in FORMATS]
+
+    def figure_caption(self, runs: "list[Run]") -> str:
+        """Say under the figure how its numbers were made."""
+        from ibrun.plane.captions import plane_caption
+
+        return plane_caption([run.results for run in runs])
+
+    def render(self, tables: "Tables", runs: "list[Run]", stem: str) -> "Files":
+        """Return the contents of the figure's files, by name."""
+        from matplotlib.figure import Figure
+
+        from ibrun.plotting.rendering import Drawing, render
+
+        figure = self.draw(tables)
+        if not isinstance(figure, Figure):
+            raise UserError(f"{type(self).__name__}.draw returned {type(figure).__name__}. Return a matplotlib Figure.")
+        return render(Drawing(figure, self.figure_caption(runs)), stem)
