@@ -7,27 +7,42 @@ from dataclasses import replace
 
 import numpy as np
 import pytest
-from omegaconf import OmegaConf
 
-from ibrun import configs, theory
-from ibrun.config.dataset import DatasetConfig, DatasetName, DecimalMark
+from ibrun import theory
 from ibrun.datasets import twelve_bit
 from ibrun.datasets.dataset import Dataset, one_hot
-from ibrun.datasets.load import load_dataset, shuffle_labels
+from ibrun.datasets.load import load_dataset
+from ibrun.datasets.source import DataSource, shuffle_labels
 from ibrun.errors import UserError
+from ibrun.options.building import from_keys
+
+UNUSED_IN_FORMAT_1 = dict.fromkeys(["gain", "root", "mirrors", "path", "label", "ignore", "decimal"])
 
 
-def shipped(name, **changes):
-    folder = f"{next(iter(configs.__path__))}/dataset"
-    own = OmegaConf.load(f"{folder}/{name}.yaml")
-    del own["defaults"]
-    merged = OmegaConf.merge(OmegaConf.structured(DatasetConfig), OmegaConf.load(f"{folder}/_base.yaml"), own)
-    return replace(OmegaConf.to_object(merged), **changes)
+def shipped(name, **keys):
+    return from_keys(DataSource, {"name": name, **keys}, "dataset")
 
 
-@pytest.mark.parametrize("name", DatasetName)
-def test_each_dataset_has_complete_settings(name):
-    assert shipped(name).name is name
+@pytest.mark.parametrize(
+    ("name", "keys", "caption"),
+    [
+        ("symmetric_12bit", {}, "symmetric_12bit"),
+        ("symmetric_12bit_soft", {"gain": 42.0}, "symmetric_12bit_soft"),
+        ("committee_12bit", {"shuffle_labels": True}, "committee_12bit with shuffled labels"),
+        ("mnist", {"root": "here"}, "mnist"),
+        ("fashion_mnist", {"root": "here"}, "fashion_mnist"),
+        ("file", {"path": "data/iris.csv", "ignore": ["id"], "decimal": "comma"}, "iris.csv"),
+    ],
+)
+def test_settings_of_format_1_give_each_dataset(name, keys, caption):
+    source = shipped(name, **UNUSED_IN_FORMAT_1 | keys)
+    assert (source.name, source.caption()) == (name, caption)
+    assert source == shipped(name, **keys)
+
+
+def test_one_name_stands_for_a_list():
+    assert shipped("file", path="a.csv", ignore="b").ignore == ("b",)
+    assert shipped("file", path="a.csv", inputs=3).inputs == ("3",)
 
 
 @pytest.mark.parametrize(
@@ -66,17 +81,17 @@ def test_soft_task_has_64_orbits():
 @pytest.mark.parametrize(
     ("name", "changes", "message"),
     [
-        ("symmetric_12bit", {"path": "a.csv"}, "dataset.path does not apply.*dataset=file"),
-        ("symmetric_12bit", {"gain": 0.0}, "dataset.gain does not apply"),
-        ("committee_12bit", {"root": "here"}, "dataset.root does not apply"),
-        ("symmetric_12bit", {"decimal": DecimalMark.comma}, "dataset.decimal does not apply"),
-        ("symmetric_12bit_soft", {"gain": float("nan")}, "positive"),
-        ("symmetric_12bit_soft", {"gain": None}, "positive"),
-        ("mnist", {"classes": 2, "root": "here"}, "dataset.classes does not apply"),
-        ("file", {"path": "a.csv", "classes": 1}, "from 2 to 1000"),
+        ("symmetric_12bit", {"path": "a.csv"}, "no key 'path'"),
+        ("symmetric_12bit", {"gain": 0.0}, "no key 'gain'"),
+        ("committee_12bit", {"root": "here"}, "no key 'root'"),
+        ("symmetric_12bit", {"decimal": "comma"}, "no key 'decimal'"),
+        ("symmetric_12bit_soft", {"gain": float("nan")}, "dataset.gain takes numbers"),
+        ("symmetric_12bit_soft", {"gain": None}, "dataset.gain takes numbers"),
+        ("mnist", {"classes": 2, "root": "here"}, "no key 'classes'"),
+        ("file", {"path": "a.csv", "classes": 1}, "from 2 to 1,000"),
         ("file", {"path": "a.csv", "inputs": []}, "is empty"),
         ("file", {"path": "a.csv", "inputs": ["a"], "ignore": ["b"]}, "Remove dataset.ignore"),
-        ("file", {}, "dataset.path=FILE"),
+        ("file", {}, "dataset.path=VALUE"),
         ("file", {"path": "no/such.csv"}, "does not exist"),
         ("file", {"path": "."}, "is a folder"),
         ("mnist", {"root": "here", "mirrors": ["nowhere"]}, "only one"),
@@ -95,6 +110,8 @@ def test_data_is_read_once_until_the_file_changes(tmp_path):
     first = load_dataset(config, seed=0)
     assert load_dataset(replace(config, shuffle_labels=True), seed=1).inputs is first.inputs
     assert load_dataset(config, seed=2) is first
+    shuffled = replace(config, shuffle_labels=True)
+    assert shuffled.load(seed=1) is shuffled.load(seed=1) and config.files() == [path]
     path.write_text("a,label\n0,q\n1,p\n1,p\n")
     assert load_dataset(config, seed=0).labels.tolist() == [1, 0, 0]
 
@@ -116,7 +133,8 @@ def test_shuffling_keeps_the_splits_apart():
 
 def test_heavy_libraries_load_only_when_needed():
     script = (
-        "import sys, ibrun.datasets.load; assert not {'pandas', 'scipy', 'pooch'} & set(sys.modules);"
+        "import sys; from ibrun.datasets import files, load, mnist, own_data, twelve_bit;"
+        "assert not {'pandas', 'scipy', 'pooch'} & set(sys.modules);"
         "import ibrun.theory; assert not {'torch', 'numba', 'pandas'} & set(sys.modules)"
     )
     subprocess.run([sys.executable, "-c", script], check=True)

@@ -2,14 +2,12 @@
 
 import gzip
 import sys
-from dataclasses import replace
 
 import numpy as np
 import pandas as pd
 import pytest
 from scipy.io import savemat
 
-from ibrun.config.dataset import DatasetConfig, DatasetName, DecimalMark
 from ibrun.datasets import twelve_bit
 from ibrun.datasets.load import load_dataset
 from ibrun.errors import UserError
@@ -20,8 +18,7 @@ INPUTS = np.c_[(SIZES - SIZES.mean()) / SIZES.std(), [0, 1, 1, 1]]
 
 
 def load(path, label=None, **keys):
-    config = DatasetConfig(DatasetName.file, None, None, None, str(path), label, None, None, False)
-    return load_dataset(replace(config, **keys), seed=0)
+    return load_dataset({"name": "file", "path": path, "label": label, **keys}, seed=0)
 
 
 @pytest.fixture
@@ -111,12 +108,12 @@ def test_bad_tables_name_the_cause(table, text, message):
         table(text)
 
 
-@pytest.mark.parametrize(("mark", "larger"), [(".", DecimalMark.comma), (",", DecimalMark.point)])
+@pytest.mark.parametrize(("mark", "larger"), [(".", "comma"), (",", "point")])
 def test_ambiguous_decimal_mark_needs_the_setting(table, mark, larger):
     text = f"a;kind\n5;cat\n1{mark}234;dog\n"
     with pytest.raises(UserError, match=r"row 3, column 'a'.*1\.234 or 1234.*dataset\.decimal"):
         table(text)
-    for decimal in DecimalMark:
+    for decimal in ("point", "comma"):
         assert table(text, decimal=decimal).inputs[1, 0] == pytest.approx(1 if decimal == larger else -1)
 
 

@@ -11,7 +11,6 @@ from itertools import permutations
 import numpy as np
 import pytest
 
-from ibrun.config.dataset import DatasetConfig, DatasetName
 from ibrun.datasets import mnist
 from ibrun.datasets.load import load_dataset
 from ibrun.errors import UserError
@@ -34,9 +33,9 @@ def write(folder, files):
         (folder / name).write_bytes(content)
 
 
-def load(root=None, mirrors=None, name=DatasetName.mnist):
+def load(root=None, mirrors=None, name="mnist"):
     assert root or mirrors, "the tests never use the standard mirrors"
-    return load_dataset(DatasetConfig(name, None, root and str(root), mirrors, None, None, None, None, False), seed=0)
+    return load_dataset({"name": name, "root": root, "mirrors": mirrors}, seed=0)
 
 
 def assert_right(data):
@@ -64,9 +63,9 @@ def test_folder_layouts(tmp_path, subfolder, files):
 def test_fashion_takes_its_own_subfolder(tmp_path):
     write(tmp_path / "MNIST/raw", PLAIN | {mnist.FILES[1]: idx(LABELS[3:])})
     with pytest.raises(UserError, match="FashionMNIST/raw"):
-        load(tmp_path, name=DatasetName.fashion_mnist)
+        load(tmp_path, name="fashion_mnist")
     write(tmp_path / "FashionMNIST/raw", PLAIN)
-    assert_right(data := load(tmp_path, name=DatasetName.fashion_mnist))
+    assert_right(data := load(tmp_path, name="fashion_mnist"))
     assert data.classes[1] == "Trouser"
 
 
@@ -122,8 +121,8 @@ def server(tmp_path, monkeypatch):
             pass
 
     checksums = tuple(hashlib.md5(content).hexdigest() for content in ZIPPED.values())
-    tiny = replace(mnist.COLLECTIONS[DatasetName.mnist], checksums=checksums, mirrors=())
-    monkeypatch.setitem(mnist.COLLECTIONS, DatasetName.mnist, tiny)
+    tiny = replace(mnist.COLLECTIONS["mnist"], checksums=checksums, mirrors=())
+    monkeypatch.setitem(mnist.COLLECTIONS, "mnist", tiny)
     monkeypatch.setenv("IBRUN_CACHE", str(tmp_path))
     monkeypatch.setenv("no_proxy", "127.0.0.1")
     with HTTPServer(("127.0.0.1", 0), Handler) as http:

@@ -9,8 +9,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from ibrun.config.dataset import DatasetConfig, DatasetName
-from ibrun.datasets.files import read_file
+from ibrun.datasets.files import DataFile
 from ibrun.errors import UserError
 
 ROWS = 60
@@ -25,10 +24,9 @@ SORTED_BY_CLASS = pd.DataFrame({"a": NOISE[:, 0], "b": NOISE[:, 1], "label": np.
 def read(tmp_path_factory):
     path = tmp_path_factory.mktemp("tables") / "t.csv"
 
-    def read(table, label=None, ignore=None, **keys):
+    def read(table, **keys):
         path.write_bytes((table if isinstance(table, str) else table.to_csv(index=False)).encode())
-        config = DatasetConfig(DatasetName.file, None, None, None, str(path), label, ignore, None, False, **keys)
-        return read_file(path, config)
+        return DataFile(path=path, **keys).read()
 
     return read
 

@@ -1,6 +1,2 @@
 # Pictures of clothing (Xiao, Rasul and Vollgraf).
-defaults:
-  - _base
-  - _self_
-
-name: fashion_mnist
+_target_: ibrun.datasets.mnist.FashionMnist

@@ -1,6 +1,2 @@
 # Your own data: add dataset.path=FILE.
-defaults:
-  - _base
-  - _self_
-
-name: file
+_target_: ibrun.datasets.files.DataFile

@@ -1,6 +1,2 @@
 # Handwritten digits (LeCun, Cortes and Burges).
-defaults:
-  - _base
-  - _self_
-
-name: mnist
+_target_: ibrun.datasets.mnist.Mnist

@@ -1,7 +1,3 @@
 # The rotation-invariant rule with probabilities as labels.
-defaults:
-  - _base
-  - _self_
-
-name: symmetric_12bit_soft
+_target_: ibrun.datasets.twelve_bit.SymmetricSoft
 gain: 12.0 # as in the authors' data file; 42 gives the paper's I(X;Y) = 0.99

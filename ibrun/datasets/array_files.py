@@ -10,9 +10,9 @@ from typing import Any
 
 import numpy as np
 
-from ibrun.config.dataset import DatasetConfig
-from ibrun.datasets.arrays import dataset_from_arrays, paired_arrays
+from ibrun.datasets.arrays import Examples, dataset_from_arrays, with_test_split
 from ibrun.datasets.dataset import Dataset
+from ibrun.datasets.files import DataFile
 from ibrun.datasets.labels import USUAL_NAMES
 from ibrun.datasets.wording import listed, quoted
 from ibrun.errors import UserError
@@ -33,21 +33,22 @@ _INPUTS = _Role("inputs", "dataset.inputs", ("x", "f", "inputs", "features", "da
 _LABELS = _Role("labels", "dataset.label", (*USUAL_NAMES, "arr1"))
 
 
-def read_array_file(path: Path, config: DatasetConfig) -> Dataset:
+def read_array_file(source: DataFile) -> Dataset:
     """Read an .npz or .mat file. Arrays such as x_test and y_test, if it has them, become a fixed test split."""
+    path = source.path
     for key in ("ignore", "decimal", "header"):
-        if getattr(config, key) is not None:
+        if getattr(source, key) is not None:
             raise UserError(f"dataset.{key} applies to tables, not to {path.name}. Remove it.")
-    if config.inputs is not None and len(config.inputs) != 1:
-        raise UserError(f"dataset.inputs must name one array of {path.name}, not {len(config.inputs)}.")
+    if source.inputs is not None and len(source.inputs) != 1:
+        raise UserError(f"dataset.inputs must name one array of {path.name}, not {len(source.inputs)}.")
 
     if path.suffix.lower() == ".mat":
-        return _choose_arrays(_load_mat(path), config, path.name)
+        return _choose_arrays(_load_mat(path), source, path.name)
 
     # An .npz unpacks an array only when it is used, so its errors can come from anywhere in this block.
     try:
         with path.open("rb") as file, np.lib.npyio.NpzFile(file, allow_pickle=False) as arrays:
-            return _choose_arrays(arrays, config, path.name)
+            return _choose_arrays(arrays, source, path.name)
     except (zipfile.BadZipFile, zlib.error, EOFError, ValueError, NotImplementedError, RuntimeError) as error:
         if "allow_pickle" in str(error):
             raise UserError(
@@ -75,37 +76,30 @@ def _load_mat(path: Path) -> dict[str, Any]:
     return arrays
 
 
-def _choose_arrays(arrays: Mapping[str, Any], config: DatasetConfig, file: str) -> Dataset:
+def _choose_arrays(arrays: Mapping[str, Any], source: DataFile, file: str) -> Dataset:
     """Make a dataset of the arrays that the settings name, or of those with the usual names."""
     names = list(arrays)
-    x_name = _find_training_array(names, config.inputs[0] if config.inputs else None, _INPUTS, file)
-    y_name = _find_training_array(names, config.label, _LABELS, file)
+    x_name = _find_training_array(names, source.inputs[0] if source.inputs else None, _INPUTS, file)
+    y_name = _find_training_array(names, source.label, _LABELS, file)
     if x_name == y_name:
         raise UserError(f"{file}: {quoted(x_name)} cannot be both inputs and labels. Change dataset.inputs or .label.")
-    x, y = paired_arrays(arrays[x_name], arrays[y_name], f"{file} ({x_name}, {y_name})")
     note = f"Inputs: {quoted(x_name)}. Labels: {quoted(y_name)}."
 
-    # Append the fixed test split.
-    held_out = 0
     others = [name for name in names if name not in (x_name, y_name)]
     if any(_is_test(name) for name in others):
-        x_test_name = _find_test_array(others, x_name, _INPUTS, file)
-        y_test_name = _find_test_array(others, y_name, _LABELS, file)
-        x_test, y_test = paired_arrays(arrays[x_test_name], arrays[y_test_name], f"{file} ({x_test_name})")
-        if x.shape[1:] != x_test.shape[1:] or y.shape[1:] != y_test.shape[1:]:
-            raise UserError(
-                f"{file}: the training arrays have shapes {x.shape} and {y.shape}, the test arrays {x_test.shape} and "
-                f"{y_test.shape}. Make them agree in all but the first axis."
-            )
-        x = np.concatenate([x, x_test])
-        y = np.concatenate([y, y_test])
-        held_out = len(x_test)
-        note += f" Test split: {quoted(x_test_name)} and {quoted(y_test_name)}."
-        others = [name for name in others if name not in (x_test_name, y_test_name)]
+        x_test = _find_test_array(others, x_name, _INPUTS, file)
+        y_test = _find_test_array(others, y_name, _LABELS, file)
+        examples = with_test_split(arrays[x_name], arrays[y_name], arrays[x_test], arrays[y_test], file)
+        note += f" Test split: {quoted(x_test)} and {quoted(y_test)}."
+        others = [name for name in others if name not in (x_test, y_test)]
+    else:
+        examples = Examples(arrays[x_name], arrays[y_name])
 
     if others:
         note += f" Not used: {listed([quoted(name) for name in others])}."
-    data = dataset_from_arrays(x, y, file, held_out=held_out, classes=config.classes)
+    data = dataset_from_arrays(
+        examples.inputs, examples.labels, file, held_out=examples.held_out, classes=source.classes
+    )
     return replace(data, notes=(note, *data.notes))
 
 

@@ -1,11 +1,12 @@
 """From an array of inputs and an array of labels to a dataset."""
 
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
+from ibrun.datasets.checks import are_distributions, without_torch
 from ibrun.datasets.dataset import Dataset
 from ibrun.datasets.features import Scaled, is_exhaustive, scale_features
 from ibrun.datasets.ids import Verdict, judge_numbers
@@ -16,8 +17,16 @@ from ibrun.datasets.wording import counted, listed
 from ibrun.errors import UserError
 
 _REAL_KINDS = "biuf"  # NumPy's letters for booleans, integers and floats
-_SUM_TOLERANCE = 1e-3
 _LARGEST_PIXEL = 1e37  # differences between pixels must fit in float32
+
+
+@dataclass(frozen=True)
+class Examples:
+    """Inputs and labels as they were given. The last `held_out` rows are a fixed test split."""
+
+    inputs: NDArray[Any]
+    labels: NDArray[Any]
+    held_out: int = 0
 
 
 def dataset_from_arrays(
@@ -35,7 +44,7 @@ def dataset_from_arrays(
     Example:
         data = dataset_from_arrays([[5.1, 3.5], [6.3, 2.9]], ["setosa", "virginica"], source="two flowers")
     """
-    x, y = paired_arrays(inputs, labels, source)
+    x, y = _paired_arrays(inputs, labels, source)
     _check_inputs(x, source)
     targets = _encode_targets(y, source, classes, held_out)
     training_rows = len(x) - held_out
@@ -51,6 +60,18 @@ def dataset_from_arrays(
     return assemble(scaled, targets, held_out, image_shape)
 
 
+def with_test_split(x: ArrayLike, y: ArrayLike, x_test: ArrayLike, y_test: ArrayLike, source: str) -> Examples:
+    """Append a fixed test split to the training inputs `x` and their labels `y`."""
+    x, y = _paired_arrays(x, y, source)
+    x_test, y_test = _paired_arrays(x_test, y_test, f"{source}, test split")
+    if x.shape[1:] != x_test.shape[1:] or y.shape[1:] != y_test.shape[1:]:
+        raise UserError(
+            f"{source}: the training arrays have shapes {x.shape} and {y.shape}, the test arrays {x_test.shape} and "
+            f"{y_test.shape}. Make them agree in all but the first axis."
+        )
+    return Examples(np.concatenate([x, x_test]), np.concatenate([y, y_test]), held_out=len(x_test))
+
+
 def assemble(
     scaled: Scaled, targets: Targets, held_out: int = 0, image_shape: tuple[int, int, int] | None = None
 ) -> Dataset:
@@ -60,13 +81,13 @@ def assemble(
     return replace(data, notes=(*scaled.notes, *targets.notes, *split_notes(data)))
 
 
-def paired_arrays(inputs: ArrayLike, labels: ArrayLike, source: str) -> tuple[NDArray[Any], NDArray[Any]]:
+def _paired_arrays(inputs: ArrayLike, labels: ArrayLike, source: str) -> tuple[NDArray[Any], NDArray[Any]]:
     """Return the inputs and labels as NumPy arrays that have one row for each example."""
     try:
-        x = np.atleast_1d(np.asarray(inputs))
-        y = np.atleast_1d(np.asarray(labels))
+        x = np.atleast_1d(np.asarray(without_torch(inputs)))
+        y = np.atleast_1d(np.asarray(without_torch(labels)))
     except (ValueError, TypeError, RuntimeError) as error:
-        raise UserError(f"{source}: the inputs and labels must be NumPy arrays, or convert to them: {error}") from error
+        raise UserError(f"{source}: the inputs and labels must be NumPy arrays or tensors: {error}") from error
 
     is_vector = y.ndim == 2 and 1 in y.shape
     if is_vector and y.size == len(x):
@@ -147,8 +168,7 @@ def _probability_targets(y: NDArray[Any], source: str) -> Targets:
             f"{source}: labels of shape {y.shape} must be probabilities, not {y.dtype}. Give one label a row."
         )
 
-    totals = y.sum(axis=1, dtype=np.float64)
-    is_valid = (y >= 0).all(axis=1) & (np.abs(totals - 1) <= _SUM_TOLERANCE)
+    is_valid = are_distributions(y)
     if not is_valid.all():
         row = int(is_valid.argmin())
         raise UserError(
@@ -158,6 +178,7 @@ def _probability_targets(y: NDArray[Any], source: str) -> Targets:
     if np.count_nonzero(y.any(axis=0)) < 2:
         raise UserError(f"{source}: all {counted(len(y), 'row')} have one label. Give data with at least two classes.")
 
+    totals = y.sum(axis=1, dtype=np.float64)
     probabilities = (y / totals[:, None]).astype(np.float32, order="C")
     return Targets(probabilities, tuple(str(k) for k in range(y.shape[1])), notes=[])
 

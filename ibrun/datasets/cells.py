@@ -4,8 +4,15 @@ import math
 import re
 import unicodedata
 from collections.abc import Iterable
+from enum import StrEnum
 
-from ibrun.config.dataset import DecimalMark
+
+class DecimalMark(StrEnum):
+    """The sign between a number's whole part and its fraction."""
+
+    point = "point"
+    comma = "comma"
+
 
 # The usual spellings of a gap. They are also recognised in any other letter case.
 GAPS = (

@@ -9,8 +9,8 @@ import pandas as pd
 from numpy.typing import NDArray
 from pandas.api.types import is_numeric_dtype
 
-from ibrun.config.dataset import DecimalMark
 from ibrun.datasets.cells import (
+    DecimalMark,
     are_symbols,
     evident_mark,
     has_deliberate_case,

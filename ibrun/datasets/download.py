@@ -20,29 +20,26 @@ def cache_folder() -> Path:
     return Path(os.environ.get("IBRUN_CACHE") or pooch.os_cache("ibrun")).expanduser()
 
 
-def fetch(checksums: Mapping[str, str], mirrors: Sequence[str], folder: Path) -> list[Path]:
-    """Bring files into a folder, and return their paths. A file appears there only once its checksum is right.
+def fetch(checksums: Mapping[Path, str], mirrors: Sequence[str]) -> None:
+    """Download the files that are missing or damaged. A file appears only once its checksum is right.
 
     Args:
-        checksums: The MD5 of each file, by its name.
-        mirrors: Addresses of folders that hold the files, in the order in which to try them.
-        folder: Where the files are kept. Those that are there and whole are not downloaded again.
+        checksums: The MD5 of each file, by the path that it is to have.
+        mirrors: Addresses of folders that hold files of the same names, in the order in which to try them.
     """
-    folder.mkdir(parents=True, exist_ok=True)
     pooch.get_logger().setLevel(logging.WARNING)  # the progress bar already names the file
 
     order = list(mirrors)
-    for name, md5 in checksums.items():
-        path = folder / name
+    for path, md5 in checksums.items():
         if path.exists() and pooch.file_hash(str(path), alg="md5") == md5:
             continue
+        path.parent.mkdir(parents=True, exist_ok=True)
         path.unlink(missing_ok=True)
         working = _download(path, md5, order)
 
         # The mirror that worked goes first, so that a dead one is not waited for once for each file.
         order.remove(working)
         order.insert(0, working)
-    return [folder / name for name in checksums]
 
 
 def _download(path: Path, md5: str, mirrors: Sequence[str]) -> str:

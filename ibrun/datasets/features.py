@@ -1,7 +1,7 @@
 """How users' features are filled and scaled. Only the training rows set a scale or fill a gap."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -120,10 +120,18 @@ def _standardise(block: NDArray[np.float64], is_typical: NDArray[np.bool_]) -> N
     # Dividing by the greatest size first keeps squares from overflowing, and centres a constant to exactly 0.
     size = np.abs(training).max(axis=0)
     block /= np.where(is_scaled, size, 1)
-    block -= np.where(is_scaled, training.mean(axis=0, where=is_typical), 0)
-    deviation = training.std(axis=0, where=is_typical)
+    block -= np.where(is_scaled, _of_typical(np.mean, training, is_typical), 0)
+    deviation = _of_typical(np.std, training, is_typical)
     block /= np.where(is_scaled & (deviation > 0), deviation, 1)
     return is_scaled
+
+
+def _of_typical(statistic: Callable[..., Any], values: NDArray[np.float64], is_typical: NDArray[np.bool_]) -> Any:
+    """Take a statistic of each column's typical values. NumPy's `where` would sum them less exactly."""
+    result = statistic(values, axis=0)
+    for column in np.flatnonzero(~is_typical.all(axis=0)):
+        result[column] = statistic(values[is_typical[:, column], column])
+    return result
 
 
 def _list_counts(names: Sequence[str], counts: NDArray[np.intp]) -> str:

@@ -1,10 +1,15 @@
-"""A user's own data file: choosing its reader by the ending of its name."""
+"""A user's own data file: its keys, and the choice of its reader by the ending of its name."""
 
+from dataclasses import dataclass
 from pathlib import Path
+from typing import Any, ClassVar
 
-from ibrun.config.dataset import DatasetConfig
+from ibrun.datasets.cells import DecimalMark
 from ibrun.datasets.dataset import Dataset
+from ibrun.datasets.labels import MAX_CLASSES
+from ibrun.datasets.source import DataSource
 from ibrun.errors import UserError
+from ibrun.options.settings import setting
 
 _READABLE = "CSV, TSV, .csv.gz, .xlsx, Parquet, .npz or .mat"
 _ARRAY_ENDINGS = (".npz", ".mat")
@@ -27,17 +32,65 @@ _UNREAD_FORMATS = {
 }
 
 
-def locate_file(path: str) -> Path:
-    """Return the file that dataset.path names, with ~ expanded."""
-    file = Path(path).expanduser()
-    if not file.is_file():
-        problem = "is a folder" if file.is_dir() else "does not exist"
-        raise UserError(f"dataset.path: {file.absolute()} {problem}. Name a {_READABLE} file.")
-    return file
+@dataclass(frozen=True, kw_only=True)
+class DataFile(DataSource):
+    """A table, or a file of arrays."""
+
+    name: ClassVar[str] = "file"
+
+    path: Path = setting(meaning=f"a {_READABLE} file")
+    label: str | None = setting(None, "the label column or array; null looks for a usual name")
+    inputs: tuple[str, ...] | None = setting(None, "the columns, or the array, to use; null takes all but ids")
+    ignore: tuple[str, ...] | None = setting(None, "table columns to leave out, such as [ticket]")
+    classes: int | None = setting(
+        None, "cut a numeric label into so many equally filled classes", between=(2, MAX_CLASSES)
+    )
+    header: bool | None = setting(None, "whether a table has a header row; null judges from the rows")
+    decimal: str | None = setting(None, "the decimal mark; null judges from the numbers", choices=("point", "comma"))
+
+    def __post_init__(self) -> None:
+        if self.inputs is not None and not self.inputs:
+            raise UserError("dataset.inputs is empty. List at least one column, or remove it to use them all.")
+        if self.inputs and self.ignore:
+            raise UserError("dataset.inputs already leaves the other columns out. Remove dataset.ignore.")
+
+    @classmethod
+    def settle(cls, keys: dict[str, Any]) -> dict[str, Any]:
+        """Take a single name for a list of one."""
+        single = [key for key in ("inputs", "ignore") if isinstance(keys.get(key), str | int)]
+        return keys | {key: [keys[key]] for key in single}
+
+    @property
+    def decimal_mark(self) -> DecimalMark | None:
+        """The decimal mark that the user has set, if any."""
+        return DecimalMark(self.decimal) if self.decimal else None
+
+    def title(self) -> str:
+        return self.path.name
+
+    def files(self) -> list[Path]:
+        return [self.path]
+
+    def read(self) -> Dataset:
+        _check_format(self.path)
+
+        # Each reader, with its libraries, is imported only when it is needed.
+        if self.path.name.lower().endswith(_ARRAY_ENDINGS):
+            from ibrun.datasets.array_files import read_array_file
+
+            return read_array_file(self)
+
+        from ibrun.datasets.table import read_table
+
+        return read_table(self)
 
 
-def read_file(path: Path, config: DatasetConfig) -> Dataset:
-    """Read a table or a file of arrays. Each reader, with its libraries, is imported only when it is needed."""
+def _check_format(path: Path) -> None:
+    """Refuse what is not a file, and a file whose name ends as that of a format which ibrun does not read."""
+    if not path.is_file():
+        problem = "is a folder" if path.is_dir() else "does not exist"
+        raise UserError(f"dataset.path: {path} {problem}. Name a {_READABLE} file.")
+
     name = path.name.lower()
     unzipped_name = name.removesuffix(".gz")
     for format_name, endings in _UNREAD_FORMATS.items():
@@ -45,12 +98,3 @@ def read_file(path: Path, config: DatasetConfig) -> Dataset:
             raise UserError(f"ibrun does not read {format_name} files. Save {path.name} as {_READABLE}.")
     if name != unzipped_name and unzipped_name.endswith((*_ARRAY_ENDINGS, ".xlsx", ".parquet")):
         raise UserError(f"ibrun unpacks only gzipped text. Unpack {path.name} first.")
-
-    if name.endswith(_ARRAY_ENDINGS):
-        from ibrun.datasets.array_files import read_array_file
-
-        return read_array_file(path, config)
-
-    from ibrun.datasets.table import read_table
-
-    return read_table(path, config)

@@ -42,8 +42,8 @@ def channels_first(images: NDArray[Any], source: str) -> NDArray[Any]:
 def scale_pixels(images: NDArray[np.number], training_rows: int) -> Scaled:
     """Flatten finite images to (row, feature), and bring them to about [0, 1] by one map for all pixels.
 
-    The map comes from the first `training_rows` images, without the brightest and darkest 1% of them. So neither a
-    test image nor a stray pixel can change it.
+    The map comes from the first `training_rows` images, and is not set by the brightest or darkest 1% of them if those
+    stray from the rest. So neither a test image nor a stray pixel can spoil it.
     """
     pixels = images.astype(np.float32, order="C").reshape(len(images), -1)
     black, white = _black_and_white(pixels[:training_rows])
@@ -76,4 +76,11 @@ def _black_and_white(pixels: NDArray[np.float32]) -> tuple[float, float]:
             return 0, white
     if high == low:
         return low, low + max(1, abs(low))
+
+    # The very darkest and brightest pixels set the scale, unless they stray from the rest.
+    margin = _OVERSHOOT * (high - low)
+    if darkest[0] >= low - margin:
+        low = float(darkest[0])
+    if brightest[-1] <= high + margin:
+        high = float(brightest[-1])
     return low, high

@@ -8,13 +8,13 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import NDArray
 
-from ibrun.config.dataset import MAX_CLASSES, DecimalMark
-from ibrun.datasets.cells import are_symbols, has_deliberate_case, is_gap, loose_form, tidy, to_number
+from ibrun.datasets.cells import DecimalMark, are_symbols, has_deliberate_case, is_gap, loose_form, tidy, to_number
 from ibrun.datasets.dataset import one_hot
 from ibrun.datasets.quantities import cut_into_classes, looks_like_quantity
 from ibrun.datasets.wording import counted, listed, quoted
 from ibrun.errors import UserError
 
+MAX_CLASSES = 1000
 USUAL_NAMES = ("label", "labels", "class", "target", "targets", "y")
 
 # These mark a gap among numbers, but among words they can be classes.

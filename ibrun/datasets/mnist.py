@@ -3,14 +3,16 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
+from typing import ClassVar
 
 import numpy as np
 from numpy.typing import NDArray
 
-from ibrun.config.dataset import DatasetName
 from ibrun.datasets.dataset import Dataset, one_hot
 from ibrun.datasets.idx import read_idx
+from ibrun.datasets.source import DataSource
 from ibrun.errors import UserError
+from ibrun.options.settings import setting
 
 FILES = ("train-images-idx3-ubyte", "train-labels-idx1-ubyte", "t10k-images-idx3-ubyte", "t10k-labels-idx1-ubyte")
 
@@ -27,7 +29,7 @@ class Collection:
 
 
 COLLECTIONS = {
-    DatasetName.mnist: Collection(
+    "mnist": Collection(
         folder="MNIST",
         classes=tuple("0123456789"),
         mirrors=(
@@ -42,7 +44,7 @@ COLLECTIONS = {
         ),
         first_labels=(5, 0, 4, 1, 9, 2, 1, 3, 1, 4),
     ),
-    DatasetName.fashion_mnist: Collection(
+    "fashion_mnist": Collection(
         folder="FashionMNIST",
         classes=(
             "T-shirt/top",
@@ -71,23 +73,59 @@ COLLECTIONS = {
 }
 
 
+@dataclass(frozen=True, kw_only=True)
+class Mnist(DataSource):
+    """Handwritten digits, from a folder or downloaded into the cache."""
+
+    name: ClassVar[str] = "mnist"
+
+    root: Path | None = setting(None, "a folder of IDX files; null downloads them")
+    mirrors: tuple[str, ...] | None = setting(None, "addresses to download from; null is the standard ones")
+
+    def __post_init__(self) -> None:
+        if self.mirrors is None:
+            return
+        if self.root is not None:
+            raise UserError("dataset.root downloads nothing, so dataset.mirrors has no effect. Give only one of them.")
+        if not self.mirrors or not all(url.startswith(("http://", "https://")) for url in self.mirrors):
+            raise UserError(
+                f"dataset.mirrors must list http:// or https:// addresses, not {list(self.mirrors)}. "
+                "For a local folder use dataset.root."
+            )
+
+    def files(self) -> list[Path]:
+        """Return the four files in the order of FILES. Those in the cache may have yet to be downloaded."""
+        collection = COLLECTIONS[self.name]
+        if self.root is not None:
+            return _find_files(collection, self.root)
+
+        from ibrun.datasets.download import cache_folder
+
+        return [cache_folder() / collection.folder / f"{name}.gz" for name in FILES]
+
+    def read(self) -> Dataset:
+        collection = COLLECTIONS[self.name]
+        files = self.files()
+        if self.root is None:
+            from ibrun.datasets.download import fetch
+
+            fetch(dict(zip(files, collection.checksums, strict=True)), self.mirrors or collection.mirrors)
+        return read_mnist(collection, files)
+
+
+@dataclass(frozen=True, kw_only=True)
+class FashionMnist(Mnist):
+    """Pictures of clothing, in MNIST's format."""
+
+    name: ClassVar[str] = "fashion_mnist"
+
+
 @dataclass(frozen=True)
 class _Split:
     """The training or the test part of a collection."""
 
     images: NDArray[np.uint8]  # (row, height, width)
     labels: NDArray[np.uint8]  # (row,)
-
-
-def locate(collection: Collection, root: str | None, mirrors: Sequence[str] | None) -> list[Path]:
-    """Return the four files in the order of FILES: found under `root`, or without one downloaded into the cache."""
-    if root is not None:
-        return _find_files(collection, Path(root).expanduser())
-
-    from ibrun.datasets.download import cache_folder, fetch
-
-    checksums = {f"{name}.gz": md5 for name, md5 in zip(FILES, collection.checksums, strict=True)}
-    return fetch(checksums, mirrors or collection.mirrors, cache_folder() / collection.folder)
 
 
 def read_mnist(collection: Collection, files: Sequence[Path]) -> Dataset:

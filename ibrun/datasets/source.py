@@ -1,19 +1,132 @@
-"""PLACEHOLDER: the data helper writes this file."""
+"""Where data comes from: the base class of the options of the `dataset` group."""
 
-from dataclasses import dataclass
+from abc import abstractmethod
+from dataclasses import dataclass, fields, replace
 from pathlib import Path
 from typing import ClassVar
 
+import numpy as np
+
+from ibrun.datasets.checks import checked_dataset
 from ibrun.datasets.dataset import Dataset
-from ibrun.options.option import Option
+from ibrun.errors import UserError
+from ibrun.options.option import Option, Wrapper, describe_call
+from ibrun.options.settings import setting
+from ibrun.options.user_code import blaming, is_shipped
+from ibrun.seeding import stream
+
+FileVersion = tuple[object, ...] | None  # None for a file that does not exist
 
 
 @dataclass(frozen=True, kw_only=True)
 class DataSource(Option):
+    """A choice of data. A subclass adds its keys as fields, and defines `read`."""
+
     group: ClassVar[str] = "dataset"
 
+    shuffle_labels: bool = setting(False, "the control: permute the labels, so that they say nothing about the inputs")
+
+    @abstractmethod
+    def read(self) -> Dataset:
+        """Make the data, with its true labels."""
+
     def files(self) -> list[Path]:
-        raise NotImplementedError
+        """List the files that `read` reads. The data is read again when one of them changes."""
+        return []
+
+    def title(self) -> str:
+        """Name the data, for the line under a figure."""
+        keys = {key.name: getattr(self, key.name) for key in fields(self) if key.name != "shuffle_labels"}
+        return self.name or describe_call(type(self).__name__, keys)
+
+    def caption(self) -> str:
+        if self.shuffle_labels:
+            return f"{self.title()} with shuffled labels"
+        return self.title()
+
+    @classmethod
+    def wrapper(cls) -> type[Wrapper]:
+        from ibrun.datasets.own_data import OwnData
+
+        return OwnData
 
     def load(self, seed: int) -> Dataset:
-        raise NotImplementedError
+        """Return the data, with its labels shuffled if that was asked for.
+
+        A process keeps the last data it loaded, so calls share their arrays: do not write to them.
+
+        Args:
+            seed: Decides the permutation of `shuffle_labels`, and nothing else.
+        """
+        try:
+            loaded = _load_once(replace(self, shuffle_labels=False))
+        except OSError as error:
+            where = error.filename or self.title()
+            cause = error.strerror or error
+            raise UserError(f"Cannot use {where}: {cause}. Check its path and permissions.") from error
+
+        if not self.shuffle_labels:
+            return loaded.data
+        if loaded.shuffled is None or loaded.shuffled_seed != seed:
+            loaded.shuffled = shuffle_labels(loaded.data, seed)
+            loaded.shuffled_seed = seed
+        return loaded.shuffled
+
+
+@dataclass
+class _Loaded:
+    """Data that has been read, what it was read from, and its latest shuffle."""
+
+    source: DataSource
+    versions: list[FileVersion]
+    data: Dataset
+    shuffled: Dataset | None = None
+    shuffled_seed: int = 0
+
+
+_last: list[_Loaded] = []  # at most one entry, so that the jobs of a sweep read their data once
+
+
+def shuffle_labels(data: Dataset, seed: int) -> Dataset:
+    """Permute the targets, within the training pool and within the fixed test split."""
+    # The tag keeps this stream apart from those that draw each network's sample from the same seed.
+    generator = stream([seed, *b"labels"])
+    pool_order = generator.permutation(data.pool)
+    test_order = data.pool + generator.permutation(data.held_out)
+    return replace(data, targets=data.targets[np.concatenate([pool_order, test_order])])
+
+
+def _load_once(source: DataSource) -> _Loaded:
+    """Read the data, unless the last call had an equal source and its files are unchanged.
+
+    Edited code is imported anew. Its functions and classes are then new objects, which makes the source unequal.
+    """
+    versions = [_file_version(file) for file in source.files()]
+    if _last and _last[0].source == source and _last[0].versions == versions:
+        return _last[0]
+
+    _last.clear()  # free the old data before reading the new
+    data = _read(source)
+    if None in versions:  # reading has downloaded the files
+        versions = [_file_version(file) for file in source.files()]
+    _last.append(_Loaded(source, versions, data))
+    return _last[0]
+
+
+def _read(source: DataSource) -> Dataset:
+    """Read the data, and check it if a user's subclass made it."""
+    target = f"{type(source).__module__}.{type(source).__name__}"
+    if is_shipped(target):
+        return source.read()
+
+    with blaming(target):
+        data = source.read()
+    return checked_dataset(data, target)
+
+
+def _file_version(file: Path) -> FileVersion:
+    """Return a value that changes when the file is rewritten or replaced."""
+    if not file.exists():
+        return None
+    status = file.stat()
+    return file.absolute(), status.st_ino, status.st_size, status.st_mtime_ns, status.st_ctime_ns

@@ -5,18 +5,17 @@ from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from functools import partial
-from pathlib import Path
 
 import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
-from ibrun.config.dataset import DatasetConfig, DecimalMark
 from ibrun.datasets.arrays import assemble
-from ibrun.datasets.cells import evident_mark, fold, to_number
+from ibrun.datasets.cells import DecimalMark, evident_mark, fold, to_number
 from ibrun.datasets.columns import Categories, Fault, Numbers, read_column, settle_mark
 from ibrun.datasets.dataset import Dataset
 from ibrun.datasets.features import Scaled, scale_features
+from ibrun.datasets.files import DataFile
 from ibrun.datasets.ids import Verdict, has_id_name, judge_id_name, judge_numbers
 from ibrun.datasets.labels import Labels, Targets, encode_labels
 from ibrun.datasets.table_files import Table, chosen_columns, read_cells
@@ -41,21 +40,21 @@ class _Selection:
     faults: dict[int, str] = field(default_factory=dict)  # what the user has to settle
 
 
-def read_table(path: Path, config: DatasetConfig) -> Dataset:
+def read_table(source: DataFile) -> Dataset:
     """Read a table with one row for each example.
 
-    The inputs are the columns of `config.inputs`. Without it they are all columns but the label, those of
-    `config.ignore`, ids and free text.
+    The inputs are the columns of `source.inputs`. Without it they are all columns but the label, those of
+    `source.ignore`, ids and free text.
     """
-    table = read_cells(path, config)
+    table = read_cells(source)
     _refuse_totals(table)
-    columns = chosen_columns(table.layout, config, table.file)
+    columns = chosen_columns(table.layout, source, table.file)
     mark = settle_mark(table, [column for column in columns if table.layout.names[column]])
 
     labels = _read_labels(table, mark)
-    targets = encode_labels(labels, config.classes)
-    selection = _select_inputs(table, columns, mark, labels, asked_for=config.inputs is not None)
-    _refuse_faults(table, selection, config.ignore or [])
+    targets = encode_labels(labels, source.classes)
+    selection = _select_inputs(table, columns, mark, labels, asked_for=source.inputs is not None)
+    _refuse_faults(table, selection, source.ignore or [])
 
     scaled = _encode_inputs(table, selection.inputs)
     notes = [*_describe(table, selection, targets), *scaled.notes]

@@ -14,8 +14,8 @@ from typing import Any
 
 import pandas as pd
 
-from ibrun.config.dataset import DatasetConfig, DecimalMark
-from ibrun.datasets.cells import GAPS, evident_mark, is_number, tidy
+from ibrun.datasets.cells import GAPS, DecimalMark, evident_mark, is_number, tidy
+from ibrun.datasets.files import DataFile
 from ibrun.datasets.header import HEAD_ROWS, Layout, find_column, find_label, find_layout
 from ibrun.datasets.wording import quoted
 from ibrun.errors import UserError
@@ -46,16 +46,17 @@ class Table:
         return f"{self.file}, row {self.cells.index[row]}, column {self.name(column).removeprefix('column ')}"
 
 
-def read_cells(path: Path, config: DatasetConfig) -> Table:
+def read_cells(source: DataFile) -> Table:
     """Read a table in the format that its name ends with. Any unknown ending means text."""
+    path = source.path
     suffix = path.suffix.lower()
     if suffix in (".xlsx", ".xlsm"):
-        return _read_excel(path, config)
+        return _read_excel(source)
     if suffix in (".parquet", ".pq"):
-        return _read_parquet(path, config)
+        return _read_parquet(source)
 
     try:
-        return _read_text(path, config)
+        return _read_text(source)
     except UnicodeDecodeError as error:
         raise UserError(f'{path.name} is not UTF-8 text. Save it as "CSV UTF-8".') from error
     except (EOFError, zlib.error, gzip.BadGzipFile) as error:
@@ -64,32 +65,34 @@ def read_cells(path: Path, config: DatasetConfig) -> Table:
         raise UserError(f"{path.name} is not a readable table: {error}. Look for an unclosed quote.") from error
 
 
-def _read_excel(path: Path, config: DatasetConfig) -> Table:
+def _read_excel(source: DataFile) -> Table:
     """Read the first sheet of a workbook."""
+    path = source.path
     sheet = _call_pandas(pd.read_excel, path, "excel", engine="openpyxl", header=None, dtype=object, na_filter=False)
     head = sheet.head(HEAD_ROWS).astype(str).fillna("").to_numpy().tolist()
     file = f"{path.name} (first sheet)"
-    layout = find_layout(head, config.label, config.header, file)
+    layout = find_layout(head, source.label, source.header, file)
 
     cells = sheet.iloc[layout.rows_above :]
     cells = cells.mask(cells == "").infer_objects()
-    return Table(file, layout, _numbered_examples(cells, layout, file), config.decimal)
+    return Table(file, layout, _numbered_examples(cells, layout, file), source.decimal_mark)
 
 
-def _read_parquet(path: Path, config: DatasetConfig) -> Table:
+def _read_parquet(source: DataFile) -> Table:
     """Read a Parquet file, whose columns have names and types."""
-    if config.header is not None:
+    path = source.path
+    if source.header is not None:
         raise UserError(f"dataset.header does not apply to {path.name}, whose columns always have names. Remove it.")
     cells = _call_pandas(pd.read_parquet, path, "parquet")
 
     names = [tidy(str(name)) for name in cells.columns]
-    layout = Layout(names, find_label(names, config.label, path.name), rows_above=0)
+    layout = Layout(names, find_label(names, source.label, path.name), rows_above=0)
     cells.columns = range(len(names))
 
     # Categories, dates, decimals and lists are judged by how they are written.
     for column in cells.select_dtypes(exclude=["number", "bool", "boolean"]):
         cells[column] = cells[column].astype(object).map(str, na_action="ignore")
-    return Table(path.name, layout, _numbered_examples(cells, layout, path.name), config.decimal)
+    return Table(path.name, layout, _numbered_examples(cells, layout, path.name), source.decimal_mark)
 
 
 def _call_pandas(read: Callable[..., pd.DataFrame], path: Path, extra: str, **options: Any) -> pd.DataFrame:
@@ -105,8 +108,9 @@ def _call_pandas(read: Callable[..., pd.DataFrame], path: Path, extra: str, **op
             raise UserError(f"{path.name} is not a readable {extra.title()} file ({error}). Save it again.") from error
 
 
-def _read_text(path: Path, config: DatasetConfig) -> Table:
+def _read_text(source: DataFile) -> Table:
     """Read a table of text, which may be gzipped."""
+    path = source.path
     content = path.read_bytes()
     if path.suffix.lower() == ".gz":
         content = gzip.decompress(content)
@@ -119,8 +123,8 @@ def _read_text(path: Path, config: DatasetConfig) -> Table:
         content = re.sub(rb"\t+", b"\t", content)
 
     head = list(islice(_split_rows(_open_text(content), separator), HEAD_ROWS))
-    layout = find_layout(head, config.label, config.header, path.name)
-    mark = config.decimal or evident_mark(_input_cells(head, layout, config, path.name))
+    layout = find_layout(head, source.label, source.header, path.name)
+    mark = source.decimal_mark or evident_mark(_input_cells(head, layout, source, path.name))
 
     # pandas reads on from the first example. It keeps the labels as they are written.
     file = _open_text(content)
@@ -202,20 +206,20 @@ def _has_doubled_tabs(content: bytes) -> bool:
     return len(cell_counts) == 1 and len(tab_counts) > 1
 
 
-def _input_cells(head: list[list[str]], layout: Layout, config: DatasetConfig, file: str) -> Iterator[str]:
+def _input_cells(head: list[list[str]], layout: Layout, source: DataFile, file: str) -> Iterator[str]:
     """Yield the first examples' cells in the columns that may be inputs."""
-    columns = [column for column in chosen_columns(layout, config, file) if layout.names[column]]
+    columns = [column for column in chosen_columns(layout, source, file) if layout.names[column]]
     for row in head[layout.rows_above :]:
         yield from (row[column] for column in columns if column < len(row))
 
 
-def chosen_columns(layout: Layout, config: DatasetConfig, file: str) -> list[int]:
+def chosen_columns(layout: Layout, source: DataFile, file: str) -> list[int]:
     """Return the columns that dataset.inputs lists, or else all but the label and those of dataset.ignore."""
-    if config.inputs is None:
-        ignored = {find_column(layout.names, name, "dataset.ignore", file) for name in config.ignore or []}
+    if source.inputs is None:
+        ignored = {find_column(layout.names, name, "dataset.ignore", file) for name in source.ignore or []}
         return [column for column in range(len(layout.names)) if column != layout.label and column not in ignored]
 
-    columns = [find_column(layout.names, name, "dataset.inputs", file) for name in config.inputs]
+    columns = [find_column(layout.names, name, "dataset.inputs", file) for name in source.inputs]
     if layout.label in columns:
         raise UserError(f"dataset.inputs lists the label, {quoted(layout.names[layout.label])}. Take it off the list.")
     return list(dict.fromkeys(columns))

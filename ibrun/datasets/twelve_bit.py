@@ -3,11 +3,16 @@
 The paper does not state its rules. These reproduce the authors' data files on all 4096 rows.
 """
 
+from dataclasses import dataclass
+from typing import ClassVar
+
 import numpy as np
 from numpy.polynomial import Legendre
 from numpy.typing import NDArray
 
 from ibrun.datasets.dataset import Dataset
+from ibrun.datasets.source import DataSource
+from ibrun.options.settings import POSITIVE, setting
 
 BITS = 12
 
@@ -33,6 +38,38 @@ _COMMITTEE = (
     (0.40, 0.70, 0.70, 0.40, 0.60, 0.60, 0.30, 0.10, 0.15, 0.25, 0.45, 0.05),
     (0.40, 0.20, 0.30, 0.60, 0.10, 0.65, 0.55, 0.25, 0.10, 0.25, 0.70, 0.15),
 )
+
+
+@dataclass(frozen=True, kw_only=True)
+class Symmetric(DataSource):
+    """The rotation-invariant rule, on all 4096 patterns."""
+
+    name: ClassVar[str] = "symmetric_12bit"
+
+    def read(self) -> Dataset:
+        return symmetric()
+
+
+@dataclass(frozen=True, kw_only=True)
+class SymmetricSoft(DataSource):
+    """The rotation-invariant rule with probabilities as labels."""
+
+    name: ClassVar[str] = "symmetric_12bit_soft"
+
+    gain: float = setting(12.0, "steepness of the sigmoid; 42 gives the paper's I(X;Y) = 0.99", between=POSITIVE)
+
+    def read(self) -> Dataset:
+        return symmetric_soft(self.gain)
+
+
+@dataclass(frozen=True, kw_only=True)
+class Committee(DataSource):
+    """A committee of three units with no symmetry, on all 4096 patterns."""
+
+    name: ClassVar[str] = "committee_12bit"
+
+    def read(self) -> Dataset:
+        return committee()
 
 
 def patterns() -> NDArray[np.float64]:
