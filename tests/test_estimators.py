@@ -10,23 +10,33 @@ from scipy.spatial.distance import cdist
 from scipy.special import logsumexp
 from scipy.stats import entropy
 
-from ibrun.config.schema import Activation, EstimatorConfig, EstimatorName
 from ibrun.datasets.dataset import one_hot
-from ibrun.measurement.estimators import ESTIMATORS
-from ibrun.measurement.gradients import batch_gradient_spread
-from ibrun.measurement.kernel_sums import kernel_sums, with_torch
-from ibrun.measurement.labels import arrange_labels
-from ibrun.measurement.layer import LayerValues
+from ibrun.errors import UserError
+from ibrun.estimators.estimator import Estimator, LayerValues, OwnEstimator, split_layers
+from ibrun.estimators.kernel_sums import kernel_sums, with_torch
+from ibrun.estimators.labels import arrange_labels
+from ibrun.models.activations import ACTIVATIONS, SIGMOID, SOFTMAX, UNKNOWN
+from ibrun.models.model import MeasuredLayer
+from ibrun.options.building import from_keys
+from ibrun.training.engine import batch_gradient_std
+
+UNITS = ACTIVATIONS | {"softmax": SOFTMAX, "sigmoid": SIGMOID}
+EIGHT_BITS = (-1, 2 / 255)
+COUNTING = ["binning", "adaptive", "preactivation", "exact"]
 
 
-def measure(rows, labels=None, name="binning", activation="tanh", bins=30, width=None, variance=0.1, levels=None):
-    """``rows`` is (row, unit), or one unit's values."""
+def measure(rows, labels=None, name="binning", activation="tanh", levels=EIGHT_BITS, **keys):
+    """``rows`` is (row, unit), or one unit's values. ``name`` may also be an estimator."""
     values = np.asarray(rows, np.float32).reshape(len(rows), -1)
     labels = np.zeros(len(values), int) if labels is None else np.asarray(labels)
     targets = labels if labels.ndim == 2 else one_hot(labels, labels.max() + 1)
-    layer = LayerValues(values.T[None].copy(), range(values.shape[1]), activation and Activation(activation), levels)
-    settings = EstimatorConfig(EstimatorName(name), bins, width, variance)
-    return {key: bits[0] for key, bits in ESTIMATORS[settings.name](layer, arrange_labels(targets), settings).items()}
+    layer = MeasuredLayer("layer", values.shape[1], UNITS[activation], levels=levels)
+    estimator = from_keys(Estimator, {"name": name} | keys, "estimator") if isinstance(name, str) else name
+    estimate = estimator.estimate(
+        LayerValues(layer, values.T[None].copy(), range(layer.units)), arrange_labels(targets)
+    )
+    assert estimate.keys() == estimator.variables.keys()
+    return {key: bits[0] for key, bits in estimate.items()}
 
 
 def plug_in(cells, targets):
@@ -45,7 +55,7 @@ def plug_in(cells, targets):
         ([0, 1e20, 2e20, 2e20], {"activation": "relu"}, 1.5),
         ([-1, -1.0000001], {}, 0),
         ([1, 0.9999999], {}, 0),
-        ([1, 0.9999999], {"activation": None}, 0),
+        ([1, 0.9999999], {"activation": "softmax"}, 0),
         ([1, 0.9999999], {"width": 0.5}, 0),
         ([-1, -1.0000001], {"name": "preactivation"}, 0),
         ([1, 0.9999999], {"name": "preactivation"}, 0),
@@ -56,7 +66,7 @@ def plug_in(cells, targets):
         ([0.99, 0.999, 0.9999, 0.99999], {"name": "adaptive", "bins": 4}, 2),
         ([0] * 6 + [1, 2], {"name": "adaptive", "bins": 3, "activation": "relu"}, entropy([6, 1, 1], base=2)),
         (np.tanh([0.1, 3.0, 4.0, 6.0]), {"name": "preactivation"}, 1),
-        (np.arange(256) * (2 / 255) - 1, {"name": "exact", "levels": (-1, 2 / 255)}, 8),
+        (np.arange(256) * (2 / 255) - 1, {"name": "exact"}, 8),
     ],
 )
 def test_known_entropies(values, settings, bits):
@@ -74,12 +84,13 @@ def test_wide_rows_that_differ_in_one_bin_get_two_codes(unit):
     assert measure(rows)["mi_xt"] == pytest.approx(1)
 
 
-@pytest.mark.parametrize("name", ["binning", "adaptive", "preactivation", "kde"])
+@pytest.mark.parametrize("name", [*COUNTING, "kde"])
+@pytest.mark.parametrize("activation", ["tanh", "softmax"])
 @pytest.mark.parametrize("bad", [np.nan, np.inf])
-def test_a_value_that_is_not_finite_never_looks_like_compression(name, bad):
+def test_a_value_that_is_not_finite_never_looks_like_compression(name, activation, bad):
     rows = np.random.default_rng(0).uniform(-1, 1, (50, 100))
     rows[7, 99] = bad
-    assert np.isnan(list(measure(rows, name=name).values())).all()
+    assert np.isnan(list(measure(rows, name=name, activation=activation).values())).all()
 
 
 @given(
@@ -101,11 +112,70 @@ def test_adaptive_bins_hold_equal_shares_of_the_distinct_values(bins):
     values, labels = rng.normal(size=(900, 1)).astype(np.float32).clip(0), rng.integers(3, size=900)
     distinct, ranks = np.unique(values, return_inverse=True)
     expected = plug_in(((ranks + 1) * bins - 1) // len(distinct), one_hot(labels, 3))
-    assert measure(values, labels, "adaptive", "relu", bins) == pytest.approx(expected)
+    assert measure(values, labels, "adaptive", "relu", bins=bins) == pytest.approx(expected)
+
+
+@pytest.mark.parametrize("name", COUNTING)
+@pytest.mark.parametrize("confidence", [0.06, 0.0101])
+def test_a_perfect_model_of_100_classes_holds_all_their_bits_however_unsure_it_is(name, confidence):
+    labels = np.arange(300) % 100
+    probabilities = np.where(one_hot(labels, 100), confidence, (1 - confidence) / 99)
+    expected = {"mi_xt": np.log2(100), "mi_ty": np.log2(100)}
+    assert measure(probabilities, labels, name, "softmax") == pytest.approx(expected)
+
+
+def test_the_plain_grid_can_be_kept_for_the_output():
+    labels = np.arange(100)
+    probabilities = np.where(one_hot(labels, 100), 0.06, 0.94 / 99)
+    assert measure(probabilities, labels, activation="softmax", keep_prediction=False)["mi_ty"] == pytest.approx(0)
+
+
+@pytest.mark.parametrize("activation", ["tanh", "softsign", "sigmoid", "linear"])
+def test_preactivation_bins_are_equal_before_the_nonlinearity(activation):
+    preactivations = np.random.default_rng(0).uniform(-6, 6, (500, 2))
+    labels = (preactivations.sum(axis=1) > 0).astype(int)
+    expected = plug_in(np.floor((preactivations + 50) * 0.3), one_hot(labels, 2))
+    values = UNITS[activation].function(preactivations)
+    assert measure(values, labels, "preactivation", activation) == pytest.approx(expected)
+
+
+@pytest.mark.parametrize("name", [*COUNTING, "kde"])
+def test_a_layer_is_measured_alike_within_a_block_of_layers_and_snapshots(name):
+    rng = np.random.default_rng(0)
+    block = rng.uniform(0, 0.2, (2, 5, 80)).astype(np.float32)
+    labels = rng.integers(3, size=80)
+    layers = [
+        MeasuredLayer(kind, units, UNITS[kind], levels=EIGHT_BITS) for kind, units in (("tanh", 2), ("softmax", 3))
+    ]
+    estimator = from_keys(Estimator, {"name": name}, "estimator")
+    for layer, units in zip(split_layers(block, layers, "cpu"), (slice(0, 2), slice(2, 5)), strict=True):
+        together = estimator.estimate(layer, arrange_labels(one_hot(labels, 3)))
+        alone = measure(block[1, units].T, labels, name, layer.layer.name)
+        assert {key: bits[1] for key, bits in together.items()} == alone
+
+
+@pytest.mark.parametrize(
+    ("name", "rows", "message"),
+    [("exact", 10, "quantize_bits"), ("preactivation", 10, "cannot tell"), ("kde", 10**6, "at most")],
+)
+def test_what_cannot_be_measured_is_refused_before_training(name, rows, message):
+    with pytest.raises(UserError, match=message):
+        from_keys(Estimator, {"name": name}, "estimator").check([MeasuredLayer("layer", 3, UNKNOWN)], rows)
+
+
+def test_a_users_estimator_gets_rows_and_classes_and_must_return_a_pair():
+    def weighted_sum(activations, labels, factor):
+        return factor * activations[:, 1] @ labels, len(activations)
+
+    own = OwnEstimator(function=weighted_sum, keywords={"factor": 2})
+    assert measure([[1, 2], [3, 4], [5, 6]], [2, 0, 1], own) == {"mi_xt": 20, "mi_ty": 3}
+    assert np.isnan(measure([[1, np.nan]], [0], own)["mi_xt"])
+    with pytest.raises(UserError, match="Return two numbers"):
+        measure([0, 1], [0, 1], OwnEstimator(function=lambda *_: 1.0, keywords={}))
 
 
 def test_kernel_bounds_of_two_points():
-    found = measure([0, 1], [0, 1], "kde")
+    found = measure([0, 1], [0, 1], "kde", variance=0.1)
     assert [found["mi_xt_lower"], found["mi_xt"]] == pytest.approx([0.636543, 0.990312], abs=1e-6)
     assert [found["mi_ty_lower"], found["mi_ty"]] == pytest.approx([0.636543, 0.990312], abs=1e-6)
 
@@ -141,5 +211,5 @@ def test_the_gpu_form_of_the_kernel_sums_agrees():
 def test_gradient_spread_equals_the_spread_over_all_batches(batch):
     gradients = np.random.default_rng(0).normal(size=(7, 5))
     means = np.array([gradients[list(rows)].mean(0) for rows in itertools.combinations(range(7), batch)])
-    found = batch_gradient_spread(np.linalg.norm(gradients.mean(0)), (gradients**2).sum(1).mean(), 7, batch)
+    found = batch_gradient_std(np.linalg.norm(gradients.mean(0)), (gradients**2).sum(1).mean(), 7, batch)
     assert found == pytest.approx(np.sqrt(means.var(0).sum()), abs=1e-12)

@@ -78,10 +78,15 @@ class StackedModel(ABC):
     # go through in parts, and threads can share the model.
     pure: bool
     trainable: list[bool]  # for each tensor; a running mean is part of a network, but is not trained
+    trains_on_one_example = True  # batch normalisation does not
 
     @abstractmethod
     def unflatten(self, vectors: "Tensor") -> "list[Tensor]":
         """Cut (network, parameter) into the model's tensors, which are views of it."""
+
+    def one_network(self, tensor: "Tensor", position: int, network: int) -> "Tensor":
+        """View one network's part of the model's tensor at this position, as an optimiser expects to see it."""
+        return tensor[network]
 
     @abstractmethod
     def forward(self, tensors: "list[Tensor]", inputs: "Tensor", *, training: bool, hidden: bool) -> Output:

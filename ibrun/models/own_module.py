@@ -48,7 +48,7 @@ class OwnModule(Wrapper, Architecture):
 
 
 class ModuleModel(Model):
-    """Its parameter vector holds the module's parameters and then its buffers, each flattened, in the module's order."""
+    """Its parameter vector holds the module's parameters and then its buffers, flattened, in the module's order."""
 
     def __init__(
         self, make: Callable[[], nn.Module], target: str, data: Dataset, names: tuple[str, ...] | None
@@ -136,8 +136,10 @@ class StackedModule(StackedModel):
         self._model = model
         self._module = model.new_module(seed=0).to(device)
         self._templates = state_of(self._module)
+        self._buffers = [name for name, _ in self._module.named_buffers()]
         self.trainable = [tensor.requires_grad for tensor in self._templates.values()]
         self._vectorised = self._can_vectorise(device)
+        self.trains_on_one_example = self._can_train_on_one_example(device)
 
     def unflatten(self, vectors: Tensor) -> list[Tensor]:
         places = self._model.places
@@ -147,27 +149,38 @@ class StackedModule(StackedModel):
         if self._module.training != training:
             self._module.train(training)
 
-        # Counters and masks are stored as floats like everything else, and get their own types for the call.
-        typed = [tensor.to(each.dtype) for tensor, each in zip(tensors, self._templates.values(), strict=True)]
+        # Many modules squeeze away an axis of length 1, so a lone example is evaluated beside a copy of itself.
+        if inputs.shape[1] == 1 and not training:
+            doubled = self.forward(tensors, inputs.repeat(1, 2, 1), training=False, hidden=hidden)
+            return Output(doubled.logits[:, :1], [layer[:, :1] for layer in doubled.hidden])
+
+        # The module gets copies of its buffers, in their own types: counters and masks are stored as floats too.
+        stored = dict(zip(self._templates, tensors, strict=True))
+        state = stored | {name: stored[name].to(self._templates[name].dtype, copy=True) for name in self._buffers}
+
         run = partial(self._run_one, hidden=hidden)
         if self._vectorised:
-            logits, *layers = torch.func.vmap(run, randomness="different")(typed, inputs)
+            results = torch.func.vmap(run, randomness="different")(state, inputs)
         else:
-            each_network = [run([tensor[i] for tensor in typed], inputs[i]) for i in range(len(inputs))]
-            logits, *layers = (torch.stack(values) for values in zip(*each_network, strict=True))
+            each_network = [run({name: state[name][i] for name in state}, inputs[i]) for i in range(len(inputs))]
+            results = [torch.stack(values) for values in zip(*each_network, strict=True)]
 
-        for tensor, used in zip(tensors, typed, strict=True):
-            if used is not tensor:
-                tensor.copy_(used)
+        # Keep what the module has done to its buffers.
+        buffer_count = len(self._buffers)
+        for name, values in zip(self._buffers, results[:buffer_count], strict=True):
+            stored[name].copy_(values.detach())
+        logits, *layers = results[buffer_count:]
         return Output(logits, layers)
 
-    def _run_one(self, tensors: list[Tensor], inputs: Tensor, hidden: bool) -> list[Tensor]:
-        """Return one network's logits, followed by its hidden layers if they are asked for."""
+    def _run_one(self, state: dict[str, Tensor], inputs: Tensor, hidden: bool) -> list[Tensor]:
+        """Return one network's buffers, its logits, and then its hidden layers if they are asked for."""
         watcher = Watcher(self._module, self._model.watched_names) if hidden else None
         with watcher.watching() if watcher else nullcontext():
-            logits = torch.func.functional_call(self._module, dict(zip(self._templates, tensors, strict=True)), inputs)
+            logits = torch.func.functional_call(self._module, state, inputs)  # a reassigned buffer ends up in state
+
+        buffers = [state[name] for name in self._buffers]
         sightings = watcher.sightings if watcher else []
-        return [logits, *(seen.values.reshape(len(inputs), -1) for seen in sightings)]
+        return [*buffers, logits, *(seen.values.reshape(len(inputs), -1) for seen in sightings)]
 
     def _can_vectorise(self, device: str) -> bool:
         """Try a step under ``vmap``, which refuses recurrent layers and branches that depend on the data."""
@@ -183,6 +196,17 @@ class StackedModule(StackedModel):
         except (RuntimeError, UserWarning):  # it warns where it would fall back on a slow loop of its own
             return False
         return True
+
+    def _can_train_on_one_example(self, device: str) -> bool:
+        """Try a batch of one, which batch normalisation refuses and ``squeeze()`` puts out of shape."""
+        tensors = [template.detach().float()[None].clone() for template in self._templates.values()]
+        inputs = self._model.trial_inputs[None, :1].to(device, copy=True)
+        try:
+            with seeded(0, device), torch.no_grad():
+                output = self.forward(tensors, inputs, training=True, hidden=False)
+        except (ValueError, RuntimeError, IndexError):
+            return False
+        return output.logits.shape[:-1] == (1, 1)
 
 
 def state_of(module: nn.Module) -> dict[str, Tensor]:

@@ -39,6 +39,10 @@ class StackedFeedforward(StackedModel):
             tensors.append(vectors[:, layer.biases].unflatten(1, (-1, layer.fan_out)))
         return tensors
 
+    def one_network(self, tensor: Tensor, position: int, network: int) -> Tensor:
+        is_bias = position % 2 == 1
+        return tensor[network, 0] if is_bias else tensor[network]
+
     def forward(self, tensors: list[Tensor], inputs: Tensor, *, training: bool, hidden: bool) -> Output:
         return self.trace(tensors, inputs).output
 

@@ -20,9 +20,7 @@ from ibrun.training.torch_probe import run_probe
 from ibrun.training.torch_problem import Problem
 from ibrun.training.torch_trainer import Trainer
 
-_LARGE_PASS = (
-    2**24
-)  # multiply-adds in a batch's forward pass, from which arithmetic outweighs the cost of calling torch
+_LARGE_PASS = 2**24  # multiply-adds in a batch's forward pass, from which they outweigh the cost of calling torch
 _LARGE_MODEL = 2**20  # parameters, from which several networks no longer share a cache
 _TRIAL_ROWS = 16
 

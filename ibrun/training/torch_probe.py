@@ -93,8 +93,17 @@ def _batch_gradients(
     """
     model = problem.model
     examples = len(rows)
+    used = problem.examples_used(examples, batch)
+
+    # A full batch has no spread, unless the model or the objective is random.
+    if batch == examples:
+        first = _mean_gradients(problem, flat, rows[None])[0]
+        second = _mean_gradients(problem, flat, rows[None])[0]
+        if np.array_equal(first, second, equal_nan=True):
+            return examples * first.astype(np.float64), np.zeros(len(model.measured_layers))
+
     whole_batches = examples // batch
-    passes = 1 if batch == examples else -(-_FEWEST_BATCHES // whole_batches)
+    passes = -(-_FEWEST_BATCHES // whole_batches)
     together = max(1, min(problem.rows_per_pass // batch, _GRADIENT_FLOATS // model.size))
 
     whole_sum = np.zeros(model.size)  # of the whole batches' mean gradients
@@ -106,16 +115,16 @@ def _batch_gradients(
             gradients = _mean_gradients(problem, flat, batches)
             whole_sum += gradients.sum(0, dtype=np.float64)
             square_sum += np.square(model.weight_norms(gradients)).sum(0)
-        rest = order[whole_batches * batch :]
+        rest = order[whole_batches * batch : used]
         if len(rest):
             rest_sum += len(rest) * _mean_gradients(problem, flat, rest[None])[0]
 
     # The mean over the whole batches of ‖g − ḡ‖², with ḡ the mean gradient of all the rows.
-    mean = (batch * whole_sum + rest_sum) / (passes * examples)
+    mean = (batch * whole_sum + rest_sum) / (passes * used)
     whole_mean = whole_sum / (passes * whole_batches)
     within = square_sum / (passes * whole_batches) - model.weight_norms(whole_mean) ** 2
     variance = np.maximum(within, 0) + model.weight_norms(whole_mean - mean) ** 2
-    return examples * mean, np.sqrt(variance) * (batch < examples)
+    return examples * mean, np.sqrt(variance)
 
 
 def _mean_gradients(problem: Problem, flat: Tensor, batches: Tensor) -> NDArray[np.float32]:

@@ -33,6 +33,14 @@ class Problem:
         """Whether a batch's loss is known to be a sum over its examples, with no random draws and no state."""
         return self.stacked.pure and type(self.objective) is CrossEntropy
 
+    def examples_used(self, examples: int, batch: int) -> int:
+        """Count the examples that an epoch trains on: all, unless the last batch is one that the model refuses."""
+        if self.stacked.trains_on_one_example:
+            return examples
+        if batch == 1:
+            raise UserError("This model cannot train on one example at a time. Use batch.size=2 or more.")
+        return examples - 1 if examples % batch == 1 else examples
+
     def inputs(self, rows: Tensor) -> Tensor:
         """Gather the inputs (network, example, feature) of rows (network, example)."""
         return functional.embedding(rows, self._inputs)

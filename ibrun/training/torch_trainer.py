@@ -34,7 +34,7 @@ class Trainer:
         if settings.elementwise:
             self.views = [self.trained]
         else:
-            self.views = [[tensor.detach()[i].requires_grad_() for tensor in self.trained] for i in range(networks)]
+            self.views = [self._views_of(network) for network in range(networks)]
         self.optimizers: list[torch.optim.Optimizer] = []
         self._saved: NDArray[np.uint8] | None = None  # their state, as it was last handed to an ensemble
 
@@ -47,6 +47,7 @@ class Trainer:
         samples = ensemble.samples[part]
         keys = ensemble.keys[part]
         epoch_steps = steps_per_epoch(samples.shape[1], batch)
+        used_steps = steps_per_epoch(self.problem.examples_used(samples.shape[1], batch), batch)
         snapshots = np.empty((len(keys), len(steps), self.problem.model.size), np.float32)
         self._load(ensemble, part)
 
@@ -59,8 +60,9 @@ class Trainer:
                     if position == 0 or not batches:
                         batches = self._batches(samples, keys, epoch, batch)
                     step += 1
-                    self._draw_noise(keys, step)
-                    self._run_step(batches[position])
+                    if position < used_steps:
+                        self._draw_noise(keys, step)
+                        self._run_step(batches[position])
                 snapshots[:, number] = flatten(self.tensors).numpy(force=True)
 
         self._save(ensemble, part)
@@ -70,6 +72,14 @@ class Trainer:
     def _draws_nothing(self) -> bool:
         """Whether a step is known not to use torch's random generator."""
         return self.problem.pure and self.settings.elementwise
+
+    def _views_of(self, network: int) -> list[Tensor]:
+        """View one network's part of each trained tensor."""
+        views = []
+        for position, tensor in enumerate(self.tensors):
+            if tensor.requires_grad:
+                views.append(self.problem.stacked.one_network(tensor.detach(), position, network).requires_grad_())
+        return views
 
     def _batches(
         self, samples: NDArray[np.uint32], keys: NDArray[np.uint64], epoch: int, batch: int
@@ -144,7 +154,7 @@ class Trainer:
         """Hand each network's views their part of the stacked gradients."""
         for network, views in enumerate(self.views):
             for view, tensor in zip(views, self.trained, strict=True):
-                view.grad = None if tensor.grad is None else tensor.grad[network]
+                view.grad = None if tensor.grad is None else tensor.grad[network].view_as(view)
 
     def _load(self, ensemble: Ensemble, part: slice) -> None:
         """Copy parameters and optimiser state in. The latter is already here if this trainer saved it last."""
