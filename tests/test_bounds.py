@@ -1,46 +1,54 @@
 """The bounds' formulas and measured terms, against analytic values and slow references."""
 
+from contextlib import suppress
 from dataclasses import replace
+from functools import partial
 from itertools import product
 from types import SimpleNamespace
 
 import numpy as np
 import pytest
+import torch
 import xarray as xr
 from scipy import integrate, stats
+from torch import nn
 
 from ibrun import theory
-from ibrun.bounds import formulas, guessing, langevin, neu, prediction
-from ibrun.bounds.conditions import choose_parts
+from ibrun.bounds import formulas, guessing, prediction
 from ibrun.bounds.estimates import mean_over_draws
 from ibrun.bounds.population import overlap_note, population_of, sample_sizes
+from ibrun.bounds.presentation import count_below_gap
+from ibrun.bounds.run import run_job
 from ibrun.bounds.sampler import Sampler
+from ibrun.bounds.settings import PARTS
 from ibrun.bounds.trajectory import Trajectories, step_in_next_epoch, update_directions
-from ibrun.cli.compose import composing
-from ibrun.config.bounds import Part
-from ibrun.config.network import build_network
-from ibrun.config.schema import OptimizerName
 from ibrun.datasets.dataset import Dataset, one_hot
-from ibrun.datasets.load import load_dataset
 from ibrun.errors import UserError
-from ibrun.report.generalization_bounds import count_below_gap
-from ibrun.store.journal import Journal
-from ibrun.studies.generalization_bounds import run_trials
-from ibrun.training.choice import make_engine
+from ibrun.models.feedforward import Feedforward
+from ibrun.models.own_module import OwnModule
+from ibrun.runner.checkpoint import Checkpoint
+from ibrun.runner.task import build_task, complete_task
+from ibrun.training.objectives.cross_entropy import CrossEntropy
+from ibrun.training.optimizers.adam import Adam
+from ibrun.training.optimizers.sgd import SGD
+from ibrun.training.optimizers.sgld import SGLD
+
+GRADIENT_PARTS = {"lipschitz", "variance", "neu"}
+
+
+def make_task(**keys):
+    defaults = {"task": "generalization_bounds", "device": "cpu", "batch": {"size": 8}}
+    return build_task(complete_task(defaults | {"optimizer": {"lr": 0.1, "clip": 1.0}} | keys))
 
 
 def make_sampler(**keys):
-    chosen = {key.replace("__", "."): value for key, value in keys.items()}
-    with composing(None) as composer:
-        config = composer.config({"experiment": "generalization_bounds", "device": "cpu"} | chosen)
-    data = population_of(load_dataset(config.dataset, 0), None)
-    engine = make_engine(build_network(config.architecture, 12, 2), data, 8, config.engine, config.device)
-    return Sampler(config, config.bounds, data, engine)
+    task = make_task(**keys)
+    return Sampler(task, task.load_data())
 
 
-def results_of(module, sampler, folder):
-    measured = run_trials(sampler, module.trials(sampler), Journal(folder), lambda _: None)
-    return module.collect(sampler, measured).isel(estimate=0, size=0)
+def last_values(task, folder):
+    """Run the task, and return its values at the last epoch and the first size."""
+    return run_job(task, task.load_data(), folder, lambda _: None).isel(estimate=0, size=0, epoch=-1)
 
 
 @pytest.mark.parametrize(("n", "noise"), [(4, 0.2), (4, 2.0), (50, 0.1), (50, 1.0)])
@@ -173,54 +181,53 @@ def test_the_guesser_learns_nothing_from_noise_however_few_the_networks():
     assert np.mean([guessing.guess(rng.normal(size=8), coins)[0] for _ in range(300)]) < 0
 
 
-@pytest.mark.parametrize("noise", [None, 0.05])
-def test_terms_are_measured_on_the_steps_that_training_takes(noise):
-    sampler = make_sampler(optimizer__clip=0.2, optimizer__weight_decay=0.1)
-    name = OptimizerName.sgld if noise else OptimizerName.sgd
-    engine = sampler.engine
-    optimizer = replace(sampler.config.optimizer, name=name, noise=noise)
+@pytest.mark.parametrize("engine", ["fused", "torch"])
+@pytest.mark.parametrize("noise", [0, 0.05])
+def test_terms_are_measured_on_the_steps_that_training_takes(noise, engine):
+    sampler = make_sampler(engine=engine)
+    keys = {"lr": 0.1, "clip": 0.2, "weight_decay": 0.1}
+    optimizer = SGLD(**keys, noise=noise) if noise else SGD(**keys)
     ensemble = sampler.draw_ensemble(sampler.draw_rows(40, "test").reshape(2, 20), "test")
-    engine.advance(ensemble, optimizer, 8, np.array([3]))
+    sampler.engine.advance(ensemble, optimizer, 8, np.array([9]))
 
-    before, batches = step_in_next_epoch(engine, ensemble, optimizer, 8, np.array([2, 0]))
-    after = step_in_next_epoch(engine, ensemble, optimizer, 8, np.array([3, 1])).parameters
+    before, batches = step_in_next_epoch(sampler.engine, ensemble, optimizer, 8, positions=np.array([2, 0]))
+    snapshots = sampler.engine.advance(ensemble, optimizer, 8, np.array([10, 11, 12]))
+    after = [snapshots[0, 2], snapshots[1, 0]]
 
     assert [len(batch) for batch in batches] == [4, 8]
-    assert np.array_equal(after[0], engine.advance(ensemble, optimizer, 8, np.array([4]))[0, 0])
+    assert np.array_equal(before[0], snapshots[0, 1])
     for i in range(2):
-        step = optimizer.lr * update_directions(engine, optimizer, before[i : i + 1], batches[i])[0]
-        assert np.std(after[i] - before[i] + step) == pytest.approx(noise or 0, rel=0.15, abs=1e-7)
+        step = optimizer.lr * update_directions(sampler.engine, optimizer, before[i : i + 1], batches[i])[0]
+        assert np.std(after[i] - before[i] + step) == pytest.approx(noise, rel=0.15, abs=1e-7)
 
 
 def test_the_sampled_variance_sum_is_the_sum_over_every_step(tmp_path):
-    sampler = make_sampler(epochs=100, repeats=30, batch__size=8, bounds__sizes=[20], bounds__noises=[0.02])
-    optimizer = replace(sampler.config.optimizer, name=OptimizerName.sgld, noise=0.02)
-    engine = sampler.engine
+    bounds = {"parts": ["variance", "lipschitz"], "sizes": [20], "noises": [0.02]}
+    sampler = make_sampler(epochs=100, repeats=30, bounds=bounds)
+    optimizer = SGLD(lr=0.1, clip=1.0, noise=0.02)
+    directions = partial(update_directions, sampler.engine, optimizer)
     ensemble = Trajectories(sampler, 20, optimizer).trial().start()
 
     total = 0
     for epoch in range(100):
         for position in range(3):
-            parameters, batches = step_in_next_epoch(engine, ensemble, optimizer, 8, np.full(30, position))
-            own = [
-                update_directions(engine, optimizer, w[None], b)[0] for w, b in zip(parameters, batches, strict=True)
-            ]
-            total += (
-                np.square(own - update_directions(engine, optimizer, parameters, sampler.reference_rows(0))).sum() / 30
-            )
-        engine.advance(ensemble, optimizer, 8, np.array([epoch + 1]))
-    found = results_of(langevin, sampler, tmp_path).isel(epoch=-1, noise=0)
+            parameters, batches = step_in_next_epoch(sampler.engine, ensemble, optimizer, 8, np.full(30, position))
+            own = [directions(w[None], batch)[0] for w, batch in zip(parameters, batches, strict=True)]
+            total += np.square(own - directions(parameters, sampler.reference_rows(0))).sum() / 30
+        sampler.engine.advance(ensemble, optimizer, 8, np.array([3 * (epoch + 1)]))
+
+    found = last_values(sampler.task, tmp_path).isel(noise=0)
     assert found.variance_bound == pytest.approx(np.sqrt(0.25 / 20 * 0.1**2 / 0.02**2 * total), rel=0.04)
     assert found.lipschitz_bound == pytest.approx(np.sqrt(0.25 / 20 * 300 * 0.1**2 / 0.02**2))
 
 
 def test_neu_terms_where_the_update_is_all_weight_decay(tmp_path):
     """ḡ(w) = λw, so Γ_t = λ²·d·t·σ² after t steps, and V is next to nothing."""
-    sampler = make_sampler(
-        epochs=10, repeats=20, batch__size=8, optimizer__clip=1e-9, optimizer__weight_decay=0.5, bounds__sizes=[16]
-    )
-    found = results_of(neu, sampler, tmp_path).isel(epoch=-1)
-    expected = np.sqrt(1 / 16 * 0.1**2 * 0.5**2 * sampler.engine.network.size * sum(range(20)))
+    optimizer = {"lr": 0.1, "clip": 1e-9, "weight_decay": 0.5}
+    sampler = make_sampler(epochs=10, repeats=20, optimizer=optimizer, bounds={"parts": ["neu"], "sizes": [16]})
+    found = last_values(sampler.task, tmp_path)
+
+    expected = np.sqrt(1 / 16 * 0.1**2 * 0.5**2 * sampler.engine.model.size * sum(range(20)))
     assert found.neu_sensitivity.values == pytest.approx(expected, rel=0.02)
     assert found.neu_variance.max() < 1e-4
     total = np.hypot(found.neu_variance, found.neu_sensitivity) + found.neu_output
@@ -228,44 +235,114 @@ def test_neu_terms_where_the_update_is_all_weight_decay(tmp_path):
 
 
 def test_neu_output_term_runs_from_nothing_to_the_whole_gap(tmp_path):
-    sampler = make_sampler(epochs=300, repeats=100, measure__points=2, bounds__sizes=[32], bounds__sigmas=[1e-8, 10])
-    found = results_of(neu, sampler, tmp_path).isel(epoch=-1)
+    bounds = {"parts": ["neu"], "sizes": [32], "sigmas": [1e-8, 10]}
+    task = make_task(epochs=300, repeats=100, batch={"size": 32}, measure={"points": 2}, bounds=bounds)
+    found = last_values(task, tmp_path)
+
     assert found.sgd_gap > 0.15
     assert found.neu_output.values == pytest.approx([0, float(found.sgd_gap)], abs=0.025)
 
 
 def test_the_prediction_gap_is_that_of_each_network_on_its_own_sample(tmp_path):
-    sampler = make_sampler(
-        dataset="symmetric_12bit_soft", epochs=300, bounds__sizes=[16], bounds__pair_draws=1, bounds__coin_draws=70
-    )
+    bounds = {"parts": ["prediction"], "sizes": [16], "pair_draws": 1, "coin_draws": 70}
+    sampler = make_sampler(dataset={"name": "symmetric_12bit_soft"}, epochs=300, batch={"size": 16}, bounds=bounds)
     (trial,) = prediction.trials(sampler)
     ensemble = trial.start()
     sampler.engine.advance(ensemble, trial.optimizer, 16, np.array([300]))
-    wrong = (
-        1 - sampler.population.targets[np.arange(4096), sampler.predict(ensemble.parameters, sampler.reference_rows(0))]
-    )
+
+    predictions = sampler.predict(ensemble.parameters, sampler.reference_rows(0))
+    wrong = 1 - sampler.population.targets[np.arange(4096), predictions]
     gap = wrong.mean() - np.take_along_axis(wrong, ensemble.samples.astype(int), 1).mean()
-    found = results_of(prediction, sampler, tmp_path).isel(epoch=-1)
+
+    found = last_values(sampler.task, tmp_path)
     assert found.prediction_gap == pytest.approx(gap, abs=1e-5)
-    assert max(gap, found.prediction_floor) < found.prediction_bound
+    assert max(gap, found.prediction_floor) < found.prediction_bound < found.prediction_pooled_bound
+
+
+class OwnSGD(SGD):
+    pass
+
+
+class OwnLoss(CrossEntropy):
+    pass
+
+
+class OwnNetwork(Feedforward):
+    pass
 
 
 @pytest.mark.parametrize(
-    ("keys", "refused"),
+    ("options", "refused"),
     [
         ({}, set()),
-        ({"optimizer": "adam"}, {Part.lipschitz, Part.variance, Part.neu}),
-        ({"optimizer": "sgld"}, {Part.neu}),
-        ({"optimizer__clip": None}, {Part.lipschitz}),
+        ({"optimizer": SGLD(lr=0.1, clip=1.0, noise=0.1)}, {"neu"}),
+        ({"optimizer": SGD(lr=0.1)}, {"lipschitz"}),
+        ({"optimizer": Adam(lr=0.1, clip=1.0)}, GRADIENT_PARTS),
+        ({"optimizer": OwnSGD(lr=0.1, clip=1.0)}, GRADIENT_PARTS),
+        ({"objective": OwnLoss()}, GRADIENT_PARTS),
+        ({"architecture": OwnNetwork(widths=(4,))}, GRADIENT_PARTS),
     ],
 )
-def test_theorems_are_refused_where_their_conditions_fail(keys, refused):
-    sampler = make_sampler(**keys)
-    parts, reasons = choose_parts(sampler.bounds, sampler.config.optimizer)
-    assert (set(parts), set(reasons)) == (set(Part) - refused, refused)
+def test_theorems_are_refused_where_their_conditions_may_fail(options, refused):
+    task = replace(make_task(), **options)
+    assert set(task.chosen.refused) == refused
+    assert set(task.chosen.parts) == set(PARTS) - refused
+    assert ("bounds.sigmas" in task.idle_keys()) == ("neu" in refused)
+
     for part in refused:
         with pytest.raises(UserError, match=f"{part} bound"):
-            choose_parts(replace(sampler.bounds, parts=[part]), sampler.config.optimizer)
+            replace(task, bounds=replace(task.bounds, parts=(part,))).check(None, task.load_data())
+
+
+def normalised_network(inputs, classes):
+    network = nn.Sequential(nn.Linear(inputs, 16), nn.BatchNorm1d(16), nn.Tanh(), nn.Linear(16, classes))
+    network.register_buffer("mask", torch.tensor([-torch.inf]))  # as attention has
+    return network
+
+
+def test_a_users_module_gets_the_prediction_bound_and_the_game(tmp_path):
+    bounds = {"sizes": [16], "pair_draws": 1, "coin_draws": 10, "games": 1, "game_networks": 8, "game_noises": [0]}
+    task = make_task(epochs=30, measure={"points": 2}, optimizer={"lr": 0.5}, bounds=bounds)
+    task = replace(task, architecture=OwnModule(function=normalised_network, keywords={}))
+    found = last_values(task, tmp_path)
+
+    assert set(task.chosen.refused) == GRADIENT_PARTS
+    assert 0.1 < found.prediction_gap < found.prediction_bound
+    assert found.guess_accuracy == 1
+    assert Sampler(task, task.load_data()).trainable.sum() == 13 * 16 + 2 * 16 + 17 * 2
+
+
+def test_divergence_fails_the_job(tmp_path):
+    optimizer = {"lr": 1e30, "weight_decay": 1e5}
+    with pytest.raises(UserError, match="diverged at n = 16"):
+        last_values(make_task(epochs=5, repeats=2, optimizer=optimizer, bounds={"sizes": [16]}), tmp_path)
+
+
+@pytest.mark.parametrize("optimizer", ["sgd", "adam"])
+def test_a_run_that_is_stopped_again_and_again_gives_the_same_numbers(tmp_path, monkeypatch, optimizer):
+    bounds = {"sizes": [24], "noises": [0.01], "sigmas": [0.01], "pair_draws": 2, "coin_draws": 10}
+    bounds |= {"games": 2, "game_networks": 8, "game_noises": [0, 1]}
+    keys = {"name": optimizer, "lr": 0.1, "clip": 1.0}
+    task = make_task(epochs=6, repeats=4, measure={"points": 3}, optimizer=keys, bounds=bounds)
+    data = task.load_data()
+    unbroken = run_job(task, data, tmp_path / "unbroken", lambda _: None)
+
+    # Save after the fifth stretch of every seven, and die two stretches later, with work that no checkpoint holds.
+    stretches = []
+    monkeypatch.setattr(Checkpoint, "due", property(lambda _: len(stretches) % 7 == 4))
+
+    def die_now_and_then(fraction):
+        stretches.append(fraction)
+        if len(stretches) % 7 == 0 and fraction < 0.9:
+            raise KeyboardInterrupt
+
+    for _ in range(100):
+        with suppress(KeyboardInterrupt):
+            resumed = run_job(task, data, tmp_path / "broken", die_now_and_then)
+            break
+
+    assert len(stretches) > 14
+    xr.testing.assert_identical(resumed, unbroken)
 
 
 def test_the_population_is_the_pool_of_the_chosen_classes():

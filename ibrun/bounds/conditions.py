@@ -1,46 +1,63 @@
-"""Which theorems hold for an optimiser."""
+"""Which theorems hold for a way of training.
+
+The gradient-based theorems opt in. Types are compared exactly, since a subclass may compute something else.
+"""
 
 from typing import NamedTuple
 
-from ibrun.config.bounds import BoundsConfig, Part
-from ibrun.config.schema import OptimizerConfig, OptimizerName
+from ibrun.bounds.settings import PARTS
 from ibrun.errors import UserError
+from ibrun.models.feedforward import Feedforward
+from ibrun.training.objectives.cross_entropy import CrossEntropy
+from ibrun.training.optimizers.adam import Adam
+from ibrun.training.optimizers.sgd import SGD
+from ibrun.training.optimizers.sgld import SGLD
+from ibrun.training.settings import TrainingSettings
 
 
 class ChosenParts(NamedTuple):
     """The parts that a job runs, and those that it leaves out, each with the reason."""
 
-    parts: list[Part]
-    refused: dict[Part, str]
+    parts: list[str]
+    refused: dict[str, str]
 
 
-def failed_condition(part: Part, optimizer: OptimizerConfig) -> str | None:
-    """Return the condition of the part's theorem that the optimiser fails, with its remedy, or None if all hold."""
+def failed_condition(part: str, training: TrainingSettings) -> str | None:
+    """Return the condition of the part's theorem that the training fails, with its remedy, or None if all hold."""
     # These two look only at trained networks, so they hold for any way of training.
-    if part in (Part.guessing, Part.prediction):
+    if part in ("guessing", "prediction"):
         return None
 
-    if optimizer.name is OptimizerName.adam:
+    # The others need each step to be a known function of the weights and the batch alone.
+    optimizer = training.optimizer
+    if type(optimizer) is Adam:
         return "Adam's step depends on earlier gradients, which the theorem does not cover. Use optimizer=sgd."
-    if part is Part.lipschitz and optimizer.clip is None:
+    if type(optimizer) not in (SGD, SGLD):
+        return "The theorem is for plain gradient steps, which this optimiser may not take. Use optimizer=sgd."
+    if type(training.objective) is not CrossEntropy:
+        return "This objective may have noise or state, which the theorem does not cover. Use objective=cross_entropy."
+    if type(training.architecture) is not Feedforward:
+        return "This network may have noise or state, which the theorem does not cover. Use a shipped architecture."
+
+    if part == "lipschitz" and optimizer.clip is None:
         return "Nothing bounds the gradient's norm. Set optimizer.clip."
-    if part is Part.neu and optimizer.name is OptimizerName.sgld:
+    if part == "neu" and type(optimizer) is SGLD:
         return "The theorem is for SGD without noise. Use optimizer=sgd."
     return None
 
 
-def choose_parts(bounds: BoundsConfig, optimizer: OptimizerConfig) -> ChosenParts:
-    """Choose the parts whose theorems hold. It is an error if ``bounds.parts`` names one that does not."""
+def choose_parts(asked: tuple[str, ...] | None, training: TrainingSettings) -> ChosenParts:
+    """Choose the parts whose theorems hold. It is an error to have asked by name for one that does not."""
     chosen = ChosenParts(parts=[], refused={})
 
-    for part in Part:
-        if bounds.parts is not None and part not in bounds.parts:
+    for part in PARTS:
+        if asked is not None and part not in asked:
             continue
 
-        reason = failed_condition(part, optimizer)
+        reason = failed_condition(part, training)
         if reason is None:
             chosen.parts.append(part)
-        elif bounds.parts is None:
+        elif asked is None:
             chosen.refused[part] = reason
         else:
             raise UserError(f"bounds.parts asks for the {part} bound, which does not hold here. {reason}")

@@ -12,7 +12,7 @@ import xarray as xr
 from numpy.typing import ArrayLike, NDArray
 from scipy import stats
 
-from ibrun.analysis.intervals import bootstrap
+from ibrun.plotting.intervals import bootstrap
 
 ESTIMATE = ["value", "low", "high"]
 CONFIDENCE = 0.95

@@ -91,7 +91,9 @@ def _measure(sampler: Sampler, examples: int, game: int, ensemble: Ensemble) -> 
     rows = _samples(sampler, examples, game).ravel()
     coins = _coins(sampler)
     networks = np.arange(len(coins))
+
     unit_noise = sampler.stream("game noise", game).standard_normal(ensemble.parameters.shape, np.float32)
+    unit_noise *= sampler.trainable  # noise could make a running variance negative
 
     def play(noise: float) -> GameSummary:
         predictions = sampler.predict(ensemble.parameters + noise * unit_noise, rows)
@@ -120,7 +122,7 @@ def trials(sampler: Sampler) -> list[Trial]:
                 start=partial(_start, sampler, examples, game),
                 networks=sampler.bounds.game_networks,
                 examples=examples,
-                optimizer=sampler.config.optimizer,
+                optimizer=sampler.task.optimizer,
                 measurements=[Measurement("summary", epoch, shape, take) for epoch in sampler.epochs],
             )
             planned.append(trial)

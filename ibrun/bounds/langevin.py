@@ -1,7 +1,5 @@
 """The two bounds for stochastic gradient Langevin dynamics (SGLD), across levels of its noise."""
 
-from dataclasses import replace
-
 import numpy as np
 import xarray as xr
 from numpy.typing import ArrayLike, NDArray
@@ -11,35 +9,42 @@ from ibrun.bounds.formulas import langevin_information, xu_raginsky_bound
 from ibrun.bounds.sampler import Sampler
 from ibrun.bounds.trajectory import Trajectories
 from ibrun.bounds.trials import Measured, Trial
-from ibrun.config.schema import OptimizerName
+from ibrun.training.optimizers.sgd import SGD
+from ibrun.training.optimizers.sgld import SGLD
 
 
 def _noises(sampler: Sampler) -> list[float]:
     """Return the levels of noise in rising order: ``bounds.noises``, and the optimiser's own if it has one."""
     noises = set(sampler.bounds.noises)
-    if sampler.config.optimizer.noise:
-        noises.add(sampler.config.optimizer.noise)
+    if sampler.task.optimizer.step_noise:
+        noises.add(sampler.task.optimizer.step_noise)
     return sorted(noises)
 
 
 def _trajectories(sampler: Sampler) -> list[Trajectories]:
     """Return the training for each sample size and level of noise."""
-    return [
-        Trajectories(sampler, examples, replace(sampler.config.optimizer, name=OptimizerName.sgld, noise=noise))
-        for examples in sampler.sizes
+    chosen = sampler.task.optimizer
+    assert isinstance(chosen, SGD)  # the parts are refused for anything else
+
+    optimizers = [
+        SGLD(lr=chosen.lr, clip=chosen.clip, weight_decay=chosen.weight_decay, noise=noise)
         for noise in _noises(sampler)
     ]
+    return [Trajectories(sampler, examples, optimizer) for examples in sampler.sizes for optimizer in optimizers]
 
 
 def _bound(training: Trajectories, sum_of_squares: ArrayLike) -> NDArray[np.float64]:
     """Return the bound on the gap that follows from a sum over the steps of squared gradients."""
-    information = langevin_information(sum_of_squares, training.optimizer.lr, training.optimizer.noise or 0)
+    information = langevin_information(sum_of_squares, training.optimizer.lr, training.optimizer.step_noise)
     return xu_raginsky_bound(information, training.examples)
 
 
-def _lipschitz_bound(training: Trajectories, clip: float) -> NDArray[np.float64]:
+def _lipschitz_bound(training: Trajectories) -> NDArray[np.float64]:
     """Return the Lipschitz bound as (epoch, estimate). Nothing in it is sampled, so its interval has no width."""
-    steps = training.steps_per_epoch * training.sampler.epochs
+    clip = training.optimizer.clip
+    assert clip is not None  # the part is refused without it
+
+    steps = training.epoch_steps * training.sampler.epochs
     bound = _bound(training, steps * clip**2)
     return np.repeat(bound[:, None], len(ESTIMATE), axis=1)
 
@@ -62,20 +67,20 @@ def collect(sampler: Sampler, measured: list[Measured]) -> xr.Dataset:
 
     errors = _by_size_and_noise(sampler, [term.error for term in terms])
     gaps = _by_size_and_noise(sampler, [term.gap for term in terms])
-
-    # A bound's square is linear in the sum, so the root mean square over networks is the bound at the mean sum.
-    bounds = [_bound(training, term.variance) for training, term in zip(trainings, terms, strict=True)]
-    squared_bounds = _by_size_and_noise(sampler, bounds) ** 2
-
     results = {
         "sgld_error": over_networks(errors, "population error under SGLD", "noise"),
         "sgld_gap": over_networks(gaps, "population minus training error", "noise"),
-        "variance_bound": over_networks(squared_bounds, "estimate of the gradient-variance bound", "noise", root_mean),
     }
 
-    clip = sampler.config.optimizer.clip
-    if clip:
-        lipschitz = _by_size_and_noise(sampler, [_lipschitz_bound(training, clip) for training in trainings])
+    if "variance" in sampler.task.chosen.parts:
+        # A bound's square is linear in the sum, so the root mean square over networks is the bound at the mean sum.
+        bounds = [_bound(training, term.variance) for training, term in zip(trainings, terms, strict=True)]
+        squares = _by_size_and_noise(sampler, bounds) ** 2
+        meaning = "estimate of the gradient-variance bound"
+        results["variance_bound"] = over_networks(squares, meaning, "noise", statistic=root_mean)
+
+    if "lipschitz" in sampler.task.chosen.parts:
+        lipschitz = _by_size_and_noise(sampler, [_lipschitz_bound(training) for training in trainings])
         results["lipschitz_bound"] = variable(lipschitz, "the Lipschitz bound, in closed form", "noise")
 
     return xr.Dataset(results, coords={"noise": _noises(sampler)})

@@ -9,12 +9,15 @@ from ibrun.bounds.formulas import neu_trajectory_term
 from ibrun.bounds.sampler import Sampler
 from ibrun.bounds.trajectory import Trajectories
 from ibrun.bounds.trials import Measured, Trial
+from ibrun.training.optimizers.sgd import SGD
 
 
 def _trajectories(sampler: Sampler) -> list[Trajectories]:
     """Return the training for each sample size. One training serves every sigma, as only the analysis has noise."""
     sigmas = tuple(sorted(sampler.bounds.sigmas))
-    return [Trajectories(sampler, examples, sampler.config.optimizer, sigmas) for examples in sampler.sizes]
+    optimizer = sampler.task.optimizer
+    assert isinstance(optimizer, SGD)  # the part is refused for anything else
+    return [Trajectories(sampler, examples, optimizer, sigmas) for examples in sampler.sizes]
 
 
 def _absolute_mean(values: NDArray[np.float64], axis: int) -> NDArray[np.float64]:
@@ -38,7 +41,7 @@ def collect(sampler: Sampler, measured: list[Measured]) -> xr.Dataset:
     terms = [training.terms(own) for training, own in zip(_trajectories(sampler), measured, strict=True)]
     sigmas = np.array(sorted(sampler.bounds.sigmas))
     sizes = np.reshape(sampler.sizes, (-1, 1, 1, 1))
-    lr = sampler.config.optimizer.lr
+    lr = sampler.task.optimizer.lr
 
     # Each of these is (size, epoch, sigma, network). The trajectory term's square is linear in the sums over steps,
     # so squares can be averaged over networks and added to each other.

@@ -1,5 +1,6 @@
 """The distribution that examples are drawn from, and the sample sizes that it can support."""
 
+from collections.abc import Sequence
 from dataclasses import replace
 
 import numpy as np
@@ -14,7 +15,7 @@ ROWS_PER_EXAMPLE = 20
 MOST_CLASSES_LISTED = 20  # in a message
 
 
-def population_of(data: Dataset, classes: list[str] | None) -> Dataset:
+def population_of(data: Dataset, classes: Sequence[str] | None) -> Dataset:
     """Return the rows that make up the population, each equally likely: the training rows, or those of ``classes``."""
     inputs = data.inputs[: data.pool]
     targets = data.targets[: data.pool]
@@ -31,7 +32,7 @@ def population_of(data: Dataset, classes: list[str] | None) -> Dataset:
     return replace(data, inputs=inputs[kept], targets=targets, classes=tuple(classes), held_out=0)
 
 
-def _check_classes(data: Dataset, classes: list[str]) -> None:
+def _check_classes(data: Dataset, classes: Sequence[str]) -> None:
     """Refuse a choice of classes unless it names two or more that have training rows."""
     if len(classes) < 2 or not set(classes) <= set(data.classes):
         known = ", ".join(data.classes[:MOST_CLASSES_LISTED])
@@ -44,7 +45,7 @@ def _check_classes(data: Dataset, classes: list[str]) -> None:
             raise UserError(f"No training row has the class {name}. Remove it from bounds.classes.")
 
 
-def sample_sizes(population: Dataset, asked: list[int] | None) -> list[int]:
+def sample_sizes(population: Dataset, asked: Sequence[int] | None) -> list[int]:
     """Return the sample sizes in rising order: those asked for, or by default those that the population supports.
 
     The population's error counts the rows that a network trained on. If the rows are only a sample of some wider

@@ -119,7 +119,7 @@ def trials(sampler: Sampler) -> list[Trial]:
                 start=partial(_start, sampler, examples, draw),
                 networks=sampler.bounds.coin_draws,
                 examples=examples,
-                optimizer=sampler.config.optimizer,
+                optimizer=sampler.task.optimizer,
                 measurements=[Measurement("summary", epoch, shape, take) for epoch in sampler.epochs],
             )
             planned.append(trial)

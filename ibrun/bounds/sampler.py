@@ -1,49 +1,41 @@
 """What every part does with the population: draw samples and networks, and find the networks' errors."""
 
-from dataclasses import dataclass, replace
-from functools import cached_property
-from zlib import crc32
-
 import numpy as np
 from numpy.typing import NDArray
 
-from ibrun.bounds.population import sample_sizes
-from ibrun.config.bounds import BoundsConfig
-from ibrun.config.schedule import log_spaced
-from ibrun.config.schema import Config
+from ibrun.bounds.population import population_of, sample_sizes
+from ibrun.bounds.task import GeneralizationBounds
 from ibrun.datasets.dataset import Dataset
-from ibrun.training.engine import Engine
+from ibrun.models.feedforward import Network
+from ibrun.models.model import Model
+from ibrun.seeding import stream
 from ibrun.training.ensemble import Ensemble, draw_ensemble
+from ibrun.training.schedule import log_spaced
 
 
-@dataclass(frozen=True)
 class Sampler:
     """Draws one job's samples and networks from its seed, and runs the networks on rows of its population."""
 
-    config: Config
-    bounds: BoundsConfig
-    population: Dataset
-    engine: Engine  # built on the population
+    def __init__(self, task: GeneralizationBounds, data: Dataset) -> None:
+        self.task = task
+        self.bounds = task.bounds
+        self.population = population_of(data, task.bounds.classes)
+        self.sizes = sample_sizes(self.population, task.bounds.sizes)
+        self.epochs = np.setdiff1d(log_spaced(task.epochs, task.measure.points), 0)  # at which results are given
 
-    @cached_property
-    def sizes(self) -> list[int]:
-        """The sample sizes, in rising order."""
-        return sample_sizes(self.population, self.bounds.sizes)
+        model = task.architecture.build(self.population)
+        largest_batch = task.batch.within(max(self.sizes))
+        self.engine = task.make_engine(model, self.population, largest_batch, task.device)
+        self.trainable = _trainable(model)
 
-    @cached_property
-    def epochs(self) -> NDArray[np.int64]:
-        """The epochs at which results are given."""
-        return np.setdiff1d(log_spaced(self.config.epochs, self.config.measure.points), 0)
+    def stream(self, *purpose: int | str) -> np.random.Generator:
+        """Return the job's random numbers for one purpose."""
+        return stream(self.task.seed, *purpose)
 
-    def stream(self, purpose: str, *numbers: int) -> np.random.Generator:
-        """Return random numbers that depend on the seed and the arguments alone."""
-        key = (crc32(purpose.encode()), *map(int, numbers))
-        return np.random.default_rng(np.random.SeedSequence(self.config.seed, spawn_key=key))
-
-    def draw_rows(self, count: int, purpose: str, *numbers: int) -> NDArray[np.uint32]:
+    def draw_rows(self, count: int, *purpose: int | str) -> NDArray[np.uint32]:
         """Draw independent examples, so with replacement. A smaller draw is the beginning of a larger one."""
         rows = len(self.population.inputs)
-        return self.stream(purpose, *numbers).integers(rows, size=count, dtype=np.uint32)
+        return self.stream(*purpose).integers(rows, size=count, dtype=np.uint32)
 
     def reference_rows(self, number: int) -> NDArray[np.uint32]:
         """Return the rows that a population mean is taken over: all, or if there are too many the numbered draw."""
@@ -52,16 +44,14 @@ class Sampler:
             return np.arange(rows, dtype=np.uint32)
         return self.draw_rows(self.bounds.reference_rows, "reference", number)
 
-    def draw_ensemble(self, samples: NDArray[np.uint32], purpose: str, *numbers: int) -> Ensemble:
+    def draw_ensemble(self, samples: NDArray[np.uint32], *purpose: int | str) -> Ensemble:
         """Draw a network for each of the samples (network, example). Its start and batch order do not depend on it."""
-        seed = int(self.stream(purpose, *numbers).integers(2**63))
-        init = self.config.architecture.init
-        ensemble = draw_ensemble(self.engine.network, init, seed, repeats=len(samples), pool=1, examples=1)
-        return replace(ensemble, samples=np.ascontiguousarray(samples))
+        seed = int(self.stream(*purpose).integers(2**63))
+        return draw_ensemble(self.engine.model, seed, samples)
 
     def predict(self, parameters: NDArray[np.float32], rows: NDArray[np.uint32]) -> NDArray[np.int32]:
         """Return the classes (network, row) that the parameters (network, parameter) predict."""
-        return self.engine.probe(parameters, rows, training=0, kept=range(0)).predictions
+        return self.engine.probe(parameters, rows).predictions
 
     def errors(self, predictions: NDArray[np.int32], rows: NDArray[np.uint32]) -> NDArray[np.float32]:
         """Return the chance that each prediction (network, row) is wrong: 0 or 1, unless labels are soft."""
@@ -70,3 +60,17 @@ class Sampler:
 
         labels = self.population.labels[rows].astype(np.int32)
         return (predictions != labels).astype(np.float32)
+
+
+def _trainable(model: Model) -> NDArray[np.bool_]:
+    """Mark the entries of a network's vector that are trained. A user's module may also hold masks or running means."""
+    if type(model) is Network:
+        return np.ones(model.size, bool)
+
+    import torch
+
+    stacked = model.stacked("cpu")
+    marks = torch.zeros(1, model.size, dtype=torch.bool)
+    for tensor, trainable in zip(stacked.unflatten(marks), stacked.trainable, strict=True):
+        tensor.fill_(trainable)
+    return marks[0].numpy()

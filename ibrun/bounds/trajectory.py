@@ -10,7 +10,6 @@ within it one random step for each network. That step's own batch is used. Examp
 so a batch is not independent of the weights, and the variance of a fresh batch would be the wrong quantity.
 """
 
-import math
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import NamedTuple
@@ -20,12 +19,13 @@ from numpy.typing import NDArray
 
 from ibrun.bounds.sampler import Sampler
 from ibrun.bounds.trials import Measured, Measurement, Trial
-from ibrun.config.schedule import log_spaced
-from ibrun.config.schema import OptimizerConfig
 from ibrun.threads import parallel_map
 from ibrun.training.engine import Engine
 from ibrun.training.ensemble import Ensemble
+from ibrun.training.optimizers.sgd import SGD
 from ibrun.training.randomness import batch_order
+from ibrun.training.schedule import log_spaced
+from ibrun.training.sizes import steps_per_epoch
 
 STRETCHES = 30  # at least, where there are that many epochs
 
@@ -48,14 +48,14 @@ class Terms(NamedTuple):
 
 
 def update_directions(
-    engine: Engine, optimizer: OptimizerConfig, parameters: NDArray[np.float32], rows: NDArray[np.uint32]
+    engine: Engine, optimizer: SGD, parameters: NDArray[np.float32], rows: NDArray[np.uint32]
 ) -> NDArray[np.float64]:
     """Return what SGD would step against on these rows: the clipped mean gradient plus the weight decay.
 
     The parameters and the result are (network, parameter).
     """
-    probe = engine.probe(parameters, rows, training=len(rows), kept=range(0))
-    gradients = probe.sums[:, : engine.network.size] / len(rows)
+    probe = engine.probe(parameters, rows, examples=len(rows))
+    gradients = probe.gradient_sum / len(rows)
 
     if optimizer.clip:
         norms = np.sqrt(np.square(gradients).sum(axis=1, keepdims=True))
@@ -65,26 +65,25 @@ def update_directions(
 
 
 def step_in_next_epoch(
-    engine: Engine, ensemble: Ensemble, optimizer: OptimizerConfig, batch: int, positions: NDArray[np.int64]
+    engine: Engine, ensemble: Ensemble, optimizer: SGD, batch: int, positions: NDArray[np.int64]
 ) -> Step:
     """Return step number ``positions[network]`` of the coming epoch for each network. The ensemble is left as it is."""
     networks, examples = ensemble.samples.shape
-    steps_per_epoch = math.ceil(examples / batch)
+    epoch = ensemble.step // steps_per_epoch(examples, batch)
 
-    # Put each sample in the order in which the coming epoch takes it.
-    ordered = ensemble.samples.copy()
-    if steps_per_epoch > 1:
-        for network in range(networks):
-            batch_order(ensemble.samples[network], ensemble.keys[network], ensemble.epoch, ordered[network])
-
-    # A copy takes the steps as epochs of one batch each, numbered so that it meets the same Langevin noise.
-    copy = replace(ensemble, parameters=ensemble.parameters.copy(), epoch=ensemble.epoch * steps_per_epoch)
+    # Train a copy, and keep each network's parameters as it reaches its position.
+    copy = replace(ensemble, parameters=ensemble.parameters.copy(), optimizer_state={})
     parameters = ensemble.parameters.copy()
-    for step in range(positions.max()):
-        copy.samples = np.ascontiguousarray(ordered[:, step * batch : (step + 1) * batch])
-        engine.advance(copy, optimizer, batch, stops=np.array([copy.epoch + 1]))
-        not_there_yet = positions > step
-        parameters[not_there_yet] = copy.parameters[not_there_yet]
+    for position in np.unique(positions[positions > 0]):
+        engine.advance(copy, optimizer, batch, steps=np.array([ensemble.step + position]))
+        arrived = positions == position
+        parameters[arrived] = copy.parameters[arrived]
+
+    # Put each sample in the order in which the epoch takes it. A full batch is not shuffled.
+    ordered = ensemble.samples.copy()
+    if batch < examples:
+        for network in range(networks):
+            batch_order(ensemble.samples[network], ensemble.keys[network], epoch, ordered[network])
 
     batches = [rows[step * batch : (step + 1) * batch] for rows, step in zip(ordered, positions, strict=True)]
     return Step(parameters, batches)
@@ -96,27 +95,27 @@ class Trajectories:
 
     sampler: Sampler
     examples: int
-    optimizer: OptimizerConfig
+    optimizer: SGD
     sigmas: tuple[float, ...] = ()  # levels of the noise that exists only in the analysis
 
     @property
     def batch(self) -> int:
         """The number of examples in a batch."""
-        return self.sampler.config.batch.within(self.examples)
+        return self.sampler.task.batch.within(self.examples)
 
     @property
-    def steps_per_epoch(self) -> int:
+    def epoch_steps(self) -> int:
         """The number of batches in an epoch, of which the last may be short."""
-        return math.ceil(self.examples / self.batch)
+        return steps_per_epoch(self.examples, self.batch)
 
     @cached_property
     def stretch_edges(self) -> NDArray[np.int64]:
         """The epochs at which stretches meet, from 0 to the last. Every epoch with results is among them."""
-        return np.union1d(log_spaced(self.sampler.config.epochs, STRETCHES), self.sampler.epochs)
+        return np.union1d(log_spaced(self.sampler.task.epochs, STRETCHES), self.sampler.epochs)
 
     def trial(self) -> Trial:
         """Plan the training, with the gradients measured once in each stretch and the errors where results are due."""
-        networks = self.sampler.config.repeats
+        networks = self.sampler.task.repeats
         gradient_shape = (networks, 1 + len(self.sigmas))
         error_shape = (networks, 2 + len(self.sigmas))
 
@@ -139,7 +138,7 @@ class Trajectories:
 
         # The sampled step stands for every step of its stretch.
         stretch_epochs = np.diff(self.stretch_edges)[:, None, None]
-        sums = np.cumsum(gradients * self.steps_per_epoch * stretch_epochs, axis=0)
+        sums = np.cumsum(gradients * self.epoch_steps * stretch_epochs, axis=0)
         sums = sums[np.isin(self.stretch_edges[1:], self.sampler.epochs)]
 
         gap = errors[:, 1]
@@ -154,7 +153,7 @@ class Trajectories:
 
     def _start(self) -> Ensemble:
         """Draw the untrained networks and their samples."""
-        networks = range(self.sampler.config.repeats)
+        networks = range(self.sampler.task.repeats)
         samples = [self.sampler.draw_rows(self.examples, "sample", network) for network in networks]
         return self.sampler.draw_ensemble(np.stack(samples), "trajectory")
 
@@ -171,11 +170,12 @@ class Trajectories:
         """Return a row for each network: V_t, then Γ_t for each sigma, at a random step t of the coming epoch."""
         engine = self.sampler.engine
         networks = len(ensemble.samples)
-        positions = self.sampler.stream("steps", ensemble.epoch).integers(self.steps_per_epoch, size=networks)
+        epoch = ensemble.step // self.epoch_steps
+        positions = self.sampler.stream("steps", epoch).integers(self.epoch_steps, size=networks)
         step = step_in_next_epoch(engine, ensemble, self.optimizer, self.batch, positions)
 
         def measure(network: int) -> NDArray[np.float64]:
-            steps_taken = ensemble.epoch * self.steps_per_epoch + positions[network]
+            steps_taken = ensemble.step + positions[network]
             parameters = self._with_perturbed(step.parameters[network], network, steps_taken)
 
             on_batch = update_directions(engine, self.optimizer, parameters[:1], step.batches[network])
@@ -188,10 +188,9 @@ class Trajectories:
 
     def _measure_errors(self, ensemble: Ensemble) -> NDArray[np.float64]:
         """Return a row for each network: the population error of W, the gap of W, then that of W + ξ for each sigma."""
-        steps_taken = ensemble.epoch * self.steps_per_epoch
 
         def measure(network: int) -> NDArray[np.float64]:
-            parameters = self._with_perturbed(ensemble.parameters[network], network, steps_taken)
+            parameters = self._with_perturbed(ensemble.parameters[network], network, ensemble.step)
             rows = np.concatenate([ensemble.samples[network], self.sampler.reference_rows(network)])
             errors = self.sampler.errors(self.sampler.predict(parameters, rows), rows)
 

@@ -8,8 +8,8 @@ from math import prod
 import numpy as np
 from numpy.typing import NDArray
 
-from ibrun.config.schema import OptimizerConfig
 from ibrun.training.ensemble import Ensemble
+from ibrun.training.optimizers.optimizer import Optimizer
 
 # What a trial measured: for each name, an array (measurement, *shape) in order of epoch.
 Measured = dict[str, NDArray[np.float64]]
@@ -37,7 +37,7 @@ class Trial:
     start: Callable[[], Ensemble]  # draws the untrained networks and their samples
     networks: int
     examples: int
-    optimizer: OptimizerConfig
+    optimizer: Optimizer
     measurements: list[Measurement]  # in order of epoch
 
     @property

@@ -7,7 +7,20 @@ import xarray as xr
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
-from ibrun.figures.style import COLOURS, GREY, legend_above, note, panels, series_colours
+from ibrun.plotting.style import (
+    BLACK,
+    BLUE,
+    GREEN,
+    GREY,
+    ORANGE,
+    PINK,
+    RED,
+    SKY,
+    legend_above,
+    note,
+    panels,
+    series_colours,
+)
 
 VACUOUS = 1.0  # no gap in error can exceed this
 LINEAR_BELOW = 0.01  # the axis of gaps is linear below this, as a measured gap can be zero or negative
@@ -21,7 +34,6 @@ AXIS_LABELS = {
     "sigma": "the analysis's noise σ in each step",
     "game_noise": "noise σ on the weights",
 }
-BLUE, ORANGE, GREEN, RED, SKY, PINK, BLACK = COLOURS[:7]
 
 
 class Published(NamedTuple):

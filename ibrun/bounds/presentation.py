@@ -1,24 +1,23 @@
 """The summary, tables and captions of a generalisation-bounds job."""
 
 import json
-import math
-from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
 import xarray as xr
 
-from ibrun.analysis.captions import dataset_name, optimizer_name
-from ibrun.analysis.intervals import ENDS, Interval
+from ibrun.bounds import figures
+from ibrun.bounds.figures import VACUOUS, Published
 from ibrun.bounds.population import share_in_sample
-from ibrun.config.schema import ArchitectureConfig
-from ibrun.figures import bounds as figures
-from ibrun.figures.bounds import VACUOUS, Published
-from ibrun.figures.style import save
-from ibrun.store.results import settings
+from ibrun.plotting.captions import SEPARATOR, caption
+from ibrun.plotting.intervals import ENDS, Interval
+from ibrun.plotting.rendering import Drawing
+from ibrun.plotting.tables import text_table
+from ibrun.runner.results import stored_captions, stored_settings
+from ibrun.runner.task import Presentation, Summary
 
-FIGURES = ("generalization_bounds",)  # a part that was run has a figure of its own besides
+MAIN_FIGURE = "generalization_bounds"
 
 # Each bound, with the gap of the networks that it is about.
 GAPS = {
@@ -93,26 +92,14 @@ REMARKS = {
 
 def _published(results: xr.Dataset) -> list[Published]:
     """Return the published values for the sizes that were run, if the task is the paper's."""
-    config = settings(results)
+    config = stored_settings(results)
     dataset = config["dataset"]
     classes = sorted(config["bounds"]["classes"] or [])
 
-    same_task = dataset["name"] == "mnist" and not dataset["shuffle_labels"] and classes == ["4", "9"]
+    same_task = dataset.get("name") == "mnist" and not dataset["shuffle_labels"] and classes == ["4", "9"]
     if not same_task or "prediction_bound" not in results:
         return []
     return [values for values in PUBLISHED if values.size in results["size"]]
-
-
-def _describe_network(results: xr.Dataset) -> str:
-    """Name the network's layers."""
-    architecture = ArchitectureConfig(**settings(results)["architecture"])
-    widths = "-".join(map(str, architecture.hidden)) or "no"
-    dense = f"{widths} hidden {architecture.activation} units"
-    if not architecture.channels:
-        return dense
-
-    channels = "-".join(map(str, architecture.channels))
-    return f"convolutions of {channels} channels, then {dense}"
 
 
 def _describe_population(results: xr.Dataset) -> str:
@@ -124,7 +111,7 @@ def _describe_population(results: xr.Dataset) -> str:
         share = share_in_sample(rows, examples=int(results["size"][-1]))
         text = f"Population: the {rows:,} training rows stand in for it (the largest sample holds {share:.0%} of them)"
 
-    reference_rows = settings(results)["bounds"]["reference_rows"]
+    reference_rows = stored_settings(results)["bounds"]["reference_rows"]
     if rows > reference_rows:
         text += f", averaged over random draws of {reference_rows:,}"
     return text
@@ -168,7 +155,7 @@ def _section_rows(results: xr.Dataset, section: Section) -> list[dict[str, Any]]
     return rows
 
 
-def summarise(results: xr.Dataset) -> dict[str, Any]:
+def summarise(results: xr.Dataset) -> Summary:
     """Return the content of summary.json."""
     bounds_and_gaps = [(results[bound], results[gap]) for bound, gap in GAPS.items() if bound in results]
     summary = {
@@ -190,7 +177,7 @@ def summarise(results: xr.Dataset) -> dict[str, Any]:
     if published:
         summary["published"] = {
             "network": PUBLISHED_NETWORK,
-            "our_network": _describe_network(results),
+            "our_network": stored_captions(results)["architecture"].replace(SEPARATOR, ", "),
             "values": [values._asdict() for values in published],
         }
     return summary
@@ -206,11 +193,11 @@ def _cell_text(row: dict[str, Any], name: str) -> str:
         return f"{interval.value:.3g} vacuous"
 
     if interval.low == interval.high or not name.endswith(SUFFIXES_WITH_INTERVALS):
-        interval = Interval(interval.value, math.nan, math.nan)
+        interval = Interval(interval.value)
     return interval.text(digits=3)
 
 
-def _text_table(rows: list[dict[str, Any]]) -> str:
+def _section_table(rows: list[dict[str, Any]]) -> str:
     """Lay out a section's rows for the terminal."""
     columns = {}
     for name in rows[0]:
@@ -219,10 +206,10 @@ def _text_table(rows: list[dict[str, Any]]) -> str:
         heading = name.partition("_")[2] if name.startswith(NEEDLESS_PREFIXES) else name
         columns[heading] = [_cell_text(row, name) for row in rows]
 
-    return pd.DataFrame(columns).to_string(index=False)
+    return text_table(pd.DataFrame(columns))
 
 
-def describe(summary: dict[str, Any]) -> str:
+def describe(summary: Summary) -> str:
     """Write the summary for the terminal."""
     paragraphs = [[f"{summary['networks']:,} networks, at epoch {summary['epoch']:,}. {summary['population']}."]]
 
@@ -233,14 +220,14 @@ def describe(summary: dict[str, Any]) -> str:
         if section.noise_dimension:
             rows = [row for row in rows if row["size"] == summary["shown_size"]]
         remarks = [remark for name, remark in REMARKS.items() if name in rows[0]]
-        paragraphs.append([section.heading, _text_table(rows), *remarks])
+        paragraphs.append([section.heading, _section_table(rows), *remarks])
 
     if "published" in summary:
         published = summary["published"]
         paragraphs.append(
             [
                 "Published (Harutyunyan et al. 2021; bound: plug-in estimate)",
-                pd.DataFrame(published["values"]).to_string(index=False),
+                text_table(pd.DataFrame(published["values"])),
                 f"Their network: {published['network']}.",
                 f"Ours: {published['our_network']}.",
             ]
@@ -258,7 +245,7 @@ def describe(summary: dict[str, Any]) -> str:
     return "\n\n".join("\n".join(lines) for lines in paragraphs)
 
 
-def sweep_row(summary: dict[str, Any]) -> dict[str, Any]:
+def sweep_row(summary: Summary) -> dict[str, Any]:
     """Return the job's line in a sweep's table: the last epoch, the middle size and each part's lowest noise."""
     row = {"size": summary["shown_size"]}
 
@@ -286,45 +273,60 @@ def table(results: xr.Dataset) -> pd.DataFrame:
     return pd.concat(frames).reindex(columns=columns)
 
 
-def _caption(results: xr.Dataset, replicates: str) -> str:
-    """Write the line under a figure. ``replicates`` says how many networks lie behind its values."""
-    config = settings(results)
+def _caption(results: xr.Dataset, *details: str) -> str:
+    """Write the line under a figure. ``details`` say how many networks lie behind its values, and the like."""
+    settings = stored_settings(results)
+    options = stored_captions(results)
+    classes = settings["bounds"]["classes"]
+    batch = settings["batch"]["size"]
 
-    classes = config["bounds"]["classes"]
-    dataset = dataset_name(config, f", classes {', '.join(classes)}" if classes else "")
+    facts = {
+        "dataset": options["dataset"],
+        "classes": f"classes {', '.join(classes)}" if classes else "",
+        "population": _describe_population(results),
+        "architecture": options["architecture"],
+        "objective": options.get("objective", ""),
+        "optimizer": options["optimizer"],
+        "batch": f"batch {batch}" if batch else "full batch",
+        "details": SEPARATOR.join(details),
+        "bands": "bands: 95% intervals",
+    }
+    return caption([facts])
 
-    optimizer = optimizer_name(config)
-    for key in ("noise", "clip", "weight_decay"):
-        value = config["optimizer"][key]
-        if value:
-            optimizer += f", {key.replace('_', ' ')} {value:g}"
 
-    batch = f"batch {config['batch']['size']}" if config["batch"]["size"] else "full batch"
-    population = _describe_population(results)
-    network = _describe_network(results)
-    return " · ".join([dataset, population, network, optimizer, batch, replicates, "bands: 95% intervals"])
-
-
-def draw(results: xr.Dataset, folder: Path) -> None:
-    """Save the overview, and a figure for each part that has levels of noise."""
-    config = settings(results)
-    bounds = config["bounds"]
+def _overview(results: xr.Dataset) -> Drawing:
+    """Draw every bound beside its gap."""
+    bounds = stored_settings(results)["bounds"]
     published = _published(results)
 
-    caption = _caption(results, f"{results.attrs['networks']:,} networks in all")
+    details = [f"{results.attrs['networks']:,} networks in all"]
     if "prediction_bound" in results:
-        caption += f" · prediction-based: {bounds['pair_draws']} draws of the pairs × {bounds['coin_draws']} networks"
+        details.append(f"prediction-based: {bounds['pair_draws']} draws of the pairs × {bounds['coin_draws']} networks")
     if published:
-        caption += f" · published network: {PUBLISHED_NETWORK}"
-    refused = json.loads(results.attrs["refused"])
-    save(figures.overview(results, refused, published), folder / FIGURES[0], caption)
+        details.append(f"published network: {PUBLISHED_NETWORK}")
 
-    caption = _caption(results, f"{config['repeats']} networks for each value")
+    figure = figures.overview(results, json.loads(results.attrs["refused"]), published)
+    return Drawing(figure, _caption(results, *details))
+
+
+def draw(results: xr.Dataset) -> dict[str, Drawing]:
+    """Draw the overview, and a figure for each part that has levels of noise."""
+    settings = stored_settings(results)
+    drawings = {MAIN_FIGURE: _overview(results)}
+
+    networks = f"{settings['repeats']} networks for each value"
     if "sgld_gap" in results:
-        save(figures.langevin(results), folder / "sgld_bounds", caption)
+        drawings["sgld_bounds"] = Drawing(figures.langevin(results), _caption(results, networks))
     if "neu_bound" in results:
-        save(figures.neu(results), folder / "sgd_bound", caption)
+        drawings["sgd_bound"] = Drawing(figures.neu(results), _caption(results, networks))
 
     if "guess_information" in results:
-        caption = _caption(results, f"{bounds['games']} games of {bounds['game_networks']} networks")
-        save(figures.guessing(results), folder / "guessing_game", caption)
+        games = f"{settings['bounds']['games']} games of {settings['bounds']['game_networks']} networks"
+        drawings["guessing_game"] = Drawing(figures.guessing(results), _caption(results, games))
+
+    return drawings
+
+
+PRESENTATION = Presentation(
+    summarise=summarise, describe=describe, sweep_row=sweep_row, table=table, draw=draw, main_figure=MAIN_FIGURE
+)
