@@ -10,6 +10,7 @@ defaults:
   - batch: b256
   - optimizer: sgd
   - estimator: binning
+  - study: null
   - protocol: text
   - experiment: null
 

@@ -25,6 +25,6 @@ def ibrun_in(tmp_path, monkeypatch, capsys):
 @pytest.fixture
 def no_figures(monkeypatch):
     """Drawing takes most of a small run's time, so tests of other things leave it out."""
-    monkeypatch.setattr("ibrun.report.plane.draw", lambda *_: None)
-    monkeypatch.setattr("ibrun.report.sweeps.save", lambda *_: None)
-    monkeypatch.setattr("ibrun.report.folder.thread_count", lambda: 1)
+    monkeypatch.setattr("ibrun.runner.job_files.draw_job", lambda *_: {})
+    monkeypatch.setattr("ibrun.commands.comparison.render", lambda *_: {})
+    monkeypatch.setattr("ibrun.commands.present.thread_count", lambda: 1)

@@ -9,5 +9,3 @@ epochs: 200
 repeats: 10
 measure:
   points: 60
-estimator:
-  variance: 0.1

@@ -4,3 +4,6 @@ defaults:
   - override /optimizer: adam
   - override /batch: b256
   - override /sample: all
+
+estimator:
+  variance: 0.1 # if estimator=kde is chosen

@@ -1,145 +1,137 @@
-"""From config groups and typed values to a checked ``Config``."""
+"""From the files' keys and the typed ones to checked settings."""
 
-import copy
-import difflib
-from collections.abc import Iterable, Iterator
-from contextlib import contextmanager
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-import hydra
-import yaml
-from hydra.core.override_parser.types import Quote, QuotedString
-from hydra.errors import HydraException
-from omegaconf import DictConfig, OmegaConf
+from omegaconf import OmegaConf
 from omegaconf.errors import OmegaConfBaseException
 
-from ibrun import configs
-from ibrun.cli.overrides import Choices, as_text, parse
-from ibrun.config.checks import check_config
-from ibrun.config.schema import Config
+from ibrun.cli.config_files import OVERLAYS, ConfigFiles
+from ibrun.commands.plan import CommandSettings
 from ibrun.errors import UserError
+from ibrun.options.building import SOURCE, TARGET, Settings, build, complete
+from ibrun.options.settings import flatten
+from ibrun.options.shipped import shipped_names
+from ibrun.runner.task import build_task, complete_task
+from ibrun.studies.study import Study
 
-SHIPPED = Path(configs.__file__).parent
-OVERLAYS = ("experiment", "protocol")  # groups whose files set keys of the others
-_GLOBAL = b"# @package _global_"
-
-
-def options(folder: Path) -> dict[str, list[str]]:
-    """The groups in a folder of configs, with their options."""
-    groups = sorted(path for path in folder.iterdir() if path.is_dir())
-    found = {group.name: sorted(path.stem for path in group.glob("[!_]*.yaml")) for group in groups}
-    return {group: names for group, names in found.items() if names}
+_CHOICE_KEYS = ("name", TARGET, SOURCE)  # they say which option of a group is meant
 
 
-def suggestion(word: str, known: Iterable[str]) -> str:
-    close = difflib.get_close_matches(word.lower(), list(known), n=1)
-    return f" Did you mean {close[0]}?" if close else ""
+@dataclass(frozen=True)
+class Composed:
+    """The checked settings for one value of each typed key."""
+
+    job: Settings
+    study: Settings | None
+    command: Settings
+    values: dict[str, Any]  # all of those by dotted key, less the keys that have no effect
+    users_keys: dict[str, Path]  # what the user's files set
+
+    def takes(self, key: str) -> bool:
+        """Say whether a key or a group, as a user writes it, has an effect on these settings."""
+        key = full_key(key)
+        if key in ("experiment", "study"):
+            return True
+        if key.rpartition(".")[2] in _CHOICE_KEYS and key not in self.values:
+            key = key.rpartition(".")[0]
+        return key in self.values or any(name.startswith(f"{key}.") for name in self.values)
 
 
-def _keys(tree: dict[str, Any], prefix: str = "") -> Iterator[str]:
-    for key, value in tree.items():
-        yield from _keys(value, f"{prefix}{key}.") if isinstance(value, dict) else [f"{prefix}{key}"]
+def full_key(key: str) -> str:
+    """Return the key that a typed one stands for. The theory's constants belong to the study that uses them."""
+    return "study" + key.removeprefix("theory") if key.startswith("theory.") else key
 
 
-@contextmanager
-def composing(config_dir: Path | None) -> Iterator["Composer"]:
-    with hydra.initialize_config_module("ibrun.configs", version_base="1.3"):
-        yield Composer(config_dir)
+def compose(files: ConfigFiles, chosen: dict[str, Any], stored: Settings | None = None) -> Composed:
+    """Work out the settings for one value of each typed key, on top of a finished job's ``stored`` settings, if any.
+
+    Later sources win: a class's defaults, the option's file, the protocol, the experiment, the stored settings, the
+    file of a typed option, and the typed keys.
+    """
+    groups = {group: chosen[group] for group in chosen if group in files.groups and group != "study"}
+    composition = files.compose(groups)
+    keys = composition.keys
+    if stored is not None:
+        keys = _under_stored(files, stored)
+
+    for group in groups.keys() - set(OVERLAYS):
+        own = files.compose({group: groups[group]}).keys[group]
+        shared = keys[group] if isinstance(keys.get(group), dict) else {}
+        keys[group] = {key: value for key, value in shared.items() if key not in _CHOICE_KEYS} | own
+
+    keys["study"] = _study_keys(files, chosen.get("study", keys.get("study"))) | keys.pop("theory", {})
+    has_study = any(key in keys["study"] for key in _CHOICE_KEYS)
+    for key, value in chosen.items():
+        if key not in files.groups:
+            _set(keys, full_key(key), _literal(value))
+    keys = _interpolated(keys)
+
+    study = complete(Study, keys["study"], "study") if has_study else None
+    if study is not None:
+        keys = build(Study, study, "study").adjust(keys)
+    job = complete_task(keys)
+    command = complete(CommandSettings, keys, "")
+
+    values = flatten(job | command | {"study": study or {}})
+    for key in build_task(job).idle_keys():
+        values.pop(key, None)
+
+    # What an experiment sets for the option that it expected is no mistake once another has been typed.
+    users_keys = {}
+    for key, path in composition.users_keys.items():
+        if path.parent.name not in OVERLAYS or key.partition(".")[0] not in chosen:
+            users_keys[key] = path
+    return Composed(job, study, command, values, users_keys)
 
 
-class Composer:
-    """Hydra composes each choice of groups once. Values are set here, so that every key is known and typed."""
-
-    def __init__(self, config_dir: Path | None) -> None:
-        self.groups = options(SHIPPED)
-        self._schema = OmegaConf.structured(Config)
-        self._composed: dict[tuple[str, ...], tuple[dict[str, Any], Choices]] = {}
-        self._search: list[str] = []
-        if config_dir is not None:
-            self._add_folder(config_dir)
-
-    def _add_folder(self, folder: Path) -> None:
-        own = (
-            {group: names for group, names in options(folder).items() if group in self.groups}
-            if folder.is_dir()
-            else {}
-        )
-        if not own:
-            raise UserError(f"--config-dir {folder} holds no configs. Put each in its group: experiment/NAME.yaml.")
-        for group, names in own.items():
-            for path in (folder / group / f"{name}.yaml" for name in names):
-                if path.stem in self.groups[group]:
-                    raise UserError(f"{path} has the name of a shipped {group}, which would hide it. Rename it.")
-                if group in OVERLAYS and not path.read_bytes().startswith(_GLOBAL):
-                    raise UserError(
-                        f"{path} must start with the line '{_GLOBAL.decode()}', saved as UTF-8 with no BOM."
-                    )
-            self.groups[group] += names
-        self._search = [f"hydra.searchpath=[{QuotedString(f'file://{folder.resolve()}', Quote.single).with_quotes()}]"]
-
-    def _compose(self, name: str, selection: list[str]) -> tuple[dict[str, Any], Choices]:
-        """A config as a tree, and the sweep that it declares."""
-        if (key := (name, *selection)) not in self._composed:
-            try:
-                composed = hydra.compose(name, selection + self._search, return_hydra_config=True)
-            except (HydraException, OmegaConfBaseException, yaml.YAMLError, ValueError) as error:
-                cause = " ".join(str(error).split("\n\n")[0].split())
-                raise UserError(f"Cannot read the config files of {' '.join(selection) or name}: {cause}") from error
-            tree: Any = {group: _tree(value) for group, value in composed.items_ex(resolve=False) if group != "hydra"}
-            if name == "config":
-                tree["protocol"] = composed.hydra.runtime.choices["protocol"]
-            sweep = parse(f"{key}={values}" for key, values in (composed.hydra.sweeper.params or {}).items())
-            self._composed[key] = tree, sweep
-        return self._composed[key]
-
-    def _selection(self, chosen: dict[str, Any]) -> list[str]:
-        for group in chosen.keys() & self.groups:
-            if chosen[group] not in self.groups[group]:
-                name, known = as_text(chosen[group]), self.groups[group]
-                hint = (
-                    suggestion(name, known) if name[:1].isalpha() else f" For a number, set a key: {group}.KEY={name}."
-                )
-                raise UserError(f"There is no {group}={name}.{hint} The options are {', '.join(known)}.")
-        return [f"{group}={chosen[group]}" for group in self.groups if group in chosen]
-
-    def own_sweep(self, experiment: str) -> Choices:
-        return self._compose("config", self._selection({"experiment": experiment}))[1]
-
-    def config(self, chosen: dict[str, Any], stored: dict[str, Any] | None = None) -> Config:
-        """The settings for one value of each typed key, on top of a finished job's ``stored`` settings, if any."""
-        tree = copy.deepcopy(self._compose("config", self._selection(chosen))[0] | _literal(stored or {}))
-        for group in (chosen.keys() & self.groups) - set(OVERLAYS):  # a typed option wins over the overlays' values
-            tree[group] |= self._compose(f"{group}/{chosen[group]}", [])[0][group]
-        if "estimator.bins" in chosen:
-            if chosen.get("estimator.width") is not None:
-                raise UserError("estimator.bins and estimator.width both set the bins. Give only one of them.")
-            tree["estimator"]["width"] = None
-        known = list(_keys(tree))
-        for key in (key for key in chosen if key not in self.groups):
-            if key not in known:
-                same_end = [name for name in known if name.endswith(f".{key}")]
-                hint = suggestion(same_end[0] if same_end else key, [*known, *self.groups])
-                raise UserError(f"There is no key '{key}'.{hint} ibrun --help lists the keys.")
-            group, _, leaf = key.rpartition(".")
-            parent = tree[group] if group else tree
-            if isinstance(parent[leaf], list) and not isinstance(chosen[key], list):
-                raise UserError(f'{key} takes a list, not {as_text(chosen[key])}. Use brackets: "{key}=[A,B]".')
-            parent[leaf] = _literal(chosen[key])
-        try:
-            config: Any = OmegaConf.to_object(OmegaConf.merge(self._schema, tree))
-        except OmegaConfBaseException as error:
-            raise UserError(f"Bad setting {error.full_key or ''}: {str(error).splitlines()[0]}.") from error
-        check_config(config)
-        return config
+def _under_stored(files: ConfigFiles, stored: Settings) -> dict[str, Any]:
+    """Return stored settings as keys. Their protocol adds what it sets for other estimators than the stored one."""
+    protocol = stored["protocol"] if stored["protocol"] in files.groups["protocol"] else "text"
+    spare = files.compose({"protocol": protocol}).keys["estimator"]
+    spare = {key: value for key, value in spare.items() if key not in (*_CHOICE_KEYS, *stored["estimator"])}
+    return _literal(stored) | {"estimator": spare | _literal(stored["estimator"])}
 
 
-def _tree(value: Any) -> Any:
-    return OmegaConf.to_container(value) if isinstance(value, DictConfig) else value
+def _study_keys(files: ConfigFiles, study: Any) -> dict[str, Any]:
+    """Return the keys of a study that is given by its keys, by its name, or not at all."""
+    if study is None or isinstance(study, dict):
+        return study or {}
+    files.check_option("study", study)
+    if study in shipped_names("study"):
+        return {"name": study}
+    return files.compose({"study": study}).keys["study"]
+
+
+def _set(keys: dict[str, Any], key: str, value: Any) -> None:
+    """Set a dotted key, as the last of its group."""
+    *groups, leaf = key.split(".")
+    for group in groups:
+        if keys.get(group) is None:
+            keys[group] = {}
+        keys = keys[group]
+        if not isinstance(keys, dict):
+            raise UserError(f"There is no key '{key}'. ibrun --help lists the keys.")
+    keys.pop(leaf, None)
+    keys[leaf] = value
 
 
 def _literal(value: Any) -> Any:
-    """Text stays text, where OmegaConf would read an interpolation."""
+    """Keep text as text, where OmegaConf would read an interpolation."""
     if isinstance(value, dict):
         return {key: _literal(item) for key, item in value.items()}
+    if isinstance(value, list):
+        return [_literal(item) for item in value]
     return value.replace("${", "\\${") if isinstance(value, str) else value
+
+
+def _interpolated(keys: dict[str, Any]) -> dict[str, Any]:
+    """Fill in the references, such as ${epochs}, that files make to other keys."""
+    if "${" not in repr(keys):
+        return keys
+    try:
+        resolved: Any = OmegaConf.to_container(OmegaConf.create(keys), resolve=True)
+    except OmegaConfBaseException as error:
+        raise UserError(f"Bad setting {error.full_key or ''}: {str(error).splitlines()[0]}.") from error
+    return resolved

@@ -3,6 +3,7 @@
 import os
 import shlex
 from collections.abc import Callable, Sequence
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -12,50 +13,75 @@ from hydra.core.global_hydra import GlobalHydra
 from hydra.core.plugins import Plugins
 from hydra.errors import HydraException
 from hydra.types import HydraContext
-from omegaconf import OmegaConf
+from omegaconf import DictConfig, OmegaConf
 
 from ibrun.errors import UserError
-from ibrun.studies.launching import Launcher
+from ibrun.options.user_code import importing_from
+from ibrun.runner.launching import Launcher
 from ibrun.threads import thread_count
 
-_EXTRAS = {"joblib": "joblib", "submitit_local": "slurm", "submitit_slurm": "slurm"}
+Call = Callable[[], object]
+
+_EXTRAS = {"joblib": "joblib", "submitit_local": "slurm", "submitit_slurm": "slurm"}  # that install each launcher
 _QUIET = ["hydra.output_subdir=null", "hydra/job_logging=none", "hydra/hydra_logging=none", "hydra.mode=MULTIRUN"]
 
 
-def make_launcher(arguments: list[str], output: Path) -> Launcher | None:
-    """The launcher that the ``hydra/launcher`` arguments ask for, or None to run jobs in this process."""
+def make_launcher(arguments: list[str], output: Path, config_dir: Path | None) -> Launcher | None:
+    """Make the launcher that the ``hydra/launcher`` arguments ask for, or None to run jobs in this process."""
+    name = _launcher_name(arguments)
+    if name is None:
+        return None
+
+    config = _launcher_config(arguments, output)
+    launch = partial(_launch, config, config_dir and config_dir.absolute())
+    if name == "submitit_slurm":
+        return Launcher(launch, at_once=None, local_jobs=0)
+    if name == "submitit_local":
+        # It starts every job that it is given at the same moment, so it gets one for each core.
+        cores = thread_count()
+        os.environ["OMP_NUM_THREADS"] = "1"  # its processes inherit this
+        return Launcher(launch, at_once=cores, local_jobs=cores)
+    workers = config.hydra.launcher.n_jobs
+    return Launcher(launch, at_once=None, local_jobs=workers if workers > 0 else thread_count())
+
+
+def _launcher_name(arguments: list[str]) -> str | None:
+    """Check the arguments for Hydra, and return the launcher that they choose."""
     typed = dict(argument.lstrip("+").partition("=")[::2] for argument in arguments)
     for key in typed:
         if not key.startswith(("hydra/launcher", "hydra.launcher.")):
             raise UserError(f"{key} is not used. Of Hydra's keys ibrun takes the launcher's; the folder is output=DIR.")
-    name = typed.get("hydra/launcher", "basic")
-    if name == "basic" and len(typed) <= ("hydra/launcher" in typed):
+
+    name = typed.pop("hydra/launcher", "basic")
+    if name == "basic" and not typed:
         return None
     if name not in _EXTRAS:
         raise UserError(f"Choose hydra/launcher from {', '.join(_EXTRAS)}.")
-    loader = GlobalHydra.instance().config_loader()
-    if name not in loader.get_group_options("hydra/launcher"):
+    if name not in GlobalHydra.instance().config_loader().get_group_options("hydra/launcher"):
         raise UserError(f"The {name} launcher is not installed. In ibrun's folder: pip install '.[{_EXTRAS[name]}]'")
+    return name
+
+
+def _launcher_config(arguments: list[str], output: Path) -> DictConfig:
+    """Compose the launcher's settings, with its logs in the output folder."""
     try:
         config = hydra.compose(None, [*arguments, *_QUIET], return_hydra_config=True)
     except HydraException as error:
         cause = str(error.__cause__ or error).splitlines()[0]
         raise UserError(f"Bad launcher setting in {shlex.join(arguments)}: {cause}") from error
-    OmegaConf.update(config, "hydra.sweep.dir", str(output.absolute() / ".launcher").replace("${", "\\${"))
+    logs = str(output.absolute() / ".launcher")
+    OmegaConf.update(config, "hydra.sweep.dir", logs.replace("${", "\\${"))
+    return config
 
-    def launch(tasks: Sequence[Callable[[], object]]) -> None:
-        def run(chosen: Any) -> None:
-            tasks[chosen.job]()
 
-        context = HydraContext(loader, Callbacks())
-        plugin = Plugins.instance().instantiate_launcher(hydra_context=context, task_function=run, config=config)
-        for result in plugin.launch([[f"+job={i}"] for i in range(len(tasks))], initial_job_idx=0):
-            result.return_value  # noqa: B018 (reading it raises what the job raised)
+def _launch(config: DictConfig, config_dir: Path | None, calls: Sequence[Call]) -> None:
+    """Make the calls through the plugin, and wait for them."""
 
-    if name == "submitit_slurm":
-        return Launcher(launch, at_once=None, local_jobs=0)
-    if name == "submitit_local":  # it starts every job that it is given at the same moment
-        cores, os.environ["OMP_NUM_THREADS"] = thread_count(), "1"
-        return Launcher(launch, at_once=cores, local_jobs=cores)
-    workers = config.hydra.launcher.n_jobs
-    return Launcher(launch, at_once=None, local_jobs=workers if workers > 0 else thread_count())
+    def run(chosen: Any) -> None:
+        with importing_from(config_dir):
+            calls[chosen.job]()
+
+    context = HydraContext(GlobalHydra.instance().config_loader(), Callbacks())
+    plugin = Plugins.instance().instantiate_launcher(hydra_context=context, task_function=run, config=config)
+    for result in plugin.launch([[f"+job={number}"] for number in range(len(calls))], initial_job_idx=0):
+        result.return_value  # noqa: B018 (reading it raises what the job raised)

@@ -8,77 +8,23 @@ from pathlib import Path
 from typing import NoReturn
 
 from ibrun.errors import UserError, explain
+from ibrun.threads import prepare_environment
 from ibrun.version import VERSION
 
 COMMANDS = ("paper", "plot", "measure")
 
 
-class _Parser(argparse.ArgumentParser):
-    def error(self, message: str) -> NoReturn:
-        raise UserError(f"{message}. See ibrun --help.")
-
-
-def _parse(arguments: list[str]) -> argparse.Namespace:
-    parser = _Parser(add_help=False, allow_abbrev=False)
-    parser.add_argument("words", nargs="*")
-    for flags in (("-h", "--help"), ("--version",), ("-m", "--multirun"), ("-c", "--cfg")):
-        parser.add_argument(*flags, action="store_true")
-    parser.add_argument("-cd", "--config-dir", type=Path)
-    return parser.parse_intermixed_args(arguments)
-
-
-def _plot(folder: Path, words: list[str]) -> int:
-    if words not in ([], ["animate=true"], ["animate=false"]):
-        raise UserError(f"ibrun plot takes a folder and animate=true, not {shlex.join(words)}. See ibrun measure.")
-    from ibrun.report.folder import redraw
-
-    return redraw(folder, animate=words == ["animate=true"])
-
-
-def _run(arguments: list[str]) -> int:
-    flags = _parse(arguments)
-    words: list[str] = flags.words
-    if flags.version:
-        print(f"ibrun {VERSION}")
-        return 0
-    if flags.help or not words:
-        from ibrun.cli.usage import usage
-
-        print(usage(), end="")
-        return 0
-    command = words.pop(0) if words[0] in COMMANDS else "run"
-    if command == "run" and words[0].isalnum():
-        raise UserError(f"'{words[0]}' is not a command. Use experiment=NAME, or one of {', '.join(COMMANDS)}.")
-    if command in ("plot", "measure") and not words:
-        raise UserError(f"ibrun {command} needs a folder of results: ibrun {command} DIR.")
-    folder = Path(words.pop(0)).expanduser() if command in ("plot", "measure") else Path()
-    if command == "plot":
-        return _plot(folder, words)
-
-    from ibrun.cli import compose, overrides, planning
-
-    for_hydra = [word for word in words if word.lstrip("+").startswith(("hydra.", "hydra/"))]
-    typed, line = overrides.parse(word for word in words if word not in for_hydra), shlex.join(["ibrun", *arguments])
-    with compose.composing(flags.config_dir) as composer:
-        if command == "measure":
-            plan = planning.plan_measure(composer, line, folder, typed)
-        else:
-            plan = (planning.plan_paper if command == "paper" else planning.plan_run)(composer, line, typed)
-        if flags.cfg:
-            configs = (point.config for experiment in plan.experiments for point in experiment.points)
-            print(*map(compose.OmegaConf.to_yaml, configs), sep="---\n", end="")
-            return 0
-
-        from ibrun.cli.launchers import make_launcher
-        from ibrun.studies.command import execute
-
-        return execute(plan, make_launcher(for_hydra, plan.output))
+def main() -> NoReturn:
+    """Run the process's command line, and exit with its status."""
+    prepare_environment()
+    signal.signal(signal.SIGTERM, signal.default_int_handler)
+    sys.exit(run(sys.argv[1:]))
 
 
 def run(arguments: list[str]) -> int:
-    """Exit status: 0 done, 1 a job or a write failed, 2 bad input, 130 interrupted."""
+    """Run a command line. Its status is 0 if done, 1 if a job or a write failed, 2 for bad input, 130 if stopped."""
     try:
-        return _run(arguments)
+        return _dispatch(arguments)
     except (UserError, OSError, MemoryError) as error:
         print(f"ibrun: {explain(error)}", file=sys.stderr)
         return 2 if isinstance(error, UserError) else 1
@@ -87,6 +33,87 @@ def run(arguments: list[str]) -> int:
         return 130
 
 
-def main() -> NoReturn:
-    signal.signal(signal.SIGTERM, signal.default_int_handler)
-    sys.exit(run(sys.argv[1:]))
+def _dispatch(arguments: list[str]) -> int:
+    """Find the command among the arguments, and carry it out."""
+    flags = _parse_flags(arguments)
+    words: list[str] = flags.words
+    if flags.version:
+        print(f"ibrun {VERSION}")
+        return 0
+    if flags.help or not (words or flags.cfg):
+        from ibrun.cli.usage import usage
+
+        print(usage(flags.config_dir), end="")
+        return 0
+
+    command = words.pop(0) if words and words[0] in COMMANDS else "run"
+    if command == "run" and words and words[0].isalnum():
+        raise UserError(f"'{words[0]}' is not a command. Use experiment=NAME, or one of {', '.join(COMMANDS)}.")
+
+    folder = Path()
+    if command in ("plot", "measure"):
+        if not words:
+            raise UserError(f"ibrun {command} needs a folder of results: ibrun {command} DIR.")
+        folder = Path(words.pop(0)).expanduser()
+    if command == "plot":
+        return _plot(folder, words)
+    return _plan_and_run(command, folder, words, flags, line=shlex.join(["ibrun", *arguments]))
+
+
+class _Parser(argparse.ArgumentParser):
+    def error(self, message: str) -> NoReturn:
+        raise UserError(f"{message}. See ibrun --help.")
+
+
+def _parse_flags(arguments: list[str]) -> argparse.Namespace:
+    """Separate the flags, which may stand anywhere, from the other words."""
+    parser = _Parser(add_help=False, allow_abbrev=False)
+    parser.add_argument("words", nargs="*")
+    for names in (("-h", "--help"), ("--version",), ("-m", "--multirun"), ("-c", "--cfg")):
+        parser.add_argument(*names, action="store_true")
+    parser.add_argument("-cd", "--config-dir", type=lambda text: Path(text).expanduser())
+
+    flags, unknown = parser.parse_known_intermixed_args(arguments)
+    if unknown:
+        key = unknown[0].lstrip("-").partition("=")[0].replace("-", "_")
+        raise UserError(f"There is no flag {unknown[0]}. Set a key without dashes, as {key}=VALUE; see ibrun --help.")
+    if flags.cfg and "job" in flags.words:  # Hydra's own spelling is --cfg job
+        flags.words.remove("job")
+    return flags
+
+
+def _plot(folder: Path, words: list[str]) -> int:
+    """Redraw a folder."""
+    if words not in ([], ["animate=true"], ["animate=false"]):
+        raise UserError(f"ibrun plot takes a folder and animate=true, not {shlex.join(words)}. See ibrun measure.")
+    from ibrun.commands.present import redraw
+
+    return redraw(folder, animate=words == ["animate=true"])
+
+
+def _plan_and_run(command: str, folder: Path, words: list[str], flags: argparse.Namespace, line: str) -> int:
+    """Plan a command that makes jobs, and carry the plan out or print its settings."""
+    import yaml
+
+    from ibrun.cli import arguments, config_files, measuring, planning
+
+    for_hydra = [word for word in words if word.lstrip("+").startswith(("hydra.", "hydra/"))]
+    typed = arguments.parse(word for word in words if word not in for_hydra)
+    with config_files.opening(flags.config_dir) as files:
+        if command == "measure":
+            plan = measuring.plan_measure(files, line, folder, typed)
+        elif command == "paper":
+            plan = planning.plan_paper(files, line, typed)
+        else:
+            plan = planning.plan_run(files, line, typed)
+
+        if flags.cfg:
+            points = [point for experiment in plan.experiments for point in experiment.points]
+            settings = [point.settings | {"study": point.study} for point in points]
+            print(yaml.safe_dump_all(settings, allow_unicode=True, sort_keys=False), end="")
+            return 0
+
+        from ibrun.cli.launchers import make_launcher
+        from ibrun.commands.execute import execute
+
+        return execute(plan, make_launcher(for_hydra, plan.output, flags.config_dir))

@@ -1,120 +1,137 @@
-"""From a command's arguments to its ``Plan``."""
+"""From the arguments of ``ibrun experiment=...`` and ``ibrun paper`` to their plan."""
 
 import hashlib
 from pathlib import Path
+from typing import Any, NamedTuple
 
-from ibrun.bounds.conditions import choose_parts
-from ibrun.cli.compose import Composer
-from ibrun.cli.overrides import Choices, as_text, combinations, coordinates
-from ibrun.config.bounds import PART_KEYS
-from ibrun.config.checks import ESTIMATOR_KEYS, UNUSED_KEYS
-from ibrun.config.plan import Experiment, Plan, Point, slug
+from ibrun.cli.arguments import Choices, combinations, coordinates
+from ibrun.cli.compose import Composed, compose
+from ibrun.cli.config_files import ConfigFiles
+from ibrun.cli.refusals import COMMAND_KEYS, check_obeyed, check_sweepable
+from ibrun.commands.plan import CommandSettings, Experiment, Plan, Point
 from ibrun.errors import UserError
+from ibrun.options.building import build
+from ibrun.options.settings import as_typed
+from ibrun.runner.index import Coordinates, slug
+from ibrun.studies import paper
 
-PAPER = (
-    *(f"figure_{number}" for number in range(2, 9)),
-    *("animation", "layer_projection", "batch_size", "depth_time", "weight_diffusion", "network_agreement"),
-    *("tanh_vs_relu", "ib_curve", "finite_sample", "compression_bound", "information_measures", "data_processing"),
-)
-_COMMAND_KEYS = ("output", "fresh", "animate")  # they change no result
-_REMEASURED = ("estimator", "measure.data", "measure.points", "dataset.root", "dataset.path", "device", "engine")
+DEFAULT_EXPERIMENT = "tishby_12bit"
 
 
-def _same_setting(a: str, b: str) -> bool:
-    """Whether two keys set the same thing, as sample and sample.fraction do."""
-    group = a.partition(".")[0]
-    return a == b or (group in ("sample", "batch") and group == b.partition(".")[0])
+class Planned(NamedTuple):
+    """An experiment, with what was composed for it."""
+
+    experiment: Experiment
+    composed: list[Composed]
 
 
-def _checked(points: list[Point], typed: Choices) -> list[Point]:
-    """Refuse typed keys that would have no effect."""
-    for key in (*_COMMAND_KEYS, "study", "task"):
-        if len(typed.get(key, [])) > 1:
-            raise UserError(f"{key} cannot be swept. Give one value.")
-    task = points[0].config.task
-    for key in typed:
-        if {key, key.partition(".")[0]} & set(UNUSED_KEYS[task]):
-            raise UserError(f"{key} has no effect on the task {task}. Remove it.")
-    estimators = {point.config.estimator.name for point in points}
-    for key in {key for keys in ESTIMATOR_KEYS.values() for key in keys}:
-        if f"estimator.{key}" in typed and not any(key in ESTIMATOR_KEYS[name] for name in estimators):
-            users = " or ".join(f"estimator={name}" for name, keys in ESTIMATOR_KEYS.items() if key in keys)
-            raise UserError(f"estimator.{key} does not apply to {', '.join(estimators)}. Remove it, or choose {users}.")
-    if bounded := [(p.config.bounds, p.config.optimizer) for p in points if p.config.bounds is not None]:
-        read = {key for settings in bounded for part in choose_parts(*settings)[0] for key in PART_KEYS[part]}
-        if idle := typed.keys() & {key for keys in PART_KEYS.values() for key in keys} - read:
-            raise UserError(f"{min(idle)} has no effect on the bounds that hold here. Remove it, or see bounds.parts.")
-    seen: dict[str, Point] = {}
-    for point in points:
-        if (twin := seen.setdefault(repr((point.config, point.source)), point)) is not point:
-            keys = [key for key, value in point.coordinates.items() if value != twin.coordinates[key]]
-            raise UserError(f"Sweeping {', '.join(keys)} changes nothing, as another key overrides it. Remove one.")
-    return points
-
-
-def _experiment(composer: Composer, name: str, typed: Choices) -> Experiment:
-    own = composer.own_sweep(name) if len(typed["experiment"]) == 1 else {}
-    choices = {key: values for key, values in own.items() if not any(_same_setting(key, k) for k in typed)} | typed
-    points = [Point(coordinates(choices, chosen), composer.config(chosen)) for chosen in combinations(choices)]
-    return Experiment(name, _checked(points, typed))
-
-
-def _output(experiments: list[Experiment], parent: Path, name: str, typed: Choices) -> Path:
-    """The same command gets the same folder, which is how it resumes."""
-    if (given := experiments[0].points[0].config.output) is not None:
-        return Path(given).expanduser()
-    keys = sorted(typed.keys() - {"experiment", *_COMMAND_KEYS})
-    text = ",".join(filter(None, [name, *(f"{key}={','.join(map(as_text, typed[key]))}" for key in keys)]))
-    short = slug(text)
-    return parent / (short if short == text else f"{short}-{hashlib.sha256(text.encode()).hexdigest()[:6]}")
-
-
-def plan_run(composer: Composer, command: str, typed: Choices) -> Plan:
-    """Plain experiments form one sweep. Those with a sweep or a study of their own each keep it."""
-    typed = {"experiment": ["tishby_12bit"]} | typed
+def plan_run(files: ConfigFiles, command: str, typed: Choices) -> Plan:
+    """Plan one or more experiments. Plain ones form one sweep; those with a sweep or a study of their own keep it."""
+    check_sweepable(typed)
+    typed = {"experiment": [DEFAULT_EXPERIMENT]} | typed
     names = typed["experiment"]
-    experiments = [_experiment(composer, name, typed | {"experiment": [name]}) for name in names]
-    configs = [experiment.points[0].config for experiment in experiments]
-    plain = not any(config.study for config in configs) and not any(map(composer.own_sweep, names))
-    if len(names) > 1 and plain and len({config.task for config in configs}) == 1:
-        experiments = [_experiment(composer, ",".join(names), typed)]
-    return Plan(command, _output(experiments, Path("outputs"), ",".join(names), typed), experiments)
+    planned = [_plan_experiment(files, name, typed | {"experiment": [name]}) for name in names]
+
+    firsts = [each.composed[0] for each in planned]
+    has_own = any(first.study for first in firsts) or any(files.compose({"experiment": name}).sweep for name in names)
+    if len(names) > 1 and not has_own and len({first.job["task"] for first in firsts}) == 1:
+        planned = [_plan_experiment(files, ",".join(names), typed)]
+    return make_plan(files, command, typed, planned, Path("outputs"), ",".join(names))
 
 
-def plan_paper(composer: Composer, command: str, typed: Choices) -> Plan:
+def plan_paper(files: ConfigFiles, command: str, typed: Choices) -> Plan:
+    """Plan every experiment of the paper, and the report."""
     for key, values in typed.items():
         if key in ("experiment", "study", "task"):
             raise UserError(f"ibrun paper runs all of the paper's experiments. For one, leave out 'paper' or {key}.")
         if len(values) > 1:
             raise UserError(f"ibrun paper takes one value of {key}. Run it once for each, or sweep one experiment.")
-    experiments = [_experiment(composer, name, typed | {"experiment": [name]}) for name in PAPER]
-    return Plan(command, _output(experiments, Path("outputs"), "paper", typed), experiments, report=True)
+
+    planned = [_plan_experiment(files, name, typed | {"experiment": [name]}) for name in paper.EXPERIMENTS]
+    return make_plan(files, command, typed, planned, Path("outputs"), "paper", report=True)
 
 
-def plan_measure(composer: Composer, command: str, folder: Path, typed: Choices) -> Plan:
-    from ibrun.store.index import finished, read_index
-    from ibrun.store.results import read_results, settings
+def make_plan(
+    files: ConfigFiles,
+    command: str,
+    typed: Choices,
+    planned: list[Planned],
+    parent: Path,
+    name: str,
+    report: bool = False,
+) -> Plan:
+    """Check that every key is obeyed, and choose the output folder: by default under ``parent``, after ``name``."""
+    composed = [one for each in planned for one in each.composed]
+    check_obeyed(typed, composed, files.groups)
+    for each in planned:
+        _check_distinct(each.experiment.points)
 
-    for key in typed:
-        if not key.startswith(_REMEASURED + _COMMAND_KEYS):
-            raise UserError(f"ibrun measure cannot change {key}. It takes these keys: {', '.join(_REMEASURED)}.")
-    if not typed.keys() - set(_COMMAND_KEYS):
-        raise UserError("Say how to measure, as in: ibrun measure DIR estimator=kde, or estimator.bins=10,30,100.")
-    experiments = []
-    for sweep in read_index(folder).sweeps:
-        points: list[Point] = []
-        for job in finished(folder, sweep):
-            results = read_results(folder / job.folder)
-            if "weights_folder" not in results.attrs:
-                raise UserError(f"{folder / job.folder} kept no weights to measure. Only an ensemble's run does.")
-            source = (folder / job.folder / results.attrs["weights_folder"]).resolve()
-            kept = {key: value for key, value in job.coordinates.items() if not key.startswith(tuple(typed))}
-            for chosen in combinations(typed):
-                point = Point(kept | coordinates(typed, chosen), composer.config(chosen, settings(results)), source)
-                if point.coordinates not in [earlier.coordinates for earlier in points]:
-                    points.append(point)
-        if points:
-            experiments.append(Experiment(sweep.experiment, _checked(points, typed)))
-    if not experiments:
-        raise UserError(f"No job in {folder} has finished. Run its command again first.")
-    return Plan(command, _output(experiments, folder / "measured", "", typed), experiments)
+    settings = build(CommandSettings, composed[0].command, "")
+    output = parent / _folder_name(name, typed) if settings.output is None else Path(settings.output).expanduser()
+    return Plan(command, output, [each.experiment for each in planned], settings, report)
+
+
+def effective(place: Coordinates, composed: Composed) -> Coordinates:
+    """Blank the coordinates that these settings do not take, so that no job is labelled with a value it did not use."""
+
+    def is_used(key: str, value: Any) -> bool:
+        was_replaced = composed.values.get(key, value) is None and value != "null"
+        return composed.takes(key) and not was_replaced
+
+    return {key: value if is_used(key, value) else None for key, value in place.items()}
+
+
+def without_repeats(points: list[Point]) -> list[Point]:
+    """Keep one of each set of equal points, and leave out the coordinates that are blank throughout."""
+    used = [key for key in points[0].coordinates if any(point.coordinates[key] is not None for point in points)]
+    distinct = {}
+    for point in points:
+        trimmed = Point({key: point.coordinates[key] for key in used}, point.settings, point.study, point.source)
+        distinct[repr(trimmed)] = trimmed
+    return list(distinct.values())
+
+
+def _plan_experiment(files: ConfigFiles, name: str, typed: Choices) -> Planned:
+    """Expand an experiment's own sweep and the typed one. A typed key replaces the experiment's sweep of it."""
+    own = files.compose({"experiment": name}).sweep if len(typed["experiment"]) == 1 else {}
+    own = {key: values for key, values in own.items() if not any(_same_setting(key, other) for other in typed)}
+    choices = own | typed
+
+    points = []
+    composed = []
+    for chosen in combinations(choices):
+        composed.append(compose(files, chosen))
+        points.append(
+            Point(effective(coordinates(choices, chosen), composed[-1]), composed[-1].job, composed[-1].study)
+        )
+
+    # The experiment may sweep a key that a typed option lacks. Otherwise its keys must be obeyed too.
+    typed_groups = {key.partition(".")[0] for key in typed}
+    own = {key: values for key, values in own.items() if key.partition(".")[0] not in typed_groups}
+    check_obeyed(own, composed, files.groups)
+    return Planned(Experiment(name, without_repeats(points)), composed)
+
+
+def _same_setting(key: str, other: str) -> bool:
+    """Say whether two keys set the same thing, as sample and sample.fraction do."""
+    group = key.partition(".")[0]
+    return key == other or (group in ("sample", "batch") and group == other.partition(".")[0])
+
+
+def _check_distinct(points: list[Point]) -> None:
+    """Refuse a sweep in which different labels would stand for one result."""
+    seen: dict[str, Point] = {}
+    for point in points:
+        twin = seen.setdefault(repr((point.settings, point.study, point.source)), point)
+        keys = [key for key, value in point.coordinates.items() if value != twin.coordinates[key]]
+        if keys and keys != ["experiment"]:
+            raise UserError(f"Sweeping {', '.join(keys)} changes nothing, as another key overrides it. Remove one.")
+
+
+def _folder_name(name: str, typed: Choices) -> str:
+    """Name an output folder after its command. The same command gets the same folder, which is how it resumes."""
+    keys = sorted(key for key in typed if key.partition(".")[0] not in ("experiment", *COMMAND_KEYS))
+    words = [f"{key}={','.join(map(as_typed, typed[key]))}" for key in keys]
+    text = ",".join(filter(None, [name, *words]))
+    short = slug(text)
+    return short if short == text else f"{short}-{hashlib.sha256(text.encode()).hexdigest()[:6]}"

@@ -14,7 +14,7 @@ from ibrun.models.model import MeasuredLayer
 
 @dataclass(frozen=True, kw_only=True)
 class Exact(Estimator):
-    """Each quantised level has a cell of its own. The softmax output, which training does not round, is rounded here."""
+    """Each quantised level has a cell of its own. The softmax, which training does not round, is rounded here."""
 
     name: ClassVar[str] = "exact"
 

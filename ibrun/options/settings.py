@@ -71,7 +71,7 @@ def as_typed(value: Any) -> str:
 
 def flatten(tree: dict[str, Any], prefix: str = "") -> dict[str, Any]:
     """Turn nested settings into a mapping from dotted keys, such as ``optimizer.lr``, to values."""
-    flat = {}
+    flat: dict[str, Any] = {}
     for key, value in tree.items():
         if isinstance(value, dict):
             flat |= flatten(value, f"{prefix}{key}.")

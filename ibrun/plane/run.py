@@ -62,7 +62,9 @@ def _measure_again(task: Plane, job: Job, meter: Meter, source: Path, progress: 
     if not (source / RESULTS).exists() or (source / SCRATCH).exists():
         raise UserError(f"It measures the weights of {source.name}, which did not finish.")
     check_weights(source, meter.setup.model)
-    kept_epochs = read_results(source).attrs["weight_epochs"]
+    trained = read_results(source)
+    source = source / trained.attrs["weights_folder"]
+    kept_epochs = trained.attrs["weight_epochs"]
     chosen = nearest_epochs(kept_epochs, task.measure.points)
     checksum = weights_checksum(source)
 

@@ -122,7 +122,7 @@ def _columns_for(count: int) -> int:
 
 def legend_above(figure: Figure, sources: Sequence[Axes]) -> None:
     """Put one legend above the panels, with each label once."""
-    entries = {}
+    entries: dict[str, Any] = {}
     for axes in sources:
         handles, labels = axes.get_legend_handles_labels()
         entries |= dict(zip(labels, handles, strict=True))
@@ -131,4 +131,4 @@ def legend_above(figure: Figure, sources: Sequence[Axes]) -> None:
 
     entry_inches = 0.6 + 0.065 * max(map(len, entries))
     columns = max(1, int(figure.get_figwidth() / entry_inches))
-    figure.legend(entries.values(), entries.keys(), loc="outside upper center", ncols=columns)
+    figure.legend(list(entries.values()), list(entries), loc="outside upper center", ncols=columns)

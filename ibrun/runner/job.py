@@ -1,10 +1,9 @@
 """One job: taking it from any state of its folder to finished results."""
 
-import json
 import shutil
 import traceback
 from contextlib import suppress
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
 
@@ -28,7 +27,6 @@ class Job:
     identity: str
     data_checksum: str
     source: Path | None = None  # a finished job whose weights are measured, in place of training
-    spare_settings: Settings = field(default_factory=dict)  # what the experiment sets for options that were not chosen
 
     @cached_property
     def task(self) -> Task:
@@ -63,7 +61,6 @@ def run_job(job: Job, progress: Progress) -> None:
             raise UserError("The data changed after the command started. Run the command again.")
 
         results = job.task.run(job, data, progress)
-        results.attrs["spare_settings"] = json.dumps(job.spare_settings)
         write_results(job.scratch, results, job.settings, job.task.captions(), data.checksum)
         _publish(job)
 

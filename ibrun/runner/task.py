@@ -77,6 +77,10 @@ class Task(Option):
         """Pick the settings that decide the stored weights, or return None if other jobs cannot use them."""
         return None
 
+    def idle_keys(self) -> set[str]:
+        """List the keys that the task takes, but that have no effect under its other settings."""
+        return set()
+
     def captions(self) -> dict[str, str]:
         """Collect what each option says of itself, by group."""
         values = {entry.name: getattr(self, entry.name) for entry in fields(self)}
@@ -93,4 +97,4 @@ def complete_task(keys: dict[str, Any]) -> Settings:
 
 def build_task(settings: Settings) -> Task:
     """Make the task that completed settings describe."""
-    return build(Task, settings | {"name": settings["task"]}, "")  # type: ignore[type-abstract]
+    return build(Task, settings | {"name": settings["task"]}, "")

@@ -1,0 +1,133 @@
+"""Carrying out a plan: check every job, run those that are due, then make the tables and figures."""
+
+import sys
+from dataclasses import replace
+
+from ibrun.commands.comparison import comparison_names
+from ibrun.commands.layout import Layout, lay_out
+from ibrun.commands.plan import Plan
+from ibrun.commands.present import Failures, present_folder
+from ibrun.errors import UserError, explain
+from ibrun.options.building import build
+from ibrun.runner.files import locked
+from ibrun.runner.index import Entry
+from ibrun.runner.job import Job
+from ibrun.runner.launching import Launcher, run_jobs
+from ibrun.runner.output import OutputFolder
+from ibrun.runner.resources import check_memory, check_resources
+from ibrun.runner.results import RESULTS
+from ibrun.runner.task import Needs, Task
+from ibrun.studies import products
+from ibrun.studies.report import REPORT_FILES
+from ibrun.studies.study import Study
+from ibrun.training.devices import resolve_device
+
+Members = list[tuple[Entry, Study, Task]]  # the points of one experiment that has a study
+
+
+def execute(plan: Plan, launcher: Launcher | None) -> int:
+    """Do all that the plan asks for. Returns the exit status: 1 if anything failed."""
+    if (plan.output / RESULTS).exists():
+        raise UserError(f"{plan.output} is a job's own folder. Choose another output, such as the folder above it.")
+
+    # Nothing is written until every check has passed.
+    output = OutputFolder(plan.output)
+    layout = lay_out(plan, output.index)
+    studies = _studies(plan, layout)
+    _check_files(output, layout, studies)
+    _check_studies(studies)
+    notes = _check_jobs(plan, layout, local_jobs=launcher.local_jobs if launcher else 1)
+    for note in notes:
+        print(note, file=sys.stderr)
+
+    with locked(plan.output):
+        output = OutputFolder(plan.output)  # another command may have finished meanwhile
+        output.begin(layout.index)
+        failures = _run_due_jobs(plan, layout, launcher)
+        failures |= _tabulate(output, studies)
+        drawn = {name: members[0][1] for name, members in studies.items()}
+        return present_folder(output, drawn, failures, animate=plan.settings.animate, again=False)
+
+
+def _studies(plan: Plan, layout: Layout) -> dict[str, Members]:
+    """Build the study of each point, by experiment."""
+    studies: dict[str, Members] = {}
+    for experiment, sweep in zip(plan.experiments, layout.index.sweeps, strict=True):
+        for point, entry in zip(experiment.points, sweep.jobs, strict=True):
+            if point.study is not None:
+                member = (entry, build(Study, point.study, "study"), layout.jobs[entry.folder].task)
+                studies.setdefault(experiment.name, []).append(member)
+    return studies
+
+
+def _check_files(output: OutputFolder, layout: Layout, studies: dict[str, Members]) -> None:
+    """Refuse a command that would replace a file that is not ibrun's, or move the data that it reads."""
+    index = layout.index
+    names = list(REPORT_FILES) if index.report else []
+    for sweep in index.sweeps:
+        names += comparison_names(index, sweep)
+        if sweep.experiment in studies:
+            names += products.file_names(studies[sweep.experiment][0][1], sweep)
+    output.check_free(names)
+
+    own = {(output.path / name).resolve() for name in output.index.files if output.owns(name)}
+    for job in layout.jobs.values():
+        for file in job.task.dataset.files():
+            if file.resolve() in own:
+                raise UserError(f"The data {file} is an earlier command's result, and would be moved. Copy it first.")
+
+
+def _check_studies(studies: dict[str, Members]) -> None:
+    """Refuse a study that could not be made of its jobs."""
+    for members in studies.values():
+        for _, study, task in members:
+            check_memory(study.check(task, task.load_data()))
+
+
+def _check_jobs(plan: Plan, layout: Layout, local_jobs: int) -> list[str]:
+    """Refuse jobs that could not run, and return what the user should hear before they start."""
+    if local_jobs and any(job.task.device == "cuda" for job in layout.due):
+        resolve_device("cuda")
+
+    needs = []
+    for job in layout.due:
+        try:
+            needs.append(_needs(job))
+        except UserError as error:
+            if len(layout.jobs) == 1:
+                raise
+            raise UserError(f"{job.folder.name.rpartition('-')[0]}: {error}") from error
+    check_resources(needs, plan.output, local_jobs)
+    return list(dict.fromkeys(note for job in needs for note in job.notes))
+
+
+def _needs(job: Job) -> Needs:
+    """Check one job. What a killed run has already written need not be found again on the disk."""
+    data = job.task.load_data()
+    needs = job.task.check(job, data)
+    written = sum(path.stat().st_size for path in job.scratch.glob("*"))
+    return replace(needs, disk=max(0, needs.disk - written), notes=[*data.notes, *needs.notes])
+
+
+def _run_due_jobs(plan: Plan, layout: Layout, launcher: Launcher | None) -> Failures:
+    """Run the jobs that have no results yet, and return the causes of those that fail."""
+    for job in layout.due:
+        job.mark_due()
+    reused = len(layout.jobs) - len(layout.due)
+    if reused:
+        print(f"Reusing {reused} of {len(layout.jobs)} jobs; fresh=true would run them again.", flush=True)
+
+    failed = run_jobs(layout.due, launcher)
+    return {folder.relative_to(plan.output.absolute()).as_posix(): cause for folder, cause in failed.items()}
+
+
+def _tabulate(output: OutputFolder, studies: dict[str, Members]) -> Failures:
+    """Write each study's tables."""
+    failures = {}
+    for sweep in output.index.sweeps:
+        if sweep.experiment in studies:
+            try:
+                output.write(products.tabulate(output.path, sweep, studies[sweep.experiment]))
+            except Exception as error:  # the other studies and the jobs' own files are still worth making
+                failures[sweep.experiment] = explain(error)
+    return failures

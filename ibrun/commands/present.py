@@ -1,0 +1,159 @@
+"""Everything in an output folder that is made from results, and what the terminal says of it."""
+
+import os
+import sys
+from collections.abc import Callable
+from dataclasses import replace
+from functools import partial
+from pathlib import Path
+from typing import TypeVar
+
+from joblib import Parallel, delayed
+
+from ibrun.commands.comparison import compare, comparison_stem, is_compared, sweep_table
+from ibrun.errors import UserError, explain
+from ibrun.options.building import TARGET, from_keys
+from ibrun.plotting.tables import text_table
+from ibrun.runner.files import Files, locked
+from ibrun.runner.index import Sweep, read_index
+from ibrun.runner.job_files import present_job, presentation_of
+from ibrun.runner.output import OutputFolder
+from ibrun.runner.results import SUMMARY
+from ibrun.runner.task import Summary
+from ibrun.studies import products
+from ibrun.studies.report import make_report
+from ibrun.studies.study import Study
+from ibrun.threads import thread_count
+
+Failures = dict[str, str]  # a job's folder or an experiment's name, and the cause
+Result = TypeVar("Result")
+
+_DRAWINGS_PER_WORKER = 2  # that make it worth starting a process
+
+
+def present_folder(
+    output: OutputFolder, studies: dict[str, Study], failures: Failures, *, animate: bool, again: bool
+) -> int:
+    """Make the jobs' files, then the sweeps', and say what was found. Returns the exit status.
+
+    Args:
+        output: The folder, whose lock the caller holds.
+        studies: The study to draw for each experiment that has one.
+        failures: What has failed so far. Further failures are added.
+        animate: Whether to draw each job's GIF too.
+        again: Whether to make a job's files even if it has them.
+    """
+    index = output.index
+    summaries = _present_jobs(output, failures, animate=animate, again=again)
+    _present_sweeps(output, studies, summaries, failures)
+
+    if index.report:
+        files, verdicts = make_report(output.path, index, failures)
+        output.write(files)
+        print(verdicts)
+    else:
+        for sweep in index.sweeps:
+            _print_sweep(output.path, sweep, summaries)
+
+    if summaries:
+        only_job = len(index.sweeps) == len(index.sweeps[0].jobs) == 1 and not index.sweeps[0].study
+        place = output.path / next(iter(summaries)) if only_job else output.path
+        print(f"Files are in {os.path.normpath(place)}")
+    for name, cause in failures.items():
+        print(f"ibrun: {output.path.name if name == '.' else name} failed: {cause}", file=sys.stderr)
+    return int(bool(failures))
+
+
+def redraw(folder: Path, *, animate: bool) -> int:
+    """Do ``ibrun plot``. It imports no code that the results name, so a user's own study keeps the figure it has."""
+    read_index(folder)  # refuses a folder without results before the lock would create it
+    with locked(folder):
+        output = OutputFolder(folder)
+        output.index = index = read_index(folder)
+        done = {job.folder for sweep in index.sweeps for job in sweep.finished(folder)}
+        if not done:
+            raise UserError(f"No job in {folder} has finished. Run its command again: {index.command}")
+
+        studies = {}
+        for sweep in index.sweeps:
+            if sweep.study and TARGET in sweep.study:
+                print(f"{sweep.experiment} is drawn by your own code. To redraw it, run: {index.command}")
+            elif sweep.study:
+                studies[sweep.experiment] = from_keys(Study, sweep.study, "study")
+
+        cause = f"It has not finished. Run this again: {index.command}"
+        failures = {job.folder: cause for sweep in index.sweeps for job in sweep.jobs if job.folder not in done}
+        return present_folder(output, studies, failures, animate=animate, again=True)
+
+
+def _present_jobs(output: OutputFolder, failures: Failures, *, animate: bool, again: bool) -> dict[str, Summary]:
+    """Make each finished job's own files, and return the summaries of the sound ones."""
+    folder = output.path.absolute()  # a worker process may have another working folder
+    finished = [job.folder for sweep in output.index.sweeps for job in sweep.finished(folder)]
+    names = [name for name in dict.fromkeys(finished) if name not in failures]
+    present = partial(present_job, figures=not output.index.report, animate=animate, again=again)
+    due = [name for name in names if again or animate or not (folder / name / SUMMARY).exists()]
+
+    summaries = _call_all({name: partial(present, folder / name) for name in names}, failures, drawings=len(due))
+    failures |= {name: summary["failure"] for name, summary in summaries.items() if "failure" in summary}
+    return {name: summary for name, summary in summaries.items() if name not in failures}
+
+
+def _present_sweeps(
+    output: OutputFolder, studies: dict[str, Study], summaries: dict[str, Summary], failures: Failures
+) -> None:
+    """Draw each sweep's study and comparison."""
+    folder = output.path.absolute()
+    shipped: dict[str, Callable[[], Files]] = {}
+    users_own: dict[str, Callable[[], Files]] = {}  # worker processes could not import these
+    for sweep in output.index.sweeps:
+        sound = replace(sweep, jobs=[job for job in sweep.jobs if job.folder in summaries])
+        if not sound.jobs:
+            continue
+        if sweep.experiment in studies and sweep.experiment not in failures:
+            calls = users_own if TARGET in (sweep.study or {}) else shipped
+            calls[sweep.experiment] = partial(products.draw, folder, sound, studies[sweep.experiment])
+        if is_compared(output.index, sweep):
+            stem = comparison_stem(output.index, sweep)
+            shipped[stem] = partial(compare, folder, sweep, stem, summaries)
+
+    drawn = _call_all(shipped, failures, drawings=len(shipped)) | _call_all(users_own, failures, drawings=0)
+    output.write({name: content for files in drawn.values() for name, content in files.items()})
+
+
+def _call_all(calls: dict[str, Callable[[], Result]], failures: Failures, drawings: int) -> dict[str, Result]:
+    """Make the calls, on all cores if enough of them draw. One that fails joins ``failures`` and stops no other."""
+    workers = max(1, min(thread_count(), drawings // _DRAWINGS_PER_WORKER))
+    outcomes = Parallel(workers)(delayed(_guarded)(call) for call in calls.values())
+
+    results = {}
+    for name, (result, cause) in zip(calls, outcomes, strict=True):
+        if cause:
+            failures[name] = cause
+        else:
+            results[name] = result
+    return results
+
+
+def _guarded(call: Callable[[], Result]) -> tuple[Result | None, str | None]:
+    """Return a call's result, or else the cause of its failure."""
+    try:
+        return call(), None
+    except Exception as error:
+        return None, explain(error)
+
+
+def _print_sweep(folder: Path, sweep: Sweep, summaries: dict[str, Summary]) -> None:
+    """Print one job's summary or several jobs' table, and then what the study found."""
+    names = {job.folder for job in sweep.jobs}
+    if len(names) == 1 and names <= summaries.keys():
+        summary = summaries[sweep.jobs[0].folder]
+        print(presentation_of(summary["task"]).describe(summary))
+    elif names & summaries.keys():
+        table = sweep_table(sweep.jobs, summaries).drop(columns="folder")
+        table = table.rename(columns=lambda name: name.removeprefix("architecture."))
+        print(text_table(table, intervals=False))
+
+    findings = products.summary_text(folder, sweep) if sweep.study else ""
+    if findings:
+        print(findings)
