@@ -46,8 +46,8 @@ def run_probe(
                 _store(probe, snapshot, slice(start, end), kept, output, problem.targets(part))
 
             if examples and not exact:
-                gradient, std = _batch_gradients(problem, flat, on_device[:examples], batch)
-                probe.gradient_sum[snapshot] = gradient
+                total, std = _batch_gradients(problem, flat, on_device[:examples], batch)
+                probe.gradient_sum[snapshot] = total
                 probe.gradient_std[snapshot] = std
 
     if exact:
