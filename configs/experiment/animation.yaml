@@ -3,4 +3,5 @@
 defaults:
   - override /protocol: published
 
-study: animation
+study:
+  _target_: ibrun.studies.animation.Animation

@@ -1,6 +1,7 @@
 # @package _global_
 # Transition against compression onset over batch sizes.
-study: batch_size
+study:
+  _target_: ibrun.studies.batch_size.BatchSize
 
 hydra:
   sweeper:

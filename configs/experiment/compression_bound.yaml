@@ -3,7 +3,8 @@
 defaults:
   - override /protocol: published
 
-study: compression_bound
+study:
+  _target_: ibrun.studies.compression_bound.CompressionBound
 
 hydra:
   sweeper:

@@ -1,3 +1,4 @@
 # @package _global_
 # How often binned values break the data-processing inequality.
-study: data_processing
+study:
+  _target_: ibrun.studies.data_processing.DataProcessing

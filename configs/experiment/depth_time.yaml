@@ -5,7 +5,8 @@ defaults:
   - override /sample: p80
   - override /protocol: published
 
-study: depth_time
+study:
+  _target_: ibrun.studies.depth_time.DepthTime
 
 hydra:
   sweeper:

@@ -1,12 +1,13 @@
 # @package _global_
-# Is the compression real? Every estimator, for tanh and ReLU.
+# Is the compression real? Every estimator, with coarse and fine bins, for tanh and ReLU.
 defaults:
   - override /protocol: saxe
 
-study: estimators
+study:
+  _target_: ibrun.studies.estimators.Estimators
 repeats: 30
 architecture:
-  quantize_bits: 8
+  quantize_bits: 8 # for estimator=exact alone; the others see the network without levels
 measure:
   points: 60
 
@@ -15,3 +16,4 @@ hydra:
     params:
       architecture.activation: tanh,relu
       estimator: binning,adaptive,preactivation,kde,exact
+      estimator.bins: 30,100

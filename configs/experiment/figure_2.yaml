@@ -3,4 +3,5 @@
 defaults:
   - override /protocol: published
 
-study: figure_2
+study:
+  _target_: ibrun.studies.figure_2.Figure2

@@ -3,7 +3,8 @@
 defaults:
   - override /protocol: published
 
-study: figure_3
+study:
+  _target_: ibrun.studies.figure_3.Figure3
 
 hydra:
   sweeper:

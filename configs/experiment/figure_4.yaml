@@ -1,3 +1,4 @@
 # @package _global_
 # Gradient mean and spread by layer: drift, then diffusion.
-study: figure_4
+study:
+  _target_: ibrun.studies.figure_4.Figure4

@@ -5,7 +5,8 @@ defaults:
   - override /sample: p80
   - override /protocol: published
 
-study: figure_5
+study:
+  _target_: ibrun.studies.figure_5.Figure5
 
 hydra:
   sweeper:

@@ -4,4 +4,5 @@ defaults:
   - override /dataset: symmetric_12bit_soft
   - override /protocol: published
 
-study: figure_6
+study:
+  _target_: ibrun.studies.figure_6.Figure6

@@ -3,7 +3,8 @@
 defaults:
   - override /protocol: published
 
-study: figure_7
+study:
+  _target_: ibrun.studies.figure_7.Figure7
 
 hydra:
   sweeper:

@@ -3,7 +3,8 @@
 defaults:
   - override /dataset: committee_12bit
 
-study: figure_8
+study:
+  _target_: ibrun.studies.figure_8.Figure8
 
 hydra:
   sweeper:

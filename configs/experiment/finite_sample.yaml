@@ -4,4 +4,5 @@ defaults:
   - override /dataset: symmetric_12bit_soft
   - override /protocol: published
 
-study: finite_sample
+study:
+  _target_: ibrun.studies.finite_sample.FiniteSample

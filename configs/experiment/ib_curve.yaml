@@ -4,4 +4,5 @@ defaults:
   - override /dataset: symmetric_12bit_soft
   - override /protocol: published
 
-study: ib_curve
+study:
+  _target_: ibrun.studies.ib_curve.IbCurve

@@ -1,3 +1,4 @@
 # @package _global_
 # A task's entropies, divergences and minimum-information bounds, beside its layers.
-study: information_measures
+study:
+  _target_: ibrun.studies.information_measures.InformationMeasures

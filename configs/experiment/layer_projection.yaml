@@ -3,4 +3,5 @@
 defaults:
   - override /protocol: published
 
-study: layer_projection
+study:
+  _target_: ibrun.studies.layer_projection.LayerProjection

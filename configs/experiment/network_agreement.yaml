@@ -1,3 +1,4 @@
 # @package _global_
 # Agreement of networks in the plane against the correlation of their weights.
-study: network_agreement
+study:
+  _target_: ibrun.studies.network_agreement.NetworkAgreement

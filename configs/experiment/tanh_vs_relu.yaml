@@ -3,7 +3,8 @@
 defaults:
   - override /protocol: saxe
 
-study: tanh_vs_relu
+study:
+  _target_: ibrun.studies.tanh_vs_relu.TanhVsRelu
 
 hydra:
   sweeper:

@@ -1,3 +1,4 @@
 # @package _global_
 # How the weights' distance grows after the transition.
-study: weight_diffusion
+study:
+  _target_: ibrun.studies.weight_diffusion.WeightDiffusion

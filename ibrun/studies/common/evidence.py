@@ -26,11 +26,16 @@ def of_single_run(evidence: Callable[[Run, Tables], Evidence]) -> Callable[[list
     @wraps(evidence)
     def of_runs(runs: list[Run], tables: Tables) -> Evidence:
         if len(runs) > 1:
-            return Evidence(Interval(), 0, f"it is about one run, and the sweep has {len(runs)}")
+            return several_runs(runs)
         (run,) = runs
         return evidence(run, tables.of_run(run.label))
 
     return of_runs
+
+
+def several_runs(runs: list[Run]) -> Evidence:
+    """Give no value, because the claim is about one run and any of these could be meant."""
+    return Evidence(Interval(), 0, f"it is about one run, and the sweep has {len(runs)}")
 
 
 def unfitted(run: Run) -> str:

@@ -1,0 +1,130 @@
+"""Does compression begin when the gradients turn to noise, whatever the batch size?"""
+
+from dataclasses import dataclass
+from typing import Any, ClassVar
+
+import matplotlib as mpl
+import numpy as np
+import pandas as pd
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+
+from ibrun.plane import phases
+from ibrun.plane.runs import Run
+from ibrun.plotting.intervals import Interval, bootstrap
+from ibrun.plotting.style import BLUE, GREY, MARKERS, RED, error_bars, legend_above, note, panels
+from ibrun.studies.common.claims import Claim, Evidence
+from ibrun.studies.common.evidence import fitted_exponent, noiseless
+from ibrun.studies.common.fits import by_network, draw_fit, median_fit
+from ibrun.studies.common.tables import MAIN, SUMMARY, Tables
+from ibrun.studies.common.trained import TrainedRun
+from ibrun.studies.study import Study
+from ibrun.training.sizes import steps_per_epoch
+
+_COMPRESSED = "output_compressed_bits"
+
+
+def _onset_exponent(runs: list[Run], tables: Tables) -> Evidence:
+    """Take the exponent in epochs. The noisy run that fitted best says whether training was long enough."""
+    noisy = [run for run in runs if not noiseless(run)]
+    best = max(noisy or runs, key=lambda run: float(run.final.train_accuracy.median()))
+    return fitted_exponent(tables[SUMMARY].set_index("fit").loc["epochs"], best)
+
+
+@dataclass(frozen=True, kw_only=True)
+class BatchSize(Study):
+    """Gives each run's transition and onset, and fits a power law through them, in epochs and in steps."""
+
+    name: ClassVar[str] = "batch_size"
+    title: ClassVar[str] = "Transition and onset by batch size"
+    further_tables: ClassVar[tuple[str, ...]] = (SUMMARY,)
+    claims: ClassVar[tuple[Claim, ...]] = (
+        Claim(
+            number=6,
+            statement="Over batch sizes, the onset is proportional to the transition",
+            measure="Exponent of onset against transition, in epochs",
+            low=0.8,
+            high=1.2,
+            paper="1 (talks)",
+            evidence=_onset_exponent,
+        ),
+    )
+
+    def tabulate(self, run: TrainedRun) -> pd.DataFrame:
+        row: dict[str, Any] = {
+            "batch": run.batch,
+            "steps_per_epoch": steps_per_epoch(run.examples, run.batch),
+            "gradient_noise": phases.has_gradient_noise(run.results),
+            "networks": len(run.networks),
+        }
+        for name, epochs in (("transition", phases.transition(run.results)), ("onset", phases.onset(run.results))):
+            median = bootstrap(epochs.values, np.median) if phases.typical(epochs) else Interval()
+            row |= median.columns(name)
+            row[f"{name}_networks"] = int(epochs.count())
+        row |= bootstrap(phases.compression(run.results).isel(layer=-1)).columns(_COMPRESSED)
+        return pd.DataFrame([row])
+
+    def compare(self, runs: list[TrainedRun], tables: dict[str, pd.DataFrame]) -> dict[str, pd.DataFrame]:
+        both = tables[MAIN].dropna(subset=["transition", "onset"])
+        fitted = [run for run in runs if run.label in both.run.values]
+        transitions = by_network([phases.transition(run.results).to_series() for run in fitted])
+        onsets = by_network([phases.onset(run.results).to_series() for run in fitted])
+        steps = both.steps_per_epoch.to_numpy()[:, None]
+
+        fits = [median_fit("epochs", transitions, onsets), median_fit("steps", transitions * steps, onsets * steps)]
+        return tables | {SUMMARY: pd.DataFrame(fits)}
+
+    def draw(self, tables: Tables) -> Figure:
+        figure, grid = panels(3, size=(4.0, 3.7))
+        *fit_panels, compression_panel = grid
+        for axes, (_, fit) in zip(fit_panels, tables[SUMMARY].iterrows(), strict=True):
+            _draw_onsets(axes, tables.main, fit)
+        _draw_compression(compression_panel, tables.main)
+        legend_above(figure, grid)
+        return figure
+
+
+def _draw_onsets(axes: Axes, table: pd.DataFrame, fit: pd.Series) -> None:
+    """Draw each run's onset against its transition, in the unit of the fit: epochs or steps."""
+    axes.set(xlabel=f"transition ({fit.fit})", ylabel=f"compression onset ({fit.fit})")
+    both = table.dropna(subset=["transition", "onset"])
+    if both.empty:
+        note(axes, "No run has both a transition and an onset. Train for more epochs.")
+        return
+
+    scale = both.steps_per_epoch.to_numpy() if fit.fit == "steps" else 1
+    x = both.transition * scale
+    y = both.onset * scale
+    x_errors = error_bars(both, "transition") * scale
+    y_errors = error_bars(both, "onset") * scale
+    colours = mpl.colormaps["viridis"](np.linspace(0, 0.9, len(both)))
+    for i, batch in enumerate(both.batch):
+        axes.errorbar(
+            x.iloc[i],
+            y.iloc[i],
+            yerr=y_errors[:, [i]],
+            xerr=x_errors[:, [i]],
+            fmt=MARKERS[i % len(MARKERS)],
+            color=colours[i],
+            linewidth=0.8,
+            label=f"batch {batch}",
+        )
+
+    span = [min(x.min(), y.min()) / 1.3, max(x.max(), y.max()) * 1.3]
+    axes.plot(span, span, ":", color=GREY, label="equal")
+    draw_fit(axes, fit, x)
+
+    # At full batch an epoch is one step.
+    for onset in table.onset[~table.gradient_noise].dropna():
+        axes.axhline(onset, color=RED, linestyle="--", label="full batch: onset only")
+    axes.set(xscale="log", yscale="log")
+
+
+def _draw_compression(axes: Axes, table: pd.DataFrame) -> None:
+    """Draw a bar for the bits that each run's output compresses."""
+    names = np.where(table.gradient_noise, table.batch.astype(str), "full")
+    colours = np.where(table.gradient_noise, BLUE, RED)
+    axes.bar(
+        range(len(table)), table[_COMPRESSED], yerr=error_bars(table, _COMPRESSED), color=colours, tick_label=names
+    )
+    axes.set(xlabel="batch size", ylabel="output's compression (bits)")

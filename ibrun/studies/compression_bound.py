@@ -1,0 +1,101 @@
+"""The input-compression bound, beside the classical bound and the measured generalisation gap."""
+
+from dataclasses import dataclass
+from typing import ClassVar
+
+import pandas as pd
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+
+from ibrun import theory
+from ibrun.datasets.split import held_out_rows
+from ibrun.errors import UserError
+from ibrun.models.feedforward import Network
+from ibrun.models.model import Model
+from ibrun.options.settings import setting
+from ibrun.plane.task import Plane, Setup
+from ibrun.plotting.intervals import bootstrap
+from ibrun.plotting.style import GREY, error_bars, legend_above, panels
+from ibrun.studies.common.evidence import last_hidden
+from ibrun.studies.common.tables import Tables
+from ibrun.studies.common.trained import TrainedRun
+from ibrun.studies.study import Study
+from ibrun.training.ensemble import training_rows
+
+_BOUNDS = ["classical_bound", "compression_bound"]
+
+
+@dataclass(frozen=True, kw_only=True)
+class CompressionBound(Study):
+    """Gives both bounds and the gap for each sample size. The conjectured bound takes the last hidden layer as T."""
+
+    name: ClassVar[str] = "compression_bound"
+    title: ClassVar[str] = "The input-compression bound"
+
+    delta: float = setting(0.05, "the chance that a generalisation bound fails", between=(1e-30, 1.0))
+
+    def __post_init__(self) -> None:
+        if self.delta >= 1:
+            raise UserError("theory.delta is the chance that the bound fails, so it must be below 1, such as 0.05.")
+
+    def check_job(self, task: Plane, setup: Setup) -> None:
+        sample = training_rows(setup.data, task.seed, network=0, examples=setup.examples)
+        if not len(held_out_rows(setup.data, sample)):
+            raise UserError(
+                "The study compression_bound measures the test error, and no row is left to test on. Lower sample.fraction."
+            )
+
+    def tabulate(self, run: TrainedRun) -> pd.DataFrame:
+        rates = last_hidden(run.final.mi_xt).clip(min=0)  # a user's estimator may undershoot
+        conjectured = theory.input_compression_bound(rates.values, run.examples, self.delta)
+        row = {
+            "examples": run.examples,
+            "mi_xt": float(rates.mean()),
+            "delta": self.delta,
+            **bootstrap(run.final.train_accuracy - run.final.test_accuracy).columns("gap"),
+            **bootstrap(conjectured).columns("compression_bound"),
+            "classical_bound": float(theory.classical_bound(_trained_parameters(run.model), run.examples, self.delta)),
+        }
+        return pd.DataFrame([row])
+
+    def draw(self, tables: Tables) -> Figure:
+        # A line joins the runs that differ only in their sample. Each further setting gets a panel.
+        table = tables.main
+        settings = list(table.groupby(table.run.map(_without_sample), sort=False))
+        figure, grid = panels(len(settings), sharey=True)
+        for axes, (label, rows) in zip(grid, settings, strict=True):
+            _draw_bounds(axes, rows.sort_values("examples"), highest=table[_BOUNDS].max(axis=None))
+            axes.set_title(str(label))
+        legend_above(figure, grid)
+        return figure
+
+
+def _trained_parameters(model: Model) -> int:
+    """Count the parameters that training chooses. A user's module may hold others, such as running means."""
+    if isinstance(model, Network):
+        return model.size
+
+    import torch
+
+    stacked = model.stacked("cpu")
+    tensors = stacked.unflatten(torch.empty(1, model.size))
+    return sum(tensor.numel() for tensor, trained in zip(tensors, stacked.trainable, strict=True) if trained)
+
+
+def _without_sample(label: str) -> str:
+    """Leave the sample out of a run's label."""
+    parts = label.split(", ")
+    return ", ".join(part for part in parts if not part.startswith(("sample=", "fraction=", "sample.fraction=")))
+
+
+def _draw_bounds(axes: Axes, rows: pd.DataFrame, highest: float) -> None:
+    """Draw the bounds and the gap against the sample size, and shade from 1 up to the ``highest`` bound."""
+    axes.plot(rows.examples, rows.classical_bound, "s-", label="classical bound")
+    for column, style, label in (
+        ("compression_bound", "^-", "input-compression bound (a conjecture)"),
+        ("gap", "o-", "measured: test error − training error"),
+    ):
+        axes.errorbar(rows.examples, rows[column], error_bars(rows, column), fmt=style, capsize=2, label=label)
+    if highest > 1:
+        axes.axhspan(1, 1.05 * highest, color=GREY, alpha=0.12, linewidth=0, label="vacuous")
+    axes.set(xscale="log", xlabel="training examples", ylabel="generalisation gap")

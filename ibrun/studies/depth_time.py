@@ -1,0 +1,123 @@
+"""Do deeper networks converge in fewer epochs?"""
+
+from dataclasses import dataclass
+from typing import Any, ClassVar
+
+import numpy as np
+import pandas as pd
+from matplotlib.figure import Figure
+from numpy.typing import NDArray
+
+from ibrun import theory
+from ibrun.errors import UserError
+from ibrun.models.feedforward import Network
+from ibrun.plane import phases
+from ibrun.plane.figures.plane import by_run
+from ibrun.plane.runs import Run
+from ibrun.plane.task import Plane, Setup
+from ibrun.plotting.intervals import bootstrap
+from ibrun.plotting.style import error_bars, note, panels
+from ibrun.studies.common.claims import Claim, Evidence
+from ibrun.studies.common.evidence import over_networks
+from ibrun.studies.common.fits import by_network, draw_fit, median_fit
+from ibrun.studies.common.tables import MAIN, SUMMARY, Tables
+from ibrun.studies.common.trained import TrainedRun, joint_bytes
+from ibrun.studies.study import Study
+
+CONVERGED = 0.9  # a network has converged when its output holds this share of I(X;Y)
+
+
+def _mostly_converged(rows: Any) -> Any:
+    """Say, of a row or of each row of the main table, whether its median is a time at which networks converged."""
+    return 2 * rows.converged > rows.networks
+
+
+def _speed_up(_: list[Run], tables: Tables) -> Evidence:
+    """Measure the shallowest networks' median time to converge over that of the deepest."""
+    table = tables.main
+    shallowest = table.depth.argmin()
+    deepest = table.depth.argmax()
+
+    obstacle = ""
+    if shallowest == deepest:
+        obstacle = "it takes two depths"
+    elif not _mostly_converged(table.iloc[deepest]):
+        obstacle = "the deepest networks did not converge; train for longer"
+
+    def ratio(times: NDArray[np.float64], axis: int) -> NDArray[np.float64]:
+        shallow_times, deep_times = times
+        return np.median(shallow_times, axis=axis) / np.median(deep_times, axis=axis)
+
+    # The table "networks" has a column for each row of the main one.
+    return over_networks(tables["networks"].iloc[:, [shallowest, deepest]].to_numpy().T, obstacle, ratio)
+
+
+@dataclass(frozen=True, kw_only=True)
+class DepthTime(Study):
+    """Gives the median epochs to converge at each depth, and fits a power law through them.
+
+    A network that never converges counts with the run's length, so a median at that length is a lower limit.
+    """
+
+    name: ClassVar[str] = "depth_time"
+    title: ClassVar[str] = "Time to converge by depth"
+    further_tables: ClassVar[tuple[str, ...]] = ("networks", SUMMARY)
+    claims: ClassVar[tuple[Claim, ...]] = (
+        Claim(
+            number=10,
+            statement="Depth speeds convergence",
+            measure="Median epochs to converge, shallowest over deepest",
+            low=2,
+            paper="over 25",
+            evidence=_speed_up,
+            digits=1,
+        ),
+    )
+
+    def check_job(self, task: Plane, setup: Setup) -> None:
+        if not isinstance(setup.model, Network):
+            raise UserError(
+                "The study depth_time counts hidden layers, and knows the depth only of ibrun's own networks. Use a shipped architecture, such as architecture=tapered."
+            )
+
+    def memory(self, task: Plane, setup: Setup) -> float:
+        return joint_bytes(setup)
+
+    def tabulate(self, run: TrainedRun) -> dict[str, pd.DataFrame]:
+        enough = CONVERGED * theory.mutual_information(run.joint())
+        reached = phases.first_epoch(run.results.mi_ty.isel(layer=-1) >= enough)
+        times = reached.fillna(run.task.epochs).clip(min=1).values
+
+        row = {
+            "depth": run.results.sizes["layer"] - 1,
+            **bootstrap(times, np.median).columns("epochs"),
+            "converged": int(reached.count()),
+            "networks": reached.size,
+        }
+        return {MAIN: pd.DataFrame([row]), "networks": pd.DataFrame({"network": run.networks, "epochs": times})}
+
+    def compare(self, runs: list[TrainedRun], tables: dict[str, pd.DataFrame]) -> dict[str, pd.DataFrame]:
+        times = by_network([rows.set_index("network").epochs for _, rows in by_run(tables["networks"])])
+        networks = pd.DataFrame(times.T, columns=[run.label or "epochs" for run in runs])
+
+        depths = tables[MAIN].depth.to_numpy()
+        has_hidden_layers = depths > 0
+        fit = median_fit("epochs against depth", depths[has_hidden_layers, None], times[has_hidden_layers])
+        return {MAIN: tables[MAIN], "networks": networks, SUMMARY: pd.DataFrame([fit])}
+
+    def draw(self, tables: Tables) -> Figure:
+        table = tables.main[tables.main.depth > 0]
+        figure, (axes,) = panels(1)
+        axes.set(xlabel="hidden layers", ylabel=f"epochs until the output holds {CONVERGED:.0%} of I(X;Y)")
+        if not table.converged.any():
+            note(axes, "No network converged. Train for more epochs.")
+            return figure
+
+        for converged, rows in table.groupby(_mostly_converged(table)):
+            label = "median over networks" if converged else "most did not converge: a lower limit"
+            marker = "o" if converged else "^"
+            axes.errorbar(rows.depth, rows.epochs, error_bars(rows, "epochs"), fmt=marker, label=label)
+        draw_fit(axes, tables[SUMMARY].iloc[0], table.depth)
+        axes.set(xscale="log", yscale="log")
+        axes.legend()
+        return figure

@@ -1,0 +1,102 @@
+"""The paper's Figure 2: every network's layers at three moments of training."""
+
+from dataclasses import dataclass
+from typing import ClassVar
+
+import pandas as pd
+from matplotlib.figure import Figure
+
+from ibrun.plane import phases
+from ibrun.plane.figures.plane import by_run, draw_networks, frame_plane, mark_printed
+from ibrun.plane.paths import network_points
+from ibrun.plane.runs import Run
+from ibrun.plotting.style import legend_above, panels
+from ibrun.studies.common.claims import Claim, Evidence
+from ibrun.studies.common.evidence import RISE_AND_FALL, of_single_run, over_networks, rise_and_fall, unfitted
+from ibrun.studies.common.printed import PrintedLayers, beside_printed
+from ibrun.studies.common.tables import MAIN, PRINTED, Tables
+from ibrun.studies.common.trained import TrainedRun
+from ibrun.studies.study import Study
+from ibrun.training.schedule import at_shares
+
+MOMENTS = (0, 0.04, 0.9)  # shares of the run's length: epochs 0, 400 and 9000 of the paper's 10,000
+
+PRINTED_POINTS = (
+    PrintedLayers(0, [(2.4, 0.02), (8.3, 0.20), (11, 0.65), (11.9, 0.96)]),
+    PrintedLayers(400, [(4.4, 0.69), (7.8, 0.80), (10.3, 0.94), (11.9, 1)]),
+    PrintedLayers(9000, [(1.1, 0.98), (1.7, 0.98), (3.5, 0.99)]),
+)
+
+
+@of_single_run
+def _two_phases(run: Run, _: Tables) -> Evidence:
+    """Measure how far the output's I(X;T) rises and then falls."""
+    return rise_and_fall(run)
+
+
+@of_single_run
+def _share_compressing(run: Run, _: Tables) -> Evidence:
+    """Measure the share of the epochs that follow each network's onset, which is 0 for one that has none."""
+    share = 1 - phases.onset(run.results) / int(run.results.epoch[-1])
+    return over_networks(share.fillna(0), unfitted(run))
+
+
+@of_single_run
+def _noiseless_compression(run: Run, _: Tables) -> Evidence:
+    """Measure the bits that the output compresses without gradient noise."""
+    obstacle = "the run is not at full batch" if phases.has_gradient_noise(run.results) else unfitted(run)
+    return over_networks(phases.compression(run.results).isel(layer=-1), obstacle)
+
+
+@dataclass(frozen=True, kw_only=True)
+class Figure2(Study):
+    """Shows the networks before training, at the turn of their paths, and near the end."""
+
+    name: ClassVar[str] = "figure_2"
+    title: ClassVar[str] = "Figure 2. Every network's layers at three moments"
+    further_tables: ClassVar[tuple[str, ...]] = (PRINTED,)
+    claims: ClassVar[tuple[Claim, ...]] = (
+        Claim(
+            number=1,
+            statement="Training has two phases: fitting, then compression",
+            measure=RISE_AND_FALL,
+            low=0.5,
+            paper="2.4",
+            evidence=_two_phases,
+        ),
+        Claim(
+            number=2,
+            statement="Most epochs are spent compressing",
+            measure="Share of the epochs that follow the onset",
+            low=0.5,
+            paper="0.96",
+            evidence=_share_compressing,
+        ),
+        Claim(
+            number=7,
+            statement="Gradient noise is needed for compression",
+            measure="Bits that the output compresses at full batch",
+            high=0.5,
+            paper="none expected",
+            evidence=_noiseless_compression,
+        ),
+    )
+
+    def tabulate(self, run: TrainedRun) -> dict[str, pd.DataFrame]:
+        positions = at_shares(run.results.epoch.values, MOMENTS)
+        return {MAIN: network_points(run, positions), PRINTED: beside_printed(PRINTED_POINTS, run)}
+
+    def draw(self, tables: Tables) -> Figure:
+        moments = []
+        for label, rows in by_run(tables.main):
+            moments += [(label, epoch, points) for epoch, points in rows.groupby("epoch")]
+
+        figure, grid = panels(len(moments), min(len(MOMENTS), len(moments)))
+        for axes, (label, epoch, points) in zip(grid, moments, strict=True):
+            printed = tables.of_run(label)[PRINTED]
+            draw_networks(axes, points)
+            frame_plane(axes, points, whole=tables.main)
+            mark_printed(axes, printed[printed.epoch == epoch])
+            axes.set_title(f"{label}  epoch {epoch:,}".strip())
+        legend_above(figure, grid)
+        return figure

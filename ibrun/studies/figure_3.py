@@ -1,0 +1,60 @@
+"""The paper's Figure 3: mean paths in the plane for small, medium and large samples."""
+
+from dataclasses import dataclass
+from typing import ClassVar
+
+import pandas as pd
+from matplotlib.figure import Figure
+
+from ibrun.plane import phases
+from ibrun.plane.paths import mean_paths
+from ibrun.plane.runs import Run
+from ibrun.studies.common.claims import Claim, Evidence
+from ibrun.studies.common.evidence import last_hidden, over_networks, unfitted
+from ibrun.studies.common.layouts import planes_beside_printed
+from ibrun.studies.common.printed import TURN, PrintedLayers, beside_printed
+from ibrun.studies.common.tables import MAIN, PRINTED, Tables
+from ibrun.studies.common.trained import TrainedRun
+from ibrun.studies.study import Study
+
+SMALL_SAMPLE = 0.1  # the largest share of the data that counts as small
+
+PRINTED_POINTS = (
+    PrintedLayers(10_000, [(1.2, 0.47), (2.1, 0.56), (4.8, 0.74), (9.9, 0.98)], fraction=0.05),
+    PrintedLayers(10_000, [(1.1, 0.83), (1.5, 0.87), (3.4, 0.95), (8.4, 1)], fraction=0.45),
+    PrintedLayers(10_000, [(1.1, 0.98), (1.8, 0.98), (3.8, 0.99), (10.4, 1)]),
+    PrintedLayers(TURN, [(4.8, 0.65), (8.7, 0.80), (10.9, 0.93)]),
+)
+
+
+def _label_information_lost(runs: list[Run], _: Tables) -> Evidence:
+    """Measure how far the last hidden layer's I(T;Y) falls, in the run with the smallest sample."""
+    smallest = min(runs, key=lambda run: run.results.attrs["train_examples"])
+    is_small = smallest.settings["sample"]["fraction"] <= SMALL_SAMPLE
+    obstacle = unfitted(smallest) if is_small else "the smallest sample is not small"
+    return over_networks(last_hidden(phases.compression(smallest.results, "mi_ty")), obstacle)
+
+
+@dataclass(frozen=True, kw_only=True)
+class Figure3(Study):
+    """Shows whether compression costs label information when the sample is small."""
+
+    name: ClassVar[str] = "figure_3"
+    title: ClassVar[str] = "Figure 3. Mean paths by sample size"
+    further_tables: ClassVar[tuple[str, ...]] = (PRINTED,)
+    claims: ClassVar[tuple[Claim, ...]] = (
+        Claim(
+            number=9,
+            statement="Small samples lose label information as they compress",
+            measure="Fall of the last hidden layer's I(T;Y) from its peak, on the smallest sample, bits",
+            low=0.05,
+            paper="ends at 0.56, against 0.98 on 85%",
+            evidence=_label_information_lost,
+        ),
+    )
+
+    def tabulate(self, run: TrainedRun) -> dict[str, pd.DataFrame]:
+        return {MAIN: mean_paths(run), PRINTED: beside_printed(PRINTED_POINTS, run)}
+
+    def draw(self, tables: Tables) -> Figure:
+        return planes_beside_printed(tables)

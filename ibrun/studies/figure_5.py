@@ -1,0 +1,39 @@
+"""The paper's Figure 5: mean paths in the plane for one to six hidden layers."""
+
+from dataclasses import dataclass
+from typing import ClassVar
+
+import pandas as pd
+from matplotlib.figure import Figure
+
+from ibrun.plane.paths import mean_paths
+from ibrun.studies.common.layouts import planes_beside_printed
+from ibrun.studies.common.printed import PrintedLayers, beside_printed
+from ibrun.studies.common.tables import MAIN, PRINTED, Tables
+from ibrun.studies.common.trained import TrainedRun
+from ibrun.studies.study import Study
+
+# The output's last place at each depth.
+PRINTED_POINTS = (
+    PrintedLayers(10_000, [(2.7, 0.63)], fraction=0.8, widths=(12, 2), nats=True),
+    PrintedLayers(10_000, [(1.6, 0.67)], fraction=0.8, widths=(12, 10, 2), nats=True),
+    PrintedLayers(10_000, [(1.1, 0.68)], fraction=0.8, widths=(12, 10, 8, 2), nats=True),
+    PrintedLayers(10_000, [(0.9, 0.69)], fraction=0.8, widths=(12, 10, 8, 6, 2), nats=True),
+    PrintedLayers(10_000, [(0.7, 0.68)], fraction=0.8, widths=(12, 10, 8, 6, 4, 2), nats=True),
+    PrintedLayers(10_000, [(0.7, 0.67)], fraction=0.8, widths=(12, 10, 8, 6, 4, 2, 2), nats=True),
+)
+
+
+@dataclass(frozen=True, kw_only=True)
+class Figure5(Study):
+    """Shows how further hidden layers change the paths."""
+
+    name: ClassVar[str] = "figure_5"
+    title: ClassVar[str] = "Figure 5. Mean paths by depth"
+    further_tables: ClassVar[tuple[str, ...]] = (PRINTED,)
+
+    def tabulate(self, run: TrainedRun) -> dict[str, pd.DataFrame]:
+        return {MAIN: mean_paths(run), PRINTED: beside_printed(PRINTED_POINTS, run)}
+
+    def draw(self, tables: Tables) -> Figure:
+        return planes_beside_printed(tables)

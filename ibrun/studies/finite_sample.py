@@ -1,0 +1,80 @@
+"""The IB curve as a finite sample can vouch for it, with the networks' generalisation and complexity gaps."""
+
+from dataclasses import dataclass
+from typing import ClassVar
+
+import pandas as pd
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+
+from ibrun import theory
+from ibrun.options.settings import POSITIVE, setting
+from ibrun.plane.task import Plane, Setup
+from ibrun.plotting.intervals import Interval, bootstrap
+from ibrun.plotting.style import BLUE, GREY, RED
+from ibrun.studies.common.curves import curve_bytes, solve_curve
+from ibrun.studies.common.layouts import panels_for_each_run
+from ibrun.studies.common.tables import MAIN, SUMMARY, Tables
+from ibrun.studies.common.trained import TrainedRun
+from ibrun.studies.study import Study
+
+
+@dataclass(frozen=True, kw_only=True)
+class FiniteSample(Study):
+    """Sets the networks' output beside the least worst-case distortion that their sample allows."""
+
+    name: ClassVar[str] = "finite_sample"
+    title: ClassVar[str] = "The finite-sample curve"
+    further_tables: ClassVar[tuple[str, ...]] = (SUMMARY,)
+
+    finite_sample_constant: float = setting(1.0, "c in the worst-case distortion D(R) + c·2^R·|Y|/√n", between=POSITIVE)
+
+    def memory(self, task: Plane, setup: Setup) -> float:
+        return curve_bytes(setup)
+
+    def tabulate(self, run: TrainedRun) -> dict[str, pd.DataFrame]:
+        output = run.final.isel(layer=-1)
+        curve = solve_curve(run)
+        max_rate = max(curve.sufficient_rate, float(output.mi_xt.max())) + 1
+        finite = theory.finite_sample_curve(
+            curve, run.examples, len(run.data.classes), self.finite_sample_constant, max_rate
+        )
+
+        table = pd.DataFrame({"rate": finite.rate, "distortion": finite.distortion, "worst_case": finite.worst_case})
+        summary = {
+            "constant": self.finite_sample_constant,
+            "best_rate": finite.best_rate,
+            "best_distortion": finite.best_distortion,
+            "rate": float(output.mi_xt.mean()),
+            "distortion": finite.mi_xy - float(output.mi_ty.mean()),
+            **bootstrap(finite.generalisation_gap(output.mi_ty.values)).columns("generalisation_gap"),
+            **bootstrap(finite.complexity_gap(output.mi_xt.values)).columns("complexity_gap"),
+        }
+        return {MAIN: table, SUMMARY: pd.DataFrame([summary])}
+
+    def draw(self, tables: Tables) -> Figure:
+        return panels_for_each_run(tables, _draw_run)
+
+
+def _draw_run(tables: Tables, axes: Axes) -> None:
+    """Draw one run's two curves, and the way from the best point to the networks' own."""
+    table = tables.main
+    row = tables[SUMMARY].iloc[0]
+    axes.plot(table.rate, table.distortion, color="black", label="unlimited data")
+    axes.plot(table.rate, table.worst_case, label=f"worst case for this sample, c = {row.constant:g}")
+    axes.plot(row.best_rate, row.best_distortion, "o", color=BLUE, label="its minimum (R*, D*)")
+    axes.plot(row.rate, row.distortion, "s", color=RED, label="the networks' output")
+
+    # The complexity gap runs across, and the generalisation gap up or down.
+    rates = [row.best_rate, row.rate, row.rate]
+    distortions = [row.best_distortion, row.best_distortion, row.distortion]
+    axes.plot(rates, distortions, ":", color=GREY)
+    gaps = [f"{name} gap {Interval.of(row, f'{name}_gap').text(3)} bits" for name in ("generalisation", "complexity")]
+    axes.text(
+        0.13, 0.97, "\n".join(gaps), va="top", transform=axes.transAxes, bbox={"facecolor": "white", "linewidth": 0}
+    )
+
+    top = 1.25 * max(table.worst_case.iloc[0], row.distortion)
+    right = max(table.rate[table.worst_case <= top].max(), 1.1 * row.rate)
+    axes.set(xlabel="rate R = I(X;T) (bits)", xlim=(0, right))
+    axes.set(ylabel="distortion D = I(X;Y) − I(T;Y) (bits)", ylim=(-0.02 * top, top))

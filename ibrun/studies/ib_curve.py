@@ -1,0 +1,110 @@
+"""A task's IB curve, with its critical βs and its branches."""
+
+import warnings
+from dataclasses import dataclass
+from typing import ClassVar
+
+import numpy as np
+import pandas as pd
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+
+from ibrun import theory
+from ibrun.datasets.dataset import one_hot
+from ibrun.plane.runs import Run
+from ibrun.plane.task import Plane, Setup
+from ibrun.plotting.captions import SEPARATOR
+from ibrun.plotting.style import COLOURS, MI_TY, MI_XT, RED
+from ibrun.studies.common.curves import curve_bytes, draw_frontier, frontier_table, solve_curve
+from ibrun.studies.common.layouts import panels_for_each_run
+from ibrun.studies.common.tables import MAIN, SUMMARY, Tables
+from ibrun.studies.common.trained import TrainedRun, joint_bytes
+from ibrun.studies.study import Study
+
+BRANCH_SIZES = (2, 3, 4)  # the numbers of values that T may take
+MOST_SPLITS = 6
+
+_OPTIMAL = "optimal"
+
+
+@dataclass(frozen=True, kw_only=True)
+class IbCurve(Study):
+    """Gives the curve, its branches of fixed |T|, and the curve of the same task with each input's likeliest label."""
+
+    name: ClassVar[str] = "ib_curve"
+    title: ClassVar[str] = "The IB curve, its critical βs and its branches"
+    further_tables: ClassVar[tuple[str, ...]] = ("curve", "hard", SUMMARY)
+
+    def memory(self, task: Plane, setup: Setup) -> float:
+        return curve_bytes(setup) + joint_bytes(setup)
+
+    def tabulate(self, run: TrainedRun) -> dict[str, pd.DataFrame]:
+        joint = run.joint()
+        curve = solve_curve(run)
+        hard_joint = joint.sum(axis=1, keepdims=True) * one_hot(joint.argmax(axis=1), joint.shape[1])
+
+        with warnings.catch_warnings(action="ignore"):  # the tables' own column says what has converged
+            hard_curve = theory.ib_curve(hard_joint)
+            branches = [_solutions(theory.ib_branch(joint, size), f"|T| = {size}") for size in BRANCH_SIZES]
+            critical = theory.critical_betas(joint, max_splits=MOST_SPLITS) if run.data.soft else np.array([])
+            splits = _solutions(theory.ib_curve(joint, critical), "") if len(critical) else _solutions(curve, "")[:0]
+
+        return {
+            MAIN: pd.concat([_solutions(curve, _OPTIMAL), *branches]),
+            "curve": frontier_table(curve),
+            "hard": frontier_table(hard_curve),
+            SUMMARY: splits[["beta", "mi_xt", "mi_ty", "converged"]].rename(columns={"beta": "critical_beta"}),
+        }
+
+    def draw(self, tables: Tables) -> Figure:
+        return panels_for_each_run(tables, _draw_run, count=2)
+
+    def figure_caption(self, runs: list[Run]) -> str:
+        """Name only the dataset, as the figure shows no network."""
+        return super().figure_caption(runs).partition(SEPARATOR)[0]
+
+
+def _solutions(curve: theory.Curve, name: str) -> pd.DataFrame:
+    """Give a row for each β at which a curve was solved."""
+    return pd.DataFrame(
+        {
+            "curve": name,
+            "beta": curve.beta,
+            "mi_xt": curve.mi_xt,
+            "mi_ty": curve.mi_ty,
+            "clusters": curve.clusters,
+            "converged": curve.converged,
+        }
+    )
+
+
+def _draw_run(tables: Tables, whole: Axes, close: Axes) -> None:
+    """Draw one run's curves twice: whole, and where they level off."""
+    branches = tables.main[tables.main.curve != _OPTIMAL]
+    critical = tables[SUMMARY]
+    reach = 1.15 * max(0.1, *branches.mi_xt, *critical.mi_xt, *tables["hard"].mi_xt)
+
+    for axes in (whole, close):
+        draw_frontier(axes, tables["hard"], reach, "hard labels: min(I(X;T), H(Y))", "k:")
+        draw_frontier(axes, tables["curve"], reach)
+        for colour, (name, branch) in zip(COLOURS, branches.groupby("curve"), strict=False):
+            mi_xt = np.append(branch.mi_xt, reach)
+            mi_ty = np.append(branch.mi_ty, branch.mi_ty.max())
+            axes.plot(mi_xt, mi_ty, "o--", color=colour, markevery=[-2], linewidth=1, label=f"{name}, and its end")
+        if len(critical):
+            axes.plot(critical.mi_xt, critical.mi_ty, "D", color=RED, label="critical β")
+        axes.set(xlabel=MI_XT, ylabel=MI_TY, xlim=(-0.03 * reach, reach))
+
+    # The first split lies at the origin, and the others in the close-up.
+    _name_splits(whole, critical[:1], offset=(9, -2), side="left")
+    _name_splits(close, critical[1:], offset=(-3, 5), side="right")
+
+    top = max(tables["curve"].mi_ty.max(), 0.01)
+    close.set(xlim=(0.4 * reach, reach), ylim=(0.9 * top, 1.02 * top), title="close-up")
+
+
+def _name_splits(axes: Axes, splits: pd.DataFrame, offset: tuple[int, int], side: str) -> None:
+    """Write each critical β beside its point."""
+    for _, split in splits.iterrows():
+        place = (split.mi_xt, split.mi_ty)
+        axes.annotate(f"β = {split.critical_beta:.4g}", place, offset, textcoords="offset points", ha=side, fontsize=8)

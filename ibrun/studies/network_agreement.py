@@ -1,0 +1,117 @@
+"""Do networks take the same path in the plane, although their weights have nothing in common?"""
+
+from dataclasses import dataclass, replace
+from typing import ClassVar
+
+import numpy as np
+import pandas as pd
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+from numpy.typing import NDArray
+
+from ibrun.plane.runs import Run
+from ibrun.plane.task import Plane, Setup
+from ibrun.plotting.style import GREY, note
+from ibrun.studies.common.claims import Claim, Evidence
+from ibrun.studies.common.evidence import of_single_run, over_networks, unfitted
+from ibrun.studies.common.layouts import panels_for_each_run
+from ibrun.studies.common.tables import Tables
+from ibrun.studies.common.trained import DOUBLE, FLOAT, TrainedRun
+from ibrun.studies.study import Study
+
+MOST_NETWORKS = 200  # the pairs grow with the square
+
+_NO_INFORMATION = 1e-9  # bits
+
+
+def _size_of_correlation(run: Run, correlations: pd.DataFrame, column: str) -> Evidence:
+    """Measure a correlation over networks 0 and 1, 2 and 3, and so on. Such pairs are independent, as a bootstrap needs."""
+    apart = correlations[(correlations.network % 2 == 0) & (correlations.other == correlations.network + 1)]
+    evidence = over_networks(np.abs(apart[column].to_numpy(float)), unfitted(run))
+    return replace(evidence, networks=2 * evidence.networks)
+
+
+@of_single_run
+def _paths_agree(run: Run, tables: Tables) -> Evidence:
+    """Measure how alike two networks' paths are."""
+    return _size_of_correlation(run, tables.main, "path_correlation")
+
+
+@of_single_run
+def _weights_agree(run: Run, tables: Tables) -> Evidence:
+    """Measure how alike two networks' final weights are."""
+    return _size_of_correlation(run, tables.main, "weight_correlation")
+
+
+@dataclass(frozen=True, kw_only=True)
+class NetworkAgreement(Study):
+    """Gives, for each pair of networks, the correlation of their final weights and of their paths in the plane.
+
+    A path is every layer's change since epoch 0 in both informations, each as a share of its axis.
+    """
+
+    name: ClassVar[str] = "network_agreement"
+    title: ClassVar[str] = "Alike in the plane, unlike in their weights"
+    claims: ClassVar[tuple[Claim, ...]] = (
+        Claim(
+            number=14,
+            statement="Networks agree in the plane",
+            measure="Size of the correlation of two networks' paths",
+            low=0.8,
+            paper="they cluster",
+            evidence=_paths_agree,
+        ),
+        Claim(
+            number=15,
+            statement="Their weights are uncorrelated",
+            measure="Size of the correlation of two networks' weights",
+            high=0.2,
+            paper="near 0",
+            evidence=_weights_agree,
+        ),
+    )
+
+    def memory(self, task: Plane, setup: Setup) -> float:
+        # The final parameters, the weights among them, and those centred.
+        return 2 * (FLOAT + DOUBLE) * min(task.repeats, MOST_NETWORKS) * setup.model.size
+
+    def tabulate(self, run: TrainedRun) -> pd.DataFrame:
+        networks = run.networks[:MOST_NETWORKS]
+        final = run.weights[-1, networks]
+        weights = [final[:, part] for layer in run.model.measured_layers for part in layer.weights]
+
+        paths = []
+        for name in ("mi_xt", "mi_ty"):
+            bits = run.results[name].sel(network=networks)
+            change = (bits - bits.isel(epoch=0)) / max(float(bits.max()), _NO_INFORMATION)
+            paths.append(change.values.reshape(len(networks), -1))
+
+        first, second = np.triu_indices(len(networks), 1)
+        table = pd.DataFrame({"network": networks[first], "other": networks[second]})
+        table["weight_correlation"] = _correlations(weights)[first, second]
+        table["path_correlation"] = _correlations(paths)[first, second]
+        return table
+
+    def draw(self, tables: Tables) -> Figure:
+        return panels_for_each_run(tables, _draw_run)
+
+
+def _correlations(parts: list[NDArray[np.float32]]) -> NDArray[np.float64]:
+    """Correlate networks, each given as its rows of several (network, value) arrays. A constant one gives NaN."""
+    with np.errstate(all="ignore"):
+        return np.atleast_2d(np.corrcoef(np.hstack(parts)))
+
+
+def _draw_run(tables: Tables, axes: Axes) -> None:
+    """Draw a point for each pair of one run's networks."""
+    pairs = tables.main
+    axes.set(xlabel="correlation of the final weights", ylabel="correlation of the paths in the plane")
+    if pairs.empty:
+        note(axes, "It takes two networks to compare. Raise repeats.")
+        return
+
+    axes.scatter(
+        pairs.weight_correlation, pairs.path_correlation, 8, alpha=0.4, linewidths=0, label="a pair of networks"
+    )
+    axes.plot([-1, 1], [-1, 1], ":", color=GREY, label="equal")
+    axes.set(xlim=(-1.02, 1.02), ylim=(min(0, pairs.path_correlation.min()) - 0.05, 1.03))

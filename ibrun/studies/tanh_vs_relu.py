@@ -1,0 +1,55 @@
+"""Saxe et al.'s objection: do networks compress if their units do not saturate on both sides?"""
+
+from dataclasses import dataclass
+from typing import ClassVar
+
+import pandas as pd
+from matplotlib.figure import Figure
+
+from ibrun.plane import phases
+from ibrun.plane.paths import gradient_paths, mean_paths
+from ibrun.plane.runs import Run
+from ibrun.plotting.intervals import Interval
+from ibrun.studies.common.claims import Claim, Evidence
+from ibrun.studies.common.evidence import last_hidden, over_networks, several_runs, unfitted
+from ibrun.studies.common.layouts import planes_over_gradients
+from ibrun.studies.common.tables import MAIN, Tables
+from ibrun.studies.common.trained import TrainedRun
+from ibrun.studies.study import Study
+
+
+def _relu_compression(runs: list[Run], _: Tables) -> Evidence:
+    """Measure the bits that the last hidden layer of the ReLU networks compresses."""
+    relu_runs = [run for run in runs if run.settings["architecture"].get("activation") == "relu"]
+    if not relu_runs:
+        return Evidence(Interval(), 0, "no ReLU networks were trained")
+    if len(relu_runs) > 1:
+        return several_runs(relu_runs)
+
+    (run,) = relu_runs
+    return over_networks(last_hidden(phases.compression(run.results)), unfitted(run))
+
+
+@dataclass(frozen=True, kw_only=True)
+class TanhVsRelu(Study):
+    """Shows the paths and the gradients for each activation function."""
+
+    name: ClassVar[str] = "tanh_vs_relu"
+    title: ClassVar[str] = "tanh against ReLU"
+    further_tables: ClassVar[tuple[str, ...]] = ("gradients",)
+    claims: ClassVar[tuple[Claim, ...]] = (
+        Claim(
+            number=16,
+            statement="ReLU networks compress too",
+            measure="Bits that the last hidden ReLU layer compresses",
+            low=1,
+            paper="tanh only; Saxe et al. find none",
+            evidence=_relu_compression,
+        ),
+    )
+
+    def tabulate(self, run: TrainedRun) -> dict[str, pd.DataFrame]:
+        return {MAIN: mean_paths(run), "gradients": gradient_paths(run)}
+
+    def draw(self, tables: Tables) -> Figure:
+        return planes_over_gradients(tables, printed=False)

@@ -1,0 +1,130 @@
+"""Do the weights wander like a random walk after the transition?"""
+
+from dataclasses import dataclass
+from typing import ClassVar
+
+import numpy as np
+import pandas as pd
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+from numpy.typing import NDArray
+
+from ibrun.plane import phases
+from ibrun.plane.runs import Run
+from ibrun.plane.task import Plane, Setup
+from ibrun.plotting.intervals import Interval, bootstrap
+from ibrun.plotting.style import GREY, RED, note
+from ibrun.studies.common.claims import Claim, Evidence
+from ibrun.studies.common.evidence import fitted_exponent, of_single_run
+from ibrun.studies.common.fits import power_law
+from ibrun.studies.common.layouts import panels_for_each_run
+from ibrun.studies.common.tables import MAIN, SUMMARY, Tables
+from ibrun.studies.common.trained import DOUBLE, FLOAT, TrainedRun
+from ibrun.studies.study import Study
+
+FREE_DIFFUSION = 0.5  # the exponent of a random walk's distance against time
+
+_CURVE_POINTS = 60
+
+
+@of_single_run
+def _diffusion_exponent(run: Run, tables: Tables) -> Evidence:
+    """Take the networks' median exponent."""
+    return fitted_exponent(tables[SUMMARY].iloc[0], run)
+
+
+@dataclass(frozen=True, kw_only=True)
+class WeightDiffusion(Study):
+    """Follows the distance of each network's weights from where they were at its own transition.
+
+    Without gradient noise its compression onset takes that place. The exponent is fitted from twice that epoch on.
+    """
+
+    name: ClassVar[str] = "weight_diffusion"
+    title: ClassVar[str] = "The weights' distance after the transition"
+    further_tables: ClassVar[tuple[str, ...]] = ("networks", SUMMARY)
+    claims: ClassVar[tuple[Claim, ...]] = (
+        Claim(
+            number=8,
+            statement="After the transition the weights diffuse",
+            measure="Median exponent of distance against time",
+            low=0.4,
+            high=0.6,
+            paper="0.5, for a random walk",
+            evidence=_diffusion_exponent,
+        ),
+    )
+
+    def memory(self, task: Plane, setup: Setup) -> float:
+        # One network's weights, their changes, and the squares of those.
+        return (2 * FLOAT + DOUBLE) * len(task.weight_epochs) * setup.model.size
+
+    def tabulate(self, run: TrainedRun) -> dict[str, pd.DataFrame]:
+        epochs = run.weight_epochs
+        find_start = phases.transition if phases.has_gradient_noise(run.results) else phases.onset
+        shared_times = np.unique(np.geomspace(1, epochs[-1], _CURVE_POINTS).round())
+
+        curves = []
+        exponents = []
+        for network, start_epoch in find_start(run.results).dropna("network").to_series().items():
+            start = np.abs(epochs - start_epoch).argmin()
+            if start == len(epochs) - 1:
+                continue
+
+            # How far the weights have moved at each later epoch.
+            moves = run.weights[start + 1 :, network] - run.weights[start, network]
+            distance = np.linalg.norm(run.model.weight_norms(moves), axis=1)
+            elapsed = epochs[start + 1 :] - epochs[start]
+            curves.append(np.interp(shared_times, elapsed, distance, left=np.nan, right=np.nan))
+
+            late = elapsed >= epochs[start]
+            fit = power_law(elapsed[late], distance[late])
+            exponents.append((network, epochs[start], float(fit.exponent), float(fit.factor)))
+
+        fits = pd.DataFrame(exponents, columns=["network", "start_epoch", "exponent", "factor"]).dropna()
+        summary = {
+            **bootstrap(fits.exponent, np.median).columns("exponent"),
+            "networks": len(fits),
+            "start_epoch": fits.start_epoch.median(),
+        }
+        return {MAIN: _median_curve(shared_times, curves), "networks": fits, SUMMARY: pd.DataFrame([summary])}
+
+    def draw(self, tables: Tables) -> Figure:
+        return panels_for_each_run(tables, _draw_run)
+
+
+def _median_curve(times: NDArray[np.float64], curves: list[NDArray[np.float64]]) -> pd.DataFrame:
+    """Give the networks' median distance and its deciles, at those times that at least half of them reach."""
+    distances = pd.DataFrame({"elapsed_epochs": np.tile(times, len(curves)), "distance": np.ravel(curves)})
+    by_time = distances.dropna().groupby("elapsed_epochs").distance
+
+    table = by_time.agg(distance="median", networks="count")
+    table["p10"] = by_time.quantile(0.1)
+    table["p90"] = by_time.quantile(0.9)
+    return table[2 * table.networks >= len(curves)].reset_index()
+
+
+def _draw_run(tables: Tables, axes: Axes) -> None:
+    """Draw one run's distance against time, with the fitted slope and that of free diffusion."""
+    table = tables.main
+    axes.set(xlabel="epochs since the network's transition", ylabel="distance of the weights from their place then")
+    if table.empty or not (table.distance > 0).any():
+        note(axes, "No network reached a transition. Train for more epochs.")
+        return
+
+    axes.plot(table.elapsed_epochs, table.distance, label="median, and 10% to 90%")
+    axes.fill_between(table.elapsed_epochs, table.p10, table.p90, alpha=0.2, linewidth=0)
+
+    # Both slopes pass through the middle of the fitted stretch.
+    fit = tables[SUMMARY].iloc[0]
+    late = table[table.elapsed_epochs >= fit.start_epoch]
+    if len(late):
+        middle = np.exp(np.log(late[["elapsed_epochs", "distance"]]).mean())
+        relative_time = late.elapsed_epochs / middle.elapsed_epochs
+        fitted = middle.distance * relative_time**fit.exponent
+        free = middle.distance * relative_time**FREE_DIFFUSION
+        axes.plot(
+            late.elapsed_epochs, fitted, "--", color=RED, label=f"fit: exponent {Interval.of(fit, 'exponent').text()}"
+        )
+        axes.plot(late.elapsed_epochs, free, ":", color=GREY, label="free diffusion: ½")
+    axes.set(xscale="log", yscale="log")
