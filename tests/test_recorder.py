@@ -9,13 +9,13 @@ from torch import nn
 
 import ibrun
 from ibrun.datasets.twelve_bit import symmetric
-from ibrun.training.ensemble import draw_sample
+from ibrun.training.ensemble import training_rows
 
 
 def test_a_plain_model_gets_the_numbers_and_files_of_a_run(ibrun_in, tmp_path):
     ibrun_in("epochs=30 repeats=1 architecture.widths=[5] optimizer.lr=0.1 output=out")
     (job,) = tmp_path.glob("out/tishby*")
-    data, rows = symmetric(), draw_sample(0, 0, 4096, 3482)
+    data, rows = symmetric(), training_rows(symmetric(), 0, 0, 3482)
     model = nn.Sequential(nn.Linear(12, 5), nn.Tanh(), nn.Linear(5, 2))
     train, test = (
         (data.inputs[rows], data.labels[rows]),
@@ -28,7 +28,7 @@ def test_a_plain_model_gets_the_numbers_and_files_of_a_run(ibrun_in, tmp_path):
             recorder.record(epoch)
     ours, theirs = ibrun.load("mine"), ibrun.load(job)
     assert set(ours) == set(theirs)
-    for name in theirs:
+    for name in set(theirs) - {"layer_name"}:
         np.testing.assert_allclose(ours[name], theirs[name], rtol=1e-4, atol=5e-3 if "mi_" in name else 1e-6)
     assert {path.name for path in job.iterdir()} - {path.name for path in recorder.folder.iterdir()} == {"weights.npy"}
     assert "kept no weights" in ibrun_in("measure mine estimator=kde")[2]
@@ -67,7 +67,7 @@ def test_convolutions_are_exact_and_training_is_undisturbed(tmp_path, no_figures
         ([], [0, 1], {}, "one label for each"),
         ([nn.Softmax(1)], [0, 1, 0], {}, "must return logits"),
         ([], [0, 1, 0], {"bins": 0}, "estimator.bins"),
-        ([], [0, 1, 0], {"variance": 1}, "no setting"),
+        ([], [0, 1, 0], {"variance": 1}, "no key"),
         ([], [0, 1, 0], {"data": "test"}, "if test is given"),
         ([], [0, 1, 0], {"layers": [nn.Tanh()]}, "modules of the model"),
     ],

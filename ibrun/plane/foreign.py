@@ -10,17 +10,16 @@ from numpy.typing import NDArray
 from torch import Tensor, nn
 from torch.nn import functional
 
-from ibrun.config.schema import Activation
 from ibrun.errors import UserError
-from ibrun.training.torch_engine import example_norms
+from ibrun.models.activations import LINEAR, RELU, SOFTMAX, SOFTPLUS, SOFTSIGN, TANH, Activation
 
 ACTIVATIONS: dict[type[nn.Module], Activation] = {
-    nn.Tanh: Activation.tanh,
-    nn.Sigmoid: Activation.tanh,  # all that an estimator needs to know: it stays within [−1, 1]
-    nn.Softsign: Activation.softsign,
-    nn.Softplus: Activation.softplus,
-    nn.ReLU: Activation.relu,
-} | dict.fromkeys((nn.ReLU6, nn.LeakyReLU, nn.PReLU, nn.ELU, nn.SELU, nn.GELU, nn.SiLU, nn.Mish), Activation.linear)
+    nn.Tanh: TANH,
+    nn.Sigmoid: TANH,  # all that an estimator needs to know: it stays within [−1, 1]
+    nn.Softsign: SOFTSIGN,
+    nn.Softplus: SOFTPLUS,
+    nn.ReLU: RELU,
+} | dict.fromkeys((nn.ReLU6, nn.LeakyReLU, nn.PReLU, nn.ELU, nn.SELU, nn.GELU, nn.SiLU, nn.Mish), LINEAR)
 _WEIGHTED = (nn.Linear, nn.Conv1d, nn.Conv2d, nn.Conv3d)
 _FLOATS = 2**24  # in the per-example gradients of one chunk
 _ROWS = 2048
@@ -71,18 +70,18 @@ class ForeignModel:
             raise UserError(f"The model must return logits as (example, class), not of shape {tuple(logits.shape)}.")
         return functional.pad(logits, (1, 0)) if logits.shape[1] == 1 else logits  # one logit stands for two classes
 
-    def layout(self, inputs: Tensor) -> tuple[list[Activation | None], list[int], list[list[nn.Module]]]:
-        """Each layer's activation (None for the softmax), units and weighted modules."""
+    def layout(self, inputs: Tensor) -> tuple[list[Activation], list[int], list[list[nn.Module]]]:
+        """Each layer's activation, units and weighted modules."""
         with self._watching() as calls, torch.no_grad():
             logits = self._logits(inputs[:2])
-        activations: list[Activation | None] = []
+        activations: list[Activation] = []
         units: list[int] = []
         weighted: list[list[nn.Module]] = [[]]
         for module, _, output in calls:
             if isinstance(module, _WEIGHTED):
                 weighted[-1].append(module)
             if module in self.watched:
-                activations.append(ACTIVATIONS.get(type(module), Activation.linear))
+                activations.append(ACTIVATIONS.get(type(module), LINEAR))
                 units.append(output[0].numel())
                 weighted.append([])
         modules = [module for group in weighted for module in group]
@@ -92,7 +91,7 @@ class ForeignModel:
             logits.sum(1) - 1
         ).abs().max() < 1e-5:
             raise UserError("The model must return logits. Leave out its last softmax or sigmoid.")
-        return [*activations, None], [*units, logits.shape[1]], weighted
+        return [*activations, SOFTMAX], [*units, logits.shape[1]], weighted
 
     def outputs(self, inputs: Tensor, targets: Tensor, keep: bool) -> tuple[NDArray[np.float32], float, float]:
         """Activations (unit, row) if they are to be kept, the mean loss and the accuracy."""
@@ -131,7 +130,7 @@ class ForeignModel:
 def _moments(module: Any, inputs: Tensor, delta: Tensor) -> tuple[Tensor, Tensor]:
     """(Σ g, Σ ‖g‖²) of the module's weights, from its inputs and the errors at its outputs."""
     if inputs.ndim == 2:
-        return delta.T @ inputs, example_norms(inputs, delta)
+        return delta.T @ inputs, (inputs.square().sum(1) * delta.square().sum(1)).sum()
 
     def gradient(x: Tensor, d: Tensor) -> Tensor:
         def product(weight: Tensor) -> Tensor:
