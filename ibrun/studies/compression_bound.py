@@ -42,7 +42,8 @@ class CompressionBound(Study):
         sample = training_rows(setup.data, task.seed, network=0, examples=setup.examples)
         if not len(held_out_rows(setup.data, sample)):
             raise UserError(
-                "The study compression_bound measures the test error, and no row is left to test on. Lower sample.fraction."
+                "The study compression_bound measures the test error, and no row is left to test on. "
+                "Lower sample.fraction."
             )
 
     def tabulate(self, run: TrainedRun) -> pd.DataFrame:

@@ -77,7 +77,8 @@ class DepthTime(Study):
     def check_job(self, task: Plane, setup: Setup) -> None:
         if not isinstance(setup.model, Network):
             raise UserError(
-                "The study depth_time counts hidden layers, and knows the depth only of ibrun's own networks. Use a shipped architecture, such as architecture=tapered."
+                "The study depth_time counts hidden layers, and knows the depth only of ibrun's own networks. "
+                "Use a shipped architecture, such as architecture=tapered."
             )
 
     def memory(self, task: Plane, setup: Setup) -> float:

@@ -25,7 +25,7 @@ _NO_INFORMATION = 1e-9  # bits
 
 
 def _size_of_correlation(run: Run, correlations: pd.DataFrame, column: str) -> Evidence:
-    """Measure a correlation over networks 0 and 1, 2 and 3, and so on. Such pairs are independent, as a bootstrap needs."""
+    """Measure a correlation over networks 0 and 1, 2 and 3, and so on. Only such pairs can be resampled."""
     apart = correlations[(correlations.network % 2 == 0) & (correlations.other == correlations.network + 1)]
     evidence = over_networks(np.abs(apart[column].to_numpy(float)), unfitted(run))
     return replace(evidence, networks=2 * evidence.networks)

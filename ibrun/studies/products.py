@@ -27,7 +27,7 @@ def file_names(study: Study, sweep: Sweep) -> list[str]:
 
 
 def tabulate(folder: Path, sweep: Sweep, members: list[tuple[Entry, Study, Task]]) -> Files:
-    """Return the study's CSV files. Each member is a job with its own settings of the study; failed ones are skipped."""
+    """Return the study's CSV files. A member is a job with its own settings of the study. Failed jobs are skipped."""
     runs = []
     tables_by_name: dict[str, dict[str, pd.DataFrame]] = {}
     for entry, study, task in members:

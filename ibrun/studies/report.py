@@ -10,14 +10,14 @@ import jinja2
 import pandas as pd
 
 from ibrun.options.building import TARGET, from_keys
-from ibrun.plane.runs import open_runs
+from ibrun.plane.runs import Run, open_runs
 from ibrun.plotting.intervals import RESAMPLES, Interval
 from ibrun.plotting.tables import csv_bytes, filled_columns, read_csv, readable
 from ibrun.runner.files import Files
 from ibrun.runner.index import Index, Sweep
-from ibrun.studies.common.claims import FEWEST_NETWORKS, claim_row
+from ibrun.studies.common.claims import FEWEST_NETWORKS, Claim, Evidence, judge
 from ibrun.studies.common.evidence import AFTERMATH, FITTED
-from ibrun.studies.common.tables import PRINTED, SUMMARY, stored_tables, table_file
+from ibrun.studies.common.tables import PRINTED, SUMMARY, Tables, stored_tables, table_file
 from ibrun.studies.study import Study
 from ibrun.version import VERSION
 
@@ -66,6 +66,22 @@ def make_report(folder: Path, index: Index, failures: dict[str, str]) -> tuple[F
     lines = [f"{row['verdict']:<16}{row['claim']:<63}{row['text']}" for row in rows]
     lines.append(f"{counts}. Open {folder / PAGE}")
     return {PAGE: page.encode(), CLAIMS_TABLE: csv_bytes(table)}, "\n".join(lines)
+
+
+def claim_row(claim: Claim, experiment: str, runs: list[Run], tables: Tables) -> dict[str, Any]:
+    """Decide a claim from its experiment's runs, of which a failed one has none. The result is a row of claims.csv."""
+    evidence = claim.evidence(runs, tables) if runs else Evidence(Interval(), 0, "its experiment failed")
+    judgement = judge(evidence, claim.low, claim.high)
+    return {
+        "claim": claim.statement,
+        "experiment": experiment,
+        "criterion": claim.criterion,
+        "paper": claim.paper,
+        **evidence.interval.columns("ours"),
+        "networks": evidence.networks,
+        "verdict": judgement.verdict,
+        "reason": judgement.reason,
+    }
 
 
 def _shipped_study(sweep: Sweep) -> Study | None:

@@ -10,6 +10,7 @@ from ibrun.options.option import Option
 from ibrun.options.user_code import blaming
 from ibrun.plane.task import Plane, Setup
 from ibrun.runner.task import Task
+from ibrun.studies.common.claims import Claim
 
 if TYPE_CHECKING:  # every command imports this file, and these are slow to import
     import pandas as pd
@@ -17,7 +18,6 @@ if TYPE_CHECKING:  # every command imports this file, and these are slow to impo
 
     from ibrun.plane.runs import Run
     from ibrun.runner.files import Files
-    from ibrun.studies.common.claims import Claim
     from ibrun.studies.common.tables import Tables
     from ibrun.studies.common.trained import TrainedRun
 
@@ -47,7 +47,7 @@ class Study(Option):
 
     title: ClassVar[str] = ""  # in the report
     further_tables: ClassVar[tuple[str, ...]] = ()  # beside "main"; their files are checked to be free before training
-    claims: "ClassVar[tuple[Claim, ...]]" = ()  # what the report decides from its runs
+    claims: ClassVar[tuple[Claim, ...]] = ()  # what the report decides from its runs
 
     @abstractmethod
     def tabulate(self, run: "TrainedRun") -> "pd.DataFrame | dict[str, pd.DataFrame]":

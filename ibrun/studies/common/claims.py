@@ -3,11 +3,12 @@
 import math
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
-from ibrun.plane.runs import Run
-from ibrun.plotting.intervals import Interval
-from ibrun.studies.common.tables import Tables
+if TYPE_CHECKING:  # every command imports this file, and these are slow to import
+    from ibrun.plane.runs import Run
+    from ibrun.plotting.intervals import Interval
+    from ibrun.studies.common.tables import Tables
 
 FEWEST_NETWORKS = 10  # below this, a bootstrap interval is too narrow to trust
 
@@ -20,7 +21,7 @@ INCONCLUSIVE = "inconclusive"
 class Evidence:
     """What runs say of a claim's measure."""
 
-    interval: Interval
+    interval: "Interval"
     networks: int  # behind the interval
     obstacle: str = ""  # why these runs cannot decide the claim, whatever the interval
 
@@ -42,7 +43,7 @@ class Claim:
     low: float = -math.inf
     high: float = math.inf
     paper: str  # the paper's value
-    evidence: Callable[[list[Run], Tables], Evidence]
+    evidence: "Callable[[list[Run], Tables], Evidence]"
     digits: int = 2
 
     @property
@@ -70,19 +71,3 @@ def judge(evidence: Evidence, low: float, high: float) -> Judgement:
     if interval.high < low or high < interval.low:
         return Judgement(NOT_REPRODUCED)
     return Judgement(INCONCLUSIVE, "the interval straddles the criterion")
-
-
-def claim_row(claim: Claim, experiment: str, runs: list[Run], tables: Tables) -> dict[str, Any]:
-    """Decide a claim from its experiment's runs, of which a failed one has none. The result is a row of claims.csv."""
-    evidence = claim.evidence(runs, tables) if runs else Evidence(Interval(), 0, "its experiment failed")
-    judgement = judge(evidence, claim.low, claim.high)
-    return {
-        "claim": claim.statement,
-        "experiment": experiment,
-        "criterion": claim.criterion,
-        "paper": claim.paper,
-        **evidence.interval.columns("ours"),
-        "networks": evidence.networks,
-        "verdict": judgement.verdict,
-        "reason": judgement.reason,
-    }

@@ -6,7 +6,6 @@ import numpy as np
 import pandas as pd
 from matplotlib.axes import Axes
 from numpy.typing import ArrayLike, NDArray
-from scipy import stats
 
 from ibrun.plotting.intervals import Interval, bootstrap
 from ibrun.plotting.style import ORANGE
@@ -33,9 +32,11 @@ def power_law(x: ArrayLike, y: ArrayLike) -> PowerLaw:
             missing = np.full(log_x.shape[1:], np.nan)
             return PowerLaw(missing, missing)
 
-        varied = np.ptp(log_x, axis=0) > _SAME_X
-        line = stats.linregress(np.where(varied, log_x, np.nan), log_y, axis=0)
-    return PowerLaw(line.slope, np.exp(line.intercept))
+        # Least squares. SciPy's linregress would refuse a whole bootstrap for one resample in which x is constant.
+        centred = log_x - log_x.mean(axis=0)
+        spread = np.where(np.ptp(log_x, axis=0) > _SAME_X, (centred**2).sum(axis=0), np.nan)
+        exponent = (centred * log_y).sum(axis=0) / spread
+        return PowerLaw(exponent, np.exp(log_y.mean(axis=0) - exponent * log_x.mean(axis=0)))
 
 
 def by_network(series: list[pd.Series]) -> NDArray[np.float64]:
