@@ -8,6 +8,7 @@ class UserError(Exception):
 
 
 def explain(error: BaseException) -> str:
+    """Give the cause of an error, and its remedy if one is known."""
     if isinstance(error, UserError):
         return str(error)
     if isinstance(error, OSError) and error.errno in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG):
@@ -16,4 +17,9 @@ def explain(error: BaseException) -> str:
         return f"Cannot use {error.filename}: {error.strerror}. Check its path and permissions."
     if isinstance(error, MemoryError):
         return "Memory ran out. Use fewer repeats or narrower layers, or close other programs."
+    if "timed-out too many times" in str(error):  # submitit raises this inside the job, in place of requeuing it
+        return (
+            "It reached its time limit too often. The same command goes on from here; "
+            "raise hydra.launcher.timeout_min to finish sooner."
+        )
     return f"{type(error).__name__}: {error}"

@@ -1,10 +1,13 @@
 """Running jobs through Hydra's launcher plugins."""
 
 import os
+import re
 import shlex
+import shutil
 from collections.abc import Callable, Sequence
 from functools import partial
 from pathlib import Path
+from subprocess import CalledProcessError
 from typing import Any
 
 import hydra
@@ -17,13 +20,15 @@ from omegaconf import DictConfig, OmegaConf
 
 from ibrun.errors import UserError
 from ibrun.options.user_code import importing_from
-from ibrun.runner.launching import Launcher
+from ibrun.runner.launching import Launcher, TooManyJobs
 from ibrun.threads import thread_count
 
 Call = Callable[[], object]
 
 _EXTRAS = {"joblib": "joblib", "submitit_local": "slurm", "submitit_slurm": "slurm"}  # that install each launcher
 _QUIET = ["hydra.output_subdir=null", "hydra/job_logging=none", "hydra/hydra_logging=none", "hydra.mode=MULTIRUN"]
+_REQUEUES = "hydra.launcher.max_num_timeout=20"  # after time limits; the plugin's own default is never to requeue
+_TOO_MANY = re.compile("array|MaxSubmit|job submit limit", re.IGNORECASE)  # in sbatch's refusals
 
 
 def make_launcher(arguments: list[str], output: Path, config_dir: Path | None) -> Launcher | None:
@@ -32,9 +37,12 @@ def make_launcher(arguments: list[str], output: Path, config_dir: Path | None) -
     if name is None:
         return None
 
-    config = _launcher_config(arguments, output)
+    defaults = [_REQUEUES] if name == "submitit_slurm" else []
+    config = _launcher_config(defaults, arguments, output)
     launch = partial(_launch, config, config_dir and config_dir.absolute())
     if name == "submitit_slurm":
+        if not (shutil.which("sbatch") and shutil.which("srun")):
+            raise UserError("Slurm's sbatch and srun are not on the PATH. To try without Slurm, use submitit_local.")
         return Launcher(launch, at_once=None, local_jobs=0)
     if name == "submitit_local":
         # It starts every job that it is given at the same moment, so it gets one for each core.
@@ -62,10 +70,10 @@ def _launcher_name(arguments: list[str]) -> str | None:
     return name
 
 
-def _launcher_config(arguments: list[str], output: Path) -> DictConfig:
+def _launcher_config(defaults: list[str], arguments: list[str], output: Path) -> DictConfig:
     """Compose the launcher's settings, with its logs in the output folder."""
     try:
-        config = hydra.compose(None, [*arguments, *_QUIET], return_hydra_config=True)
+        config = hydra.compose(None, [*defaults, *arguments, *_QUIET], return_hydra_config=True)
     except HydraException as error:
         cause = str(error.__cause__ or error).splitlines()[0]
         raise UserError(f"Bad launcher setting in {shlex.join(arguments)}: {cause}") from error
@@ -83,5 +91,20 @@ def _launch(config: DictConfig, config_dir: Path | None, calls: Sequence[Call]) 
 
     context = HydraContext(GlobalHydra.instance().config_loader(), Callbacks())
     plugin = Plugins.instance().instantiate_launcher(hydra_context=context, task_function=run, config=config)
-    for result in plugin.launch([[f"+job={number}"] for number in range(len(calls))], initial_job_idx=0):
+    try:
+        results = plugin.launch([[f"+job={number}"] for number in range(len(calls))], initial_job_idx=0)
+    except Exception as error:
+        command = error.__cause__
+        if isinstance(command, CalledProcessError) and command.cmd[0] == "sbatch":
+            raise _refusal(str(error), len(calls)) from error
+        raise
+    for result in results:
         result.return_value  # noqa: B018 (reading it raises what the job raised)
+
+
+def _refusal(complaint: str, count: int) -> UserError:
+    """Turn what sbatch said of ``count`` jobs into an error for the user."""
+    cause = " ".join(complaint.replace("sbatch: error:", "").split()).rstrip(".")
+    if count > 1 and _TOO_MANY.search(cause):
+        return TooManyJobs(f"Slurm refused an array of {count} jobs: {cause}.")
+    return UserError(f"Slurm refused the submission: {cause}. Check the hydra.launcher settings and your limits.")

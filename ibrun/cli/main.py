@@ -1,12 +1,13 @@
 """The entry point. It imports nothing heavy until a command needs it, and turns errors into messages."""
 
 import argparse
+import io
 import shlex
-import signal
 import sys
 from pathlib import Path
 from typing import NoReturn
 
+from ibrun.cli.stopping import STOPPED, run_stoppably
 from ibrun.errors import UserError, explain
 from ibrun.threads import prepare_environment
 from ibrun.version import VERSION
@@ -17,8 +18,9 @@ COMMANDS = ("paper", "plot", "measure")
 def main() -> NoReturn:
     """Run the process's command line, and exit with its status."""
     prepare_environment()
-    signal.signal(signal.SIGTERM, signal.default_int_handler)
-    sys.exit(run(sys.argv[1:]))
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")  # as on stderr; a pipe on Windows has no Greek letters
+    sys.exit(run_stoppably(lambda: run(sys.argv[1:])))
 
 
 def run(arguments: list[str]) -> int:
@@ -29,8 +31,7 @@ def run(arguments: list[str]) -> int:
         print(f"ibrun: {explain(error)}", file=sys.stderr)
         return 2 if isinstance(error, UserError) else 1
     except KeyboardInterrupt:
-        print("\nibrun: stopped. The same command goes on from here.", file=sys.stderr)
-        return 130
+        return STOPPED
 
 
 def _dispatch(arguments: list[str]) -> int:
@@ -110,7 +111,8 @@ def _plan_and_run(command: str, folder: Path, words: list[str], flags: argparse.
         if flags.cfg:
             points = [point for experiment in plan.experiments for point in experiment.points]
             settings = [point.settings | {"study": point.study} for point in points]
-            print(yaml.safe_dump_all(settings, allow_unicode=True, sort_keys=False), end="")
+            unicode = sys.stdout.encoding.lower() == "utf-8"  # elsewhere YAML's own escapes keep the values exact
+            print(yaml.safe_dump_all(settings, allow_unicode=unicode, sort_keys=False), end="")
             return 0
 
         from ibrun.cli.launchers import make_launcher

@@ -80,15 +80,11 @@ class Checkpoint:
 
     def load(self) -> State | None:
         """Return the last saved state with the logs cut back to match it, or None with the logs emptied."""
-        try:
-            with self._path.open("rb") as file:
-                state = dict(np.load(file))
-            usable = str(state.pop("checkpoint_identity")) == self._identity
-            for name, log in self._logs.items():
-                length, checksum = state.pop(f"checkpoint_{name}").tolist()
-                usable = usable and log.reopen(length, checksum)
-        except (FileNotFoundError, EOFError, KeyError, ValueError, zipfile.BadZipFile):
-            usable = False
+        state = self._read()
+        usable = str(state.pop("checkpoint_identity", None)) == self._identity
+        for name, log in self._logs.items():
+            extent = state.pop(f"checkpoint_{name}", None)  # its length and checksum
+            usable = usable and extent is not None and log.reopen(*extent.tolist())
         if usable:
             return state
 
@@ -96,6 +92,20 @@ class Checkpoint:
         for log in self._logs.values():
             log.reopen(length=0, checksum=0)
         return None
+
+    def _read(self) -> State:
+        """Return what the state's file holds, or nothing if it is missing or damaged."""
+        if not self._path.exists():
+            return {}
+        with self._path.open("rb") as file:
+            try:
+                # NumPy alone would miss a damaged shape, since it then stops reading before the checksum.
+                if zipfile.ZipFile(file).testzip() is not None:
+                    return {}
+                file.seek(0)
+                return dict(np.load(file))
+            except (zipfile.BadZipFile, zlib.error, EOFError, OSError, RuntimeError, ValueError):
+                return {}
 
     @property
     def due(self) -> bool:

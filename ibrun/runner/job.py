@@ -3,9 +3,10 @@
 import shutil
 import traceback
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, fields
 from functools import cached_property
 from pathlib import Path
+from typing import Any
 
 from ibrun.errors import UserError, explain
 from ibrun.options.building import Settings
@@ -27,6 +28,10 @@ class Job:
     identity: str
     data_checksum: str
     source: Path | None = None  # a finished job whose weights are measured, in place of training
+
+    def __getstate__(self) -> dict[str, Any]:
+        """Leave the built task out of a pickle. It may hold a user's objects, which the receiver cannot yet import."""
+        return {field.name: getattr(self, field.name) for field in fields(self)}
 
     @cached_property
     def task(self) -> Task:

@@ -1,20 +1,25 @@
 """Running jobs, here or through a launcher, under one progress bar."""
 
+import sys
 import threading
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 
 from tqdm import tqdm
 
-from ibrun.errors import explain
+from ibrun.errors import UserError, explain
 from ibrun.runner.job import ERROR, Job, attempt
 
 Failures = dict[Path, str]  # a job's folder, and why it failed
 
 _BAR = "{desc} {percentage:3.0f}%|{bar}| {elapsed} elapsed, {remaining} left"
 _LONGEST_CAUSE = 600  # characters
+
+
+class TooManyJobs(UserError):
+    """The scheduler took none of several jobs, but might take fewer."""
 
 
 @dataclass(frozen=True)
@@ -66,11 +71,9 @@ def _run_elsewhere(jobs: list[Job], launcher: Launcher, bar: tqdm) -> Failures:
     failures: Failures = {}
     training = [job for job in jobs if job.source is None]
     measuring = [job for job in jobs if job.source is not None]
-    size = launcher.at_once or len(jobs)
     try:
         for wave in (training, measuring):
-            for start in range(0, len(wave), size):
-                failures |= _launch_with_retry(wave[start : start + size], launcher)
+            failures |= _launch_in_groups(wave, launcher)
     finally:
         over.set()
     bar.update(len(jobs) - bar.n)
@@ -83,22 +86,42 @@ def _run_elsewhere(jobs: list[Job], launcher: Launcher, bar: tqdm) -> Failures:
     return failures
 
 
+def _launch_in_groups(jobs: list[Job], launcher: Launcher) -> Failures:
+    """Launch the jobs in groups as large as the launcher takes, one group after another."""
+    failures: Failures = {}
+    size = launcher.at_once or len(jobs)
+    while jobs:
+        group = jobs[:size]
+        try:
+            failures |= _launch_with_retry(group, launcher)
+        except TooManyJobs as refusal:
+            size = (len(group) + 1) // 2
+            tqdm.write(f"{refusal} Trying {size} at a time.", file=sys.stderr)
+        else:
+            jobs = jobs[size:]
+    return failures
+
+
 def _launch_with_retry(jobs: list[Job], launcher: Launcher) -> Failures:
     """Launch jobs together. If a worker dies, each unfinished job gets a second try on its own."""
+    if _launch(jobs, launcher) is None:
+        return {}
+
+    tqdm.write("A worker died. Each unfinished job gets a second try, one at a time.", file=sys.stderr)
     failures = {}
-    if _launch(jobs, launcher):
-        for job in filter(_pending, jobs):
-            cause = _launch([job], launcher)
-            if cause:
-                failures[job.folder] = cause
+    for job in filter(_pending, jobs):
+        cause = _launch([job], launcher)
+        if cause:
+            failures[job.folder] = cause
     return failures
 
 
 def _launch(jobs: list[Job], launcher: Launcher) -> str | None:
-    """Launch jobs together, and return the cause if the launcher fails."""
-    plain_copies = [replace(job) for job in jobs]  # without the objects that this process has built from them
+    """Launch jobs together, and return the cause if the launcher loses one. A refusal to start them is raised."""
     try:
-        launcher.launch([partial(attempt, job) for job in plain_copies])
+        launcher.launch([partial(attempt, job) for job in jobs])
+    except UserError:
+        raise
     except Exception as error:
         return f"The launcher lost it: {' '.join(explain(error).split())[:_LONGEST_CAUSE]}"
     return None

@@ -3,9 +3,8 @@
 import shutil
 from pathlib import Path
 
-import psutil
-
 from ibrun.errors import UserError
+from ibrun.runner.memory import free_memory
 from ibrun.runner.task import Needs
 
 
@@ -16,10 +15,10 @@ def size_text(count: float) -> str:
 
 def check_memory(needed: float) -> None:
     """Raise a UserError if so many bytes are more than this process may take."""
-    free = psutil.virtual_memory().available
-    if needed > free:
+    room = free_memory()
+    if needed > room.free:
         raise UserError(
-            f"This needs about {size_text(needed)} of memory, and {size_text(free)} is free. "
+            f"This needs about {size_text(needed)} of memory, and {size_text(room.free)} is free {room.where}. "
             "Use fewer repeats, narrower layers, a larger measure.every, or fewer jobs at a time."
         )
 
