@@ -37,7 +37,7 @@ def make_report(folder: Path, index: Index, failures: dict[str, str]) -> tuple[F
         failures: The cause of each failure, by the job's folder or the experiment's name.
     """
     sections = []
-    numbered = {}
+    numbered: dict[int, dict[str, Any]] = {}
     for sweep in index.sweeps:
         study = _shipped_study(sweep)
         sections.append(_section(folder, sweep, study, failures.get(sweep.experiment)))
@@ -88,7 +88,7 @@ def _shipped_study(sweep: Sweep) -> Study | None:
     """Build a sweep's study, unless it has none or a user's own, whose code a report never imports."""
     if sweep.study is None or TARGET in sweep.study:
         return None
-    return from_keys(Study, sweep.study, "study")  # type: ignore[type-abstract]
+    return from_keys(Study, sweep.study, "study")
 
 
 def _claim_rows(folder: Path, sweep: Sweep, study: Study, failures: dict[str, str]) -> dict[int, dict[str, Any]]:

@@ -1,0 +1,271 @@
+"""Each claim on a made-up run that bears it out, and on one that refutes it."""
+
+import json
+import math
+from functools import cache
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import pytest
+import xarray as xr
+
+from ibrun.options.building import from_keys
+from ibrun.plane.paths import by_label
+from ibrun.plotting.intervals import Interval
+from ibrun.runner.task import build_task, complete_task
+from ibrun.studies.common.claims import Evidence, judge
+from ibrun.studies.common.printed import beside_printed
+from ibrun.studies.common.tables import Tables
+from ibrun.studies.common.trained import TrainedRun
+from ibrun.studies.figure_3 import PRINTED_POINTS as FIGURE_3
+from ibrun.studies.figure_5 import PRINTED_POINTS as FIGURE_5
+from ibrun.studies.figure_7 import PRINTED_POINTS as FIGURE_7
+from ibrun.studies.paper import EXPERIMENTS
+from ibrun.studies.report import claim_row
+from ibrun.studies.study import Study
+
+NETWORKS = 10
+EPOCHS = np.array([0, 1, 2, 5, 10, 20, 50, 100, 200, 500, 1000, 2000, 5000, 8000, 10_000])
+STUDIES = {name: from_keys(Study, {"name": name}, "study") for name in EXPERIMENTS}
+CLAIMS = {claim.number: (name, claim) for name, study in STUDIES.items() for claim in study.claims}
+
+
+@cache
+def task_of(dataset, activation, widths, fraction, protocol):
+    settings = complete_task(
+        {
+            "task": "plane",
+            "dataset": {"name": dataset},
+            "architecture": {"activation": activation, "widths": list(widths)},
+            "sample": {"fraction": fraction},
+            "batch": {"size": 256},
+            "protocol": protocol,
+        }
+    )
+    return settings, build_task(settings)
+
+
+def made_up(
+    *,
+    onset=100,  # I(X;T) rises from 1 bit to 4 at this epoch, and then falls
+    fall=3.0,
+    hidden_fall=3.0,
+    label_loss=0.0,  # of the last hidden layer's I(T;Y)
+    transition=100,  # the SNR drops from `snr` to a tenth of that at this epoch
+    snr=100.0,
+    fitted_at=10,
+    converged_at=10,
+    batch=256,
+    spread=0.5,  # the weights' distance grows with this power of the time since the transition
+    same_weights=False,
+    unrelated_paths=False,
+    dataset="symmetric_12bit",
+    activation="tanh",
+    widths=(3, 3),
+    fraction=0.85,
+    protocol="published",
+    **coordinates,
+):
+    settings, task = task_of(dataset, activation, widths, fraction, protocol)
+    layers = len(widths) + 1
+    falls = np.array([0] * (layers - 2) + [hidden_fall, fall])
+    rising = np.interp(EPOCHS, [0, onset], [1, 4])[:, None]
+    mi_xt = np.tile(rising - np.interp(EPOCHS, [onset, EPOCHS[-1]], [0, 1])[:, None] * falls, (NETWORKS, 1, 1))
+    mi_ty = np.tile(np.where(converged_at <= EPOCHS, 1.0, 0.2)[:, None], (NETWORKS, 1, layers))
+    mi_ty[:, -1, -2] -= label_loss
+    if unrelated_paths:
+        mi_xt[:, 1:], mi_ty[:, 1:] = np.random.default_rng(1).normal(0, 20, (2, *mi_xt[:, 1:].shape))
+
+    def by_epoch(values):
+        return ("network", "epoch"), np.tile(values, (NETWORKS, 1))
+
+    cube = ("network", "epoch", "layer")
+    ones = np.ones_like(mi_xt)
+    results = xr.Dataset(
+        {
+            "mi_xt": (cube, mi_xt),
+            "mi_ty": (cube, mi_ty),
+            "grad_mean": (cube, ones * np.where(transition > EPOCHS, snr, snr / 10)[:, None]),
+            "grad_std": (cube, ones if batch < 4096 else 0 * ones),
+            "train_loss": by_epoch(np.where(EPOCHS > 0, 0.1, 0.7)),
+            "train_accuracy": by_epoch(np.where(fitted_at <= EPOCHS, 1.0, 0.5)),
+            "layer_width": ("layer", [*widths, 2]),
+        },
+        {"network": range(NETWORKS), "epoch": EPOCHS, "layer": range(1, layers + 1)},
+        {
+            "config": json.dumps(settings),
+            "batch_size": batch,
+            "train_examples": round(4096 * fraction),
+            "measured_on": "all",
+            "weight_epochs": EPOCHS,
+            "data_checksum": task.load_data().checksum,
+        },
+    )
+
+    run = TrainedRun(Path("nowhere"), coordinates, results, task)
+    directions = np.random.default_rng(0).normal(size=(1 if same_weights else NETWORKS, run.model.size))
+    distances = np.maximum(EPOCHS - transition, 0) ** spread
+    run.__dict__["weights"] = distances[:, None, None] * directions * np.ones((NETWORKS, 1))
+    return run
+
+
+def figure_6_tables(distance=0.01, betas=(100, 10, 1), soft_labels=True):
+    rows = [
+        {"run": "", "network": network, "layer": layer, "beta": beta, "distance": distance if layer == 1 else 0}
+        for network in range(NETWORKS)
+        for layer, beta in enumerate(betas)
+    ]
+    return {"main": pd.DataFrame({"run": [""], "soft_labels": soft_labels}), "networks": pd.DataFrame(rows)}
+
+
+def decide(number, runs, tables=None):
+    """Take made-up runs through the study's own tables, where the claim reads them, to a row of claims.csv."""
+    name, claim = CLAIMS[number]
+    study = STUDIES[name]
+
+    @cache
+    def tabulated():
+        returned = {run.label: study.tabulate(run) for run in runs}
+        named = {label: own if isinstance(own, dict) else {"main": own} for label, own in returned.items()}
+        parts = named[runs[0].label]
+        return study.compare(runs, {part: by_label({label: named[label][part] for label in named}) for part in parts})
+
+    return claim_row(claim, name, runs, Tables(lambda part: (tables or tabulated())[part]))
+
+
+def batches(onsets):
+    runs = [made_up(transition=epoch, onset=onset, size=epoch) for epoch, onset in zip((10, 100), onsets, strict=True)]
+    return [made_up(batch=4096, size="full"), *runs]
+
+
+def depths(deep_epochs):
+    return [
+        made_up(widths=(3, 3), converged_at=deep_epochs, depth=2),
+        made_up(widths=(3,), converged_at=1000, depth=1),
+    ]
+
+
+def samples(label_loss):
+    return [made_up(label_loss=0.3, sample="p85"), made_up(fraction=0.05, label_loss=label_loss, sample="p05")]
+
+
+def protocols(fall):
+    other = made_up(dataset="committee_12bit", protocol="text", fall=1, named="text")
+    return [other, made_up(dataset="committee_12bit", fall=fall, named="published")]
+
+
+def activations(hidden_fall):
+    return [made_up(activation="relu", hidden_fall=hidden_fall, kind="relu"), made_up(hidden_fall=1.5, kind="tanh")]
+
+
+def about(value, within):
+    return pytest.approx(value, abs=within)
+
+
+# For each claim: (runs, the value that they must give) that bear it out, and the same that refute it.
+CASES = {
+    1: [(lambda: [made_up(fall=2)], 2), (lambda: [made_up(fall=0.25)], 0.25)],
+    2: [(lambda: [made_up(onset=500)], 0.95), (lambda: [made_up(onset=8000)], 0.2)],
+    3: [(lambda: [made_up()], 1), (lambda: [made_up(transition=20_000)], 0)],
+    4: [(lambda: [made_up(snr=150)], 150), (lambda: [made_up(snr=2)], 2)],
+    5: [(lambda: [made_up()], 1), (lambda: [made_up(onset=1000)], 10)],
+    6: [(lambda: batches((20, 200)), 1), (lambda: batches((10, 1000)), 2)],
+    7: [(lambda: [made_up(batch=4096, fall=0.2)], 0.2), (lambda: [made_up(batch=4096)], 3)],
+    8: [(lambda: [made_up(spread=0.5)], 0.5), (lambda: [made_up(spread=1)], 1)],
+    9: [(lambda: samples(0.4), 0.4), (lambda: samples(0.01), 0.01)],
+    10: [(lambda: depths(50), 20), (lambda: depths(2000), 0.5)],
+    13: [(lambda: protocols(2), 2), (lambda: protocols(0), 0)],
+    14: [(lambda: [made_up()], 1), (lambda: [made_up(unrelated_paths=True)], about(0, 0.3))],
+    15: [(lambda: [made_up(widths=(30, 30))], about(0, 0.06)), (lambda: [made_up(same_weights=True)], 1)],
+    16: [(lambda: activations(2), 2), (lambda: activations(0.1), 0.1)],
+}
+FIGURE_6_CASES = {
+    11: [(figure_6_tables(distance=0.01), 0.01), (figure_6_tables(distance=0.3), 0.3)],
+    12: [(figure_6_tables(betas=(np.inf, 10, 1)), -1), (figure_6_tables(betas=(1, 100, 10)), 1 / 3)],
+}
+
+
+def test_every_claim_has_its_own_place_and_its_cases():
+    numbers = sorted(claim.number for study in STUDIES.values() for claim in study.claims)
+    assert numbers == sorted(CASES | FIGURE_6_CASES) == list(range(1, 17))
+
+
+@pytest.mark.parametrize("number", CASES)
+def test_a_claim_passes_and_fails_by_value(number):
+    for (runs, value), verdict in zip(CASES[number], ("reproduced", "not reproduced"), strict=True):
+        row = decide(number, runs())
+        assert (row["verdict"], row["reason"], row["networks"]) == (verdict, "", NETWORKS)
+        assert row["ours"] == (about(value, 1e-6) if isinstance(value, int | float) else value)
+
+
+@pytest.mark.parametrize("number", FIGURE_6_CASES)
+def test_a_claim_about_the_curve_passes_and_fails_by_value(number):
+    for (tables, value), verdict in zip(FIGURE_6_CASES[number], ("reproduced", "not reproduced"), strict=True):
+        row = decide(number, [made_up()], tables)
+        assert (row["verdict"], row["ours"]) == (verdict, pytest.approx(value))
+
+
+@pytest.mark.parametrize(
+    ("number", "runs", "reason"),
+    [
+        (1, lambda: [], "its experiment failed"),
+        (1, lambda: [made_up(fall=0, fitted_at=20_000)], "training accuracy is only 0.50"),
+        (1, lambda: [made_up(fall=0, fitted_at=2000)], "use 20,000 epochs"),
+        (1, lambda: [made_up(seed=1), made_up(fall=0, seed=2)], "the sweep has 2"),
+        (3, lambda: [made_up(batch=4096)], "no gradient noise"),
+        (7, lambda: [made_up(fall=0)], "not at full batch"),
+        (9, lambda: [made_up(label_loss=0.4)], "not small"),
+        (10, lambda: [made_up()], "two depths"),
+        (10, lambda: depths(20_000), "did not converge"),
+        (13, lambda: [made_up()], "is symmetric"),
+        (16, lambda: [made_up()], "no ReLU"),
+    ],
+)
+def test_runs_that_cannot_decide_a_claim_say_why(number, runs, reason):
+    row = decide(number, runs())
+    assert row["verdict"] == "inconclusive"
+    assert reason in row["reason"]
+
+
+def test_hard_labels_show_no_trend_in_beta():
+    assert "hard labels" in decide(12, [made_up()], figure_6_tables(soft_labels=False))["reason"]
+
+
+@pytest.mark.parametrize(
+    ("evidence", "expected"),
+    [
+        (Evidence(Interval(2, 1.5, 3), 50), "reproduced"),
+        (Evidence(Interval(0.5, 0, 0.9), 50), "not reproduced"),
+        (Evidence(Interval(2, 0.9, 3), 50), "inconclusive"),
+        (Evidence(Interval(2, 1.5, 3), 2), "inconclusive"),
+        (Evidence(Interval(0, 0, 0), 50, "not trained"), "inconclusive"),
+        (Evidence(Interval(), 50), "inconclusive"),
+    ],
+)
+def test_verdicts(evidence, expected):
+    assert judge(evidence, 1, math.inf).verdict == expected
+
+
+def test_printed_points_run_from_the_output_backwards():
+    table = beside_printed(FIGURE_3, made_up(widths=(10, 7, 5, 4, 3), fall=3, hidden_fall=2, onset=200))
+    ends = table[table.moment == "epoch"]
+    assert ends[["layer", "printed_mi_xt", "mi_xt"]].values.tolist() == [
+        [6, 1.1, 1],
+        [5, 1.8, 2],
+        [4, 3.8, 4],
+        [3, 10.4, 4],
+    ]
+    assert table[table.moment == "turn"][["epoch", "layer"]].values.tolist() == [[200, 6], [200, 5], [200, 4]]
+
+
+def test_printed_nats_become_bits():
+    (point,) = beside_printed(FIGURE_5, made_up(widths=(12, 10, 8, 6), fraction=0.8)).itertuples()
+    assert (point.layer, point.printed_mi_xt, point.printed_mi_ty) == (5, about(1.2984, 1e-4), about(0.9955, 1e-4))
+    table = beside_printed(FIGURE_7, made_up(widths=(10, 7, 5, 4, 3), fraction=0.03))
+    assert table.printed_mi_xt.tolist() == about([1.9476, 4.3281, 7.6463], 1e-4)
+
+
+@pytest.mark.parametrize("other", [{"activation": "relu"}, {"fraction": 0.5}, {"dataset": "committee_12bit"}])
+def test_other_networks_are_not_set_beside_the_printed_ones(other):
+    assert beside_printed(FIGURE_3, made_up(widths=(10, 7, 5, 4, 3), **other)).empty
