@@ -1,6 +1,7 @@
 """Running jobs through Hydra's launcher plugins."""
 
 import os
+import pickle
 import re
 import shlex
 import shutil
@@ -87,12 +88,15 @@ def _launch(config: DictConfig, config_dir: Path | None, calls: Sequence[Call]) 
 
     def run(chosen: Any) -> None:
         with importing_from(config_dir):
-            calls[chosen.job]()
+            pickle.loads(bytes.fromhex(chosen.job))()
+
+    # Each call travels as its job's override. The plugin sends `run` to every job, so it must not hold them all.
+    overrides = [[f"+job='{pickle.dumps(call).hex()}'"] for call in calls]
 
     context = HydraContext(GlobalHydra.instance().config_loader(), Callbacks())
     plugin = Plugins.instance().instantiate_launcher(hydra_context=context, task_function=run, config=config)
     try:
-        results = plugin.launch([[f"+job={number}"] for number in range(len(calls))], initial_job_idx=0)
+        results = plugin.launch(overrides, initial_job_idx=0)
     except Exception as error:
         command = error.__cause__
         if isinstance(command, CalledProcessError) and command.cmd[0] == "sbatch":
