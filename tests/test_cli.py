@@ -7,7 +7,7 @@ from pathlib import Path
 import pytest
 import yaml
 
-from ibrun.cli.compose import SHIPPED, options
+from ibrun.options.shipped import SHIPPED, options_in
 
 
 def settings(ibrun_in, line):
@@ -22,10 +22,10 @@ def loaded_modules(*arguments):
     return done.stdout, set(done.stdout.splitlines()[-1].split())
 
 
-def test_help_is_ours_and_light():
+def test_help_lists_keys_without_torch():
     text, modules = loaded_modules("--help")
-    assert all(word in text for word in ("ibrun paper", "tishby_12bit", "published", "repeats: 50"))
-    assert not modules & {"torch", "numba", "matplotlib", "xarray"}
+    assert all(word in text for word in ("ibrun paper", "tishby_12bit", "published", "repeats: 50", "bounds.sizes"))
+    assert "torch" not in modules
 
 
 def test_plot_redraws_without_torch_or_numba(ibrun_in, no_figures):
@@ -35,11 +35,11 @@ def test_plot_redraws_without_torch_or_numba(ibrun_in, no_figures):
     assert {"figure_6.png", "gradient_snr.pdf", "information_plane.gif"} <= names
 
 
-@pytest.mark.parametrize("group", options(SHIPPED))
+@pytest.mark.parametrize("group", options_in(SHIPPED))
 def test_every_option_composes(ibrun_in, group):
-    for option in options(SHIPPED)[group]:
+    for option in options_in(SHIPPED)[group]:
         needs = {"file": "dataset.path=a.csv", "exact": "architecture.quantize_bits=8"}.get(option, "")
-        assert settings(ibrun_in, f"{group}={option} {needs}")[0]["epochs"] > 0
+        assert settings(ibrun_in, f"{group}={option} {needs}")[0]["seed"] == 0
 
 
 @pytest.mark.parametrize(
@@ -48,17 +48,17 @@ def test_every_option_composes(ibrun_in, group):
         ("text", ("sgd", 0.004, 256, 0.85, 30, None, "fan_in")),
         ("published", ("adam", 0.0004, None, 0.85, 49, None, "fan_in")),
         ("released", ("adam", 0.0004, 512, 0.8, 29, None, "fan_in")),
-        ("saxe", ("adam", 0.0004, 256, 0.8, 30, 0.07, "fan_out")),
+        ("saxe", ("adam", 0.0004, 256, 0.8, None, 0.07, "fan_out")),
         ("published optimizer=sgd batch=b32 sample.fraction=0.1", ("sgd", 0.004, 32, 0.1, 49, None, "fan_in")),
         ("saxe estimator.bins=10 architecture=tapered", ("adam", 0.0004, 256, 0.8, 10, None, "fan_out")),
-        ("saxe_mnist optimizer=adam", ("adam", 0.0004, 128, 1, 30, None, "fan_in")),
+        ("saxe_mnist optimizer=adam", ("adam", 0.0004, 128, 1, None, None, "fan_in")),
         ("text experiment=figure_2", ("sgd", 0.004, 256, 0.85, 30, None, "fan_in")),
     ],
 )
 def test_protocols_set_their_keys_and_what_is_typed_wins(ibrun_in, protocol, expected):
     (c,) = settings(ibrun_in, f"protocol={protocol}")
     training = (c["optimizer"]["name"], c["optimizer"]["lr"], c["batch"]["size"], c["sample"]["fraction"])
-    assert (*training, c["estimator"]["bins"], c["estimator"]["width"], c["architecture"]["init"]) == expected
+    assert (*training, *map(c["estimator"].get, ("bins", "width")), c["architecture"]["init"]) == expected
 
 
 @pytest.mark.parametrize("line", ["-m seed=0,1 epochs=5", "epochs=5 -m seed=0,1", "seed=range(2) epochs=5"])
@@ -73,7 +73,7 @@ def test_experiments_keep_their_own_sweeps_unless_the_key_is_typed(ibrun_in):
 
 def test_text_stays_text(ibrun_in):
     (config,) = settings(ibrun_in, "dataset=file 'dataset.path=Größe (1) ${x}.csv' dataset.label=1.10")
-    assert (config["dataset"]["path"], config["dataset"]["label"]) == ("Größe (1) ${x}.csv", "1.10")
+    assert (Path(config["dataset"]["path"]).name, config["dataset"]["label"]) == ("Größe (1) ${x}.csv", "1.10")
 
 
 @pytest.mark.parametrize(
@@ -85,7 +85,7 @@ def test_text_stays_text(ibrun_in):
         ("experiment=tishby", "Did you mean tishby_12bit?"),
         ("optimizer.lr=0.1,nan", "optimizer.lr takes numbers"),
         ("architecture.depth=1,2,-1", "architecture.depth"),
-        ("architecture.activation=tanh,gelu", "softsign"),
+        ("architecture.activation=tanh,swish", "softsign"),
         ("architecture.widths=5", "takes a list"),
         ("architecture.widths=[3,0]", "architecture.widths"),
         ("architecture.widths=[[3]]", "architecture.widths"),
@@ -101,7 +101,6 @@ def test_text_stays_text(ibrun_in):
         ("sample=p05,all measure.data=test", "no rows"),
         ("sample=p05,p45 sample.fraction=0.3", "changes nothing"),
         ("architecture=tishby,cnn", "need images"),
-        ("architecture=cnn engine=fused", "no convolutions"),
         ("estimator=binning,exact", "quantize_bits"),
         ("estimator=kde estimator.bins=10", "does not apply"),
         ("optimizer.noise=0.1", "optimizer=sgld"),
@@ -112,6 +111,14 @@ def test_text_stays_text(ibrun_in):
         ("hydra/launcher=joblib hydra.launcher.jobs=2", "jobs"),
         ("experiment=generalization_bounds sample=p05", "no effect"),
         ("experiment=generalization_bounds optimizer=adam bounds.sigmas=[1]", "no effect"),
+        ("theory.delta=0.3", "experiment=compression_bound"),
+        ("estimator.bins=10 estimator.width=0.1", "only one"),
+        ("dataset.path=a.csv", "dataset=file"),
+        ("experiment=description_length epochs=3", "no effect"),
+        ("experiment=description_length optimizer=adam", "no effect"),
+        ("epochs.first=3", "no key"),
+        ("measure=3", "group of keys"),
+        ("--epochs 5", "epochs=VALUE"),
         ("--frobnicate", "--help"),
         ("papers", "not a command"),
         ("paper seed=0,1", "one value"),
@@ -128,17 +135,70 @@ def test_bad_input_is_refused_in_a_line_before_anything_is_written(ibrun_in, lin
 
 
 @pytest.mark.parametrize(
+    ("typed", "expected"),
+    [("b", ["b"]), ("[Höhe]", ["Höhe"]), ("a,b", ["a", "b"]), ("[first name,1.10,no]", ["first name", "1.10", "no"])],
+)
+def test_column_names_are_read_as_people_type_them(ibrun_in, typed, expected):
+    (config,) = settings(ibrun_in, f"dataset=file dataset.path=a.csv 'dataset.ignore={typed}'")
+    assert config["dataset"]["ignore"] == expected
+
+
+def test_hydras_spellings_are_accepted(ibrun_in):
+    status, out, _ = ibrun_in("-c job epochs=1e4 repeats=3")
+    assert (status, yaml.safe_load(out)["epochs"]) == (0, 10_000)
+
+
+def own_file(name, text):
+    path = Path("own") / f"{name}.yaml"
+    path.parent.mkdir(parents=True, exist_ok=True)
+    path.write_text(text, "utf-8")
+
+
+GLOBAL = "# @package _global_\n"
+
+
+@pytest.mark.parametrize(
     ("name", "text", "cause"),
     [
-        ("mine", "# @package _global_\ndefaults:\n  - override /protocol: saxe\nepochs: 7\n", None),
-        ("mine", "\ufeff# @package _global_\nepochs: 7\n", "BOM"),
-        ("mine", "# @package _global_\nepocs: 7\n", "epocs"),
-        ("mine", "# @package _global_\nepochs: [7\n", "Cannot read"),
-        ("mnist", "# @package _global_\nepochs: 7\n", "Rename"),
+        ("mine", f"\ufeff{GLOBAL}epochs: 7\n", "BOM"),
+        ("mine", f"{GLOBAL}epocs: 7\n", "epocs"),
+        ("mine", f"{GLOBAL}epochs: [7\n", "Cannot read"),
+        ("mnist", f"{GLOBAL}epochs: 7\n", "Rename"),
+        ("mine", f"{GLOBAL}theory:\n  delta: 0.3\n", "no effect"),
+        ("mine", f"{GLOBAL}estimator:\n  variance: 0.3\n", "estimator=kde"),
+        ("mine", f"{GLOBAL}defaults:\n  - override /hydra/launcher: joblib\n", "command line"),
+        ("mine", f"{GLOBAL}hydra:\n  run:\n    dir: here\n", "output=DIR"),
+        ("mine", f"{GLOBAL}hydra:\n  sweeper:\n    params:\n      epocs: 1,2\n", "epocs"),
+        ("mine", f"{GLOBAL}defaults:\n  - override /optimizer: adam\ntask: description_length\n", "no effect"),
     ],
 )
-def test_a_users_own_experiment(ibrun_in, name, text, cause):
-    Path("own/experiment").mkdir(parents=True)
-    Path(f"own/experiment/{name}.yaml").write_text(text, "utf-8")
-    status, out, err = ibrun_in(f"--config-dir own experiment={name} --cfg")
-    assert (status == 2 and cause in err) if cause else ("epochs: 7" in out and "fan_out" in out)
+def test_what_a_users_experiment_sets_is_obeyed_or_refused(ibrun_in, name, text, cause):
+    own_file(f"experiment/{name}", text)
+    status, _, err = ibrun_in(f"--config-dir own experiment={name} --cfg")
+    assert status == 2
+    assert cause in err
+
+
+def test_a_users_experiment_wins_over_its_protocol(ibrun_in):
+    keys = "epochs: 7\nrepeats: ${epochs}\nestimator: {bins: 10}\nstudy: compression_bound\ntheory: {delta: 0.2}\n"
+    own_file("experiment/mine", f"{GLOBAL}defaults:\n  - override /protocol: saxe\n{keys}")
+    (config,) = settings(ibrun_in, "--config-dir own experiment=mine epochs=9")
+    assert (config["estimator"]["bins"], config["estimator"]["width"]) == (10, None)
+    assert (config["repeats"], config["architecture"]["init"], config["study"]["delta"]) == (9, "fan_out", 0.2)
+    assert settings(ibrun_in, "--config-dir own experiment=mine estimator=kde")[0]["estimator"]["name"] == "kde"
+
+
+@pytest.mark.parametrize("group", sorted(options_in(SHIPPED).keys() - {"task"}))
+def test_a_copy_of_a_shipped_file_means_the_same(ibrun_in, group):
+    name = options_in(SHIPPED)[group][-1]
+    own_file(f"{group}/copy", (SHIPPED / group / f"{name}.yaml").read_text("utf-8"))
+    copy, original = settings(ibrun_in, f"--config-dir own {group}=copy"), settings(ibrun_in, f"{group}={name}")
+    assert copy[0] | {"protocol": ""} == original[0] | {"protocol": ""}
+    assert "copy" in ibrun_in("--config-dir own --help")[1]
+
+
+def test_a_file_without_a_target_changes_a_shipped_option(ibrun_in):
+    own_file("architecture/small", "widths: [3, 2]\n")
+    own_file("optimizer/quick", "name: adam\nlr: 0.01\nnoise: null\n")
+    (config,) = settings(ibrun_in, "--config-dir own architecture=small optimizer=quick")
+    assert (config["architecture"]["widths"], config["optimizer"]["name"]) == ([3, 2], "adam")

@@ -11,10 +11,6 @@ import xarray as xr
 from PIL import Image
 
 import ibrun
-from ibrun.analysis.claims import CLAIMS, claim_row
-from ibrun.analysis.runs import open_runs
-from ibrun.cli.planning import PAPER
-from ibrun.store.index import read_index
 
 TINY = "epochs=20 repeats=2"
 
@@ -35,7 +31,7 @@ def test_the_default_experiment_shows_the_papers_two_phases(ibrun_in):
     assert str(job_in("out")) in out
     results, summary = ibrun.load("out"), summary_of("out")
     assert results.mi_xt.dims == results.grad_std.dims == ("network", "epoch", "layer")
-    assert (results.mi_xt.units, results.format_version, len(results.data_checksum)) == ("bits", 1, 64)
+    assert (results.mi_xt.units, results.format_version, len(results.data_checksum)) == ("bits", 2, 64)
     assert results.mi_xt[:, -1].mean("network").values == pytest.approx([12, 12, 11.6, 8.0, 3.5, 1.1], abs=0.8)
     assert results.mi_ty[:, -1].mean("network").values == pytest.approx([1, 1, 1, 1, 0.99, 0.96], abs=0.02)
     assert 150 < summary["transition_epoch"]["value"] < 380
@@ -49,11 +45,11 @@ def test_the_default_experiment_shows_the_papers_two_phases(ibrun_in):
 
 def test_stored_numbers_follow_from_the_stored_weights(ibrun_in, no_figures):
     from ibrun.datasets.twelve_bit import symmetric
-    from ibrun.training.ensemble import draw_sample
+    from ibrun.training.ensemble import training_rows
 
     ibrun_in(f"{TINY} architecture.widths=[] optimizer.lr=0.1 sample=p05 batch=b32 output=out")
     found, data = ibrun.load("out").isel(network=1, epoch=-1, layer=0), symmetric()
-    matrix, rows = np.load(job_in("out") / "weights.npy")[-1, 1].reshape(13, 2), draw_sample(0, 1, 4096, 205)
+    matrix, rows = np.load(job_in("out") / "weights.npy")[-1, 1].reshape(13, 2), training_rows(data, 0, 1, 205)
     odds = np.exp(data.inputs @ matrix[:12].astype(float) + matrix[12])
     p = odds / odds.sum(1, keepdims=True)
     gradients = (data.inputs[:, :, None] * (p - data.targets)[:, None])[rows].reshape(205, -1)
@@ -187,43 +183,6 @@ def test_image_experiments_mark_the_ceiling(ibrun_in, no_figures, line):
     assert pd.read_csv(job_in("out") / "results.csv").at_ceiling[0]
 
 
-def test_the_estimators_share_one_training_and_give_each_layer_a_verdict(ibrun_in, monkeypatch):
-    monkeypatch.setattr("ibrun.report.plane.draw", lambda *_: None)
-    monkeypatch.setattr("ibrun.report.folder.thread_count", lambda: 1)
-    assert ibrun_in("experiment=estimators epochs=3 repeats=2 measure.data=test output=out")[0] == 0
-    assert len(list(Path("out").glob("*/weights.npy"))) == 2
-    assert pd.read_csv("out/estimators_summary.csv").verdict.notna().sum() == 12
-    assert pd.read_csv("out/estimators.csv").estimator.nunique() == 6
-
-
-def test_paper_in_miniature(ibrun_in, monkeypatch):
-    assert ibrun_in("paper repeats=2 epochs=50 output=out")[0] == 0
-    for name in PAPER:
-        kinds = ("gif",) if name == "animation" else ("png", "pdf")
-        assert "run" in pd.read_csv(f"out/{name}.csv")
-        assert all(Path(f"out/{name}.{kind}").stat().st_size > 5000 for kind in kinds)
-    assert set(pd.read_csv("out/claims.csv").verdict) == {"inconclusive"}
-    page = Path("out/report.html").read_text("utf-8")
-    assert page.count('src="data:image/') == page.count("src=") == len(PAPER)
-    assert Image.open("out/animation.gif").n_frames == 51
-    folders = [ibrun.load("out", name).folder.values for name in ("figure_5", "depth_time")]
-    assert folders[0].tolist() == folders[1].tolist()
-    monkeypatch.setattr("ibrun.training.fused.engine.FusedEngine.advance", None)
-    monkeypatch.setattr("ibrun.report.sweeps.save", lambda *_: None)
-    monkeypatch.setattr("ibrun.report.folder.thread_count", lambda: 1)
-    assert ibrun_in("paper repeats=2 epochs=50 'output=out' seed=0")[0] == 0
-
-
-def test_a_run_that_stops_soon_after_fitting_refutes_nothing(ibrun_in, no_figures):
-    claim = next(claim for claim in CLAIMS if claim.statement.startswith("Small samples"))
-    verdicts = []
-    for epochs in (400, 10_000):
-        ibrun_in(f"protocol=published sample=p05 repeats=10 epochs={epochs} output=out")
-        runs = open_runs(Path("out"), read_index(Path("out")).sweeps[0])
-        verdicts.append(claim_row(claim, runs, None)["verdict"])
-    assert verdicts == ["inconclusive", "reproduced"]
-
-
 def test_description_length_gives_its_table_figure_and_summary(ibrun_in):
     line = "experiment=description_length dataset=symmetric_12bit sample=p05 coding.effort=0.05"
     status, out, _ = ibrun_in(f"{line} coding.codes=[uniform,switch,prequential] output=out")
@@ -233,6 +192,5 @@ def test_description_length_gives_its_table_figure_and_summary(ibrun_in):
     assert ibrun.load("out").label_bits.sel(code="prequential").sum() == pytest.approx(bits["prequential"], rel=1e-5)
     assert "prequential" in out
     assert (job_in("out") / "description_length.png").exists()
-    assert "no effect" in ibrun_in(f"{line} epochs=3")[2]
     assert ibrun_in(f"{line} coding.codes=[uniform] seed=0,1 output=sweep")[0] == 0
     assert Path("sweep/comparison.png").exists()

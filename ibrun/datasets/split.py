@@ -15,13 +15,16 @@ FEW_INPUTS = 20
 MANY_COPIES = 5
 
 
-def draw_sample(data: Dataset, generator: np.random.Generator, examples: int) -> NDArray[np.uint32]:
+def draw_sample(
+    data: Dataset, generator: np.random.Generator, examples: int, by_input: bool = True
+) -> NDArray[np.uint32]:
     """Draw the rows that one network trains on.
 
     Args:
         data: The dataset. Rows of its fixed test split are never drawn.
         generator: The source of randomness. From the same state, a smaller sample is a subset of a larger one.
         examples: The number of rows to draw, at most `data.pool`.
+        by_input: If false, rows are drawn one by one, as they were for results in format 1.
 
     Returns:
         Exactly `examples` row numbers, sorted. They hold all copies of their inputs, except for the one input that
@@ -32,7 +35,7 @@ def draw_sample(data: Dataset, generator: np.random.Generator, examples: int) ->
         test = held_out_rows(data, sample)
     """
     row_order = generator.permutation(data.pool)
-    if not _splits_by_input(data):
+    if not (by_input and _splits_by_input(data)):
         return np.sort(row_order[:examples]).astype(np.uint32)
 
     # Take whole inputs, in random order, for as long as they fit.

@@ -91,9 +91,12 @@ def shipped_class(kind: type[Kind], name: str | None) -> type[Kind]:
 @cache
 def declared_keys(kind: type) -> list[tuple[dataclasses.Field[Any], Any]]:
     """List the fields of a dataclass that users can set, each with its type."""
-    types = typing.get_type_hints(kind)
-    fields = dataclasses.fields(kind)
-    return [(field, types[field.name]) for field in fields if field.init and "internal" not in field.metadata]
+    fields = [field for field in dataclasses.fields(kind) if field.init and "internal" not in field.metadata]
+    types = {field.name: field.type for field in fields}
+    if any(isinstance(annotation, str) for annotation in types.values()):  # from __future__ import annotations
+        with blaming(f"Reading the types of {kind.__name__}'s keys"):
+            types = typing.get_type_hints(kind)
+    return [(field, types[field.name]) for field in fields]
 
 
 def _choice(kind: type[Option], given: dict[str, Any]) -> tuple[str, dict[str, Any]]:

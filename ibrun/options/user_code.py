@@ -19,7 +19,7 @@ from ibrun.errors import UserError
 
 _PACKAGE = Path(__file__).parents[1]
 _LIBRARIES = [Path(sysconfig.get_path("stdlib")), *map(Path, site.getsitepackages()), Path(site.getusersitepackages())]
-_imported: set[str] = set()  # the user's modules that a digest has covered
+_imported: set[str] = set()  # the user's modules that have been imported for targets
 
 
 def is_shipped(target: str) -> bool:
@@ -38,7 +38,9 @@ def import_target(target: str) -> Callable[..., Any]:
     sys.dont_write_bytecode = keeps_no_bytecode or not is_shipped(target)
     try:
         with blaming(f"_target_: {target}", "Check the name; the module may lie in the --config-dir folder."):
-            importlib.import_module(module)
+            file = getattr(importlib.import_module(module), "__file__", None)
+            if file and not _is_library(Path(file)):
+                _imported.add(module)
             found = pkgutil.resolve_name(target)
     finally:
         sys.dont_write_bytecode = keeps_no_bytecode

@@ -26,7 +26,12 @@ _WAITING_FLOATS = 2**23  # in the snapshots that wait to be measured
 def run_job(task: Plane, job: Job, setup: Setup, progress: Progress) -> xr.Dataset:
     """Compute a job's results."""
     engine = task.make_engine(setup.model, setup.data, setup.batch, task.device)
-    samples = np.stack([training_rows(setup.data, task.seed, i, setup.examples) for i in range(task.repeats)])
+
+    # Stored weights are measured on the samples that they were trained on, and format 1 drew those row by row.
+    source = _finished(job.source) if job.source else None
+    by_input = source is None or bool(source.attrs.get("split_by_input", False))
+    networks = range(task.repeats)
+    samples = np.stack([training_rows(setup.data, task.seed, i, setup.examples, by_input) for i in networks])
     meter = Meter(engine, setup, samples, task.estimator)
 
     if job.source is None:
@@ -34,6 +39,7 @@ def run_job(task: Plane, job: Job, setup: Setup, progress: Progress) -> xr.Datas
     else:
         results = _measure_again(task, job, meter, job.source, progress)
 
+    results.attrs["split_by_input"] = int(by_input)
     results.attrs["engine"] = f"{engine.name} on {engine.device}"
     results.attrs |= measurement_attributes(
         task.estimator,
@@ -44,6 +50,13 @@ def run_job(task: Plane, job: Job, setup: Setup, progress: Progress) -> xr.Datas
         exhaustive=setup.data.exhaustive and setup.measured_on == "all",
     )
     return results
+
+
+def _finished(source: Path) -> xr.Dataset:
+    """Return the results of the job whose weights are to be measured."""
+    if not (source / RESULTS).exists() or (source / SCRATCH).exists():
+        raise UserError(f"It measures the weights of {source.name}, which did not finish.")
+    return read_results(source)
 
 
 def _train(task: Plane, job: Job, meter: Meter, ensemble: Ensemble, progress: Progress) -> xr.Dataset:
@@ -59,8 +72,6 @@ def _train(task: Plane, job: Job, meter: Meter, ensemble: Ensemble, progress: Pr
 
 def _measure_again(task: Plane, job: Job, meter: Meter, source: Path, progress: Progress) -> xr.Dataset:
     """Measure the weights of the finished job in ``source``."""
-    if not (source / RESULTS).exists() or (source / SCRATCH).exists():
-        raise UserError(f"It measures the weights of {source.name}, which did not finish.")
     check_weights(source, meter.setup.model)
     trained = read_results(source)
     source = source / trained.attrs["weights_folder"]

@@ -43,9 +43,9 @@ class Ensemble:
         self.optimizer_state = {name.removeprefix(_OPTIMIZER): state[name] for name in names}
 
 
-def training_rows(data: Dataset, seed: int, network: int, examples: int) -> NDArray[np.uint32]:
+def training_rows(data: Dataset, seed: int, network: int, examples: int, by_input: bool = True) -> NDArray[np.uint32]:
     """Draw one network's sample. Its smaller samples are subsets of its larger ones."""
-    return draw_sample(data, stream(seed, network, _SAMPLE), examples)
+    return draw_sample(data, stream(seed, network, _SAMPLE), examples, by_input)
 
 
 def draw_ensemble(model: Model, seed: int, samples: NDArray[np.uint32]) -> Ensemble:

@@ -1,0 +1,167 @@
+"""Output folders: whose files are replaced, which jobs are reused, and how they are labelled."""
+
+import shutil
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import pytest
+import xarray as xr
+
+import ibrun
+
+TINY = "epochs=5 repeats=2"
+TABLE = "x,label\n" + "".join(f"{np.sin(i):.4f},{i % 2}\n" for i in range(40))
+
+
+@pytest.fixture
+def no_training(monkeypatch):
+    return lambda: monkeypatch.setattr("ibrun.training.fused.engine.FusedEngine.advance", None)
+
+
+def contents(folder="."):
+    return {path: path.read_bytes() for path in Path(folder).rglob("*") if path.is_file()}
+
+
+@pytest.mark.parametrize(
+    ("name", "line"),
+    [
+        ("comparison.csv", "dataset=file dataset.path=comparison.csv seed=1,2"),
+        ("comparison_outcomes.pdf", "seed=1,2"),
+        ("comparison_2.png", "seed=range(40)"),
+        ("figure_4.png", "experiment=figure_4"),
+        ("figure_6_curve.csv", "experiment=figure_6"),
+        ("animation.gif", "experiment=animation"),
+        ("report.html", "paper"),
+        ("ibrun.json", ""),
+    ],
+)
+def test_a_users_file_is_named_and_kept(ibrun_in, name, line):
+    Path(name).write_text(TABLE)
+    before = contents()
+    status, _, err = ibrun_in(f"{line} {TINY} output=.")
+    assert status == 2
+    assert name in err
+    assert contents() == before
+
+
+def test_only_ibruns_own_unchanged_files_are_set_aside(ibrun_in, no_figures):
+    Path("earlier/1").mkdir(parents=True)
+    for name in ("comparison_notes.csv", "earlier/1/comparison.csv", ".lock"):
+        Path(name).write_text("mine")
+    before = contents()
+    ibrun_in(f"{TINY} seed=0,1 output=.")
+    first = ibrun.load(".")
+    assert "Reusing 2 of 3" in ibrun_in(f"{TINY} seed=0,1,2 output=.")[1]
+    assert before.items() <= contents().items()
+    assert len(pd.read_csv("earlier/2/comparison.csv")) == 2
+    xr.testing.assert_equal(ibrun.load("earlier/2").mi_xt, first.mi_xt)
+
+    assert "would be moved" in ibrun_in("dataset=file dataset.path=comparison.csv dataset.label=seed output=.")[2]
+    Path("comparison.csv").write_text("my own edits")
+    assert "comparison.csv" in ibrun_in(f"{TINY} seed=0,1,2 output=.")[2]
+    assert ibrun_in("plot .")[0]
+    assert ibrun_in(f"{TINY} output=.")[0] == 0
+    assert Path("comparison.csv").read_text() == "my own edits"
+
+
+def test_jobs_are_reused_only_when_settings_and_version_match(ibrun_in, no_figures, monkeypatch):
+    ibrun_in(f"{TINY} seed=0,1 output=out")
+    assert "Reusing 1 of 1" in ibrun_in(f"{TINY} seed=1 output=out")[1]
+    assert "Reusing" not in ibrun_in(f"{TINY} seed=1 optimizer.lr=0.1 output=out")[1]
+    assert "Reusing" not in ibrun_in(f"{TINY} seed=1 fresh=true output=out")[1]
+    monkeypatch.setattr("ibrun.runner.identity.VERSION", "99")
+    assert "Reusing" not in ibrun_in(f"{TINY} seed=1 output=out")[1]
+
+
+def test_a_copy_of_a_job_is_never_taken_for_it(ibrun_in, no_figures):
+    ibrun_in(f"{TINY} output=out")
+    (job,) = Path("out").glob("tishby*")
+    for prefix in ("a_copy_of_", "zz_"):
+        shutil.copytree(job, f"out/{prefix}{job.name}")
+    written = {path: path.stat().st_mtime_ns for path in Path("out").glob("*/results.nc")}
+    assert ibrun_in(f"{TINY} output=out fresh=true")[0] == 0
+    assert [path.parent for path, time in written.items() if path.stat().st_mtime_ns != time] == [job]
+
+
+def test_a_later_command_measures_an_earlier_ones_training(ibrun_in, no_figures, no_training):
+    ibrun_in(f"{TINY} estimator.bins=30,100 output=direct")
+    ibrun_in(f"{TINY} estimator.bins=10,30 output=out")
+    shutil.copytree("out", "again")
+    assert ibrun_in(f"{TINY} estimator.bins=30,100 output=again fresh=true")[0] == 0
+    no_training()
+    assert ibrun_in(f"{TINY} estimator.bins=30,100 output=out")[0] == 0
+    for folder in ("out", "again"):
+        xr.testing.assert_equal(ibrun.load(folder).mi_xt, ibrun.load("direct").mi_xt)
+    assert ibrun_in("measure again/earlier/1 estimator=adaptive")[0] == 0
+
+
+@pytest.mark.parametrize("trainer_is_deleted", [False, True])
+def test_a_measurement_that_was_stopped_goes_on_by_itself(ibrun_in, no_figures, monkeypatch, trainer_is_deleted):
+    from ibrun.plane.run import Measuring
+
+    ibrun_in(f"{TINY} estimator=adaptive output=direct")
+    advance = Measuring.advance
+
+    def stop_after_one_stretch(work):
+        if work.records.length:
+            raise KeyboardInterrupt
+        return advance(work)
+
+    with monkeypatch.context() as patch:
+        patch.setattr("ibrun.runner.checkpoint.SECONDS_BETWEEN", 0)
+        patch.setattr(Measuring, "advance", stop_after_one_stretch)
+        assert ibrun_in(f"{TINY} estimator=binning,adaptive output=out")[0] == 130
+    assert list(Path("out").glob("*adaptive*/.partial/state.npz"))
+    if trainer_is_deleted:
+        shutil.rmtree(next(Path("out").glob("*binning*")))
+    assert ibrun_in(f"{TINY} estimator=adaptive output=out")[0] == 0
+    xr.testing.assert_equal(ibrun.load("out"), ibrun.load("direct"))
+
+
+@pytest.mark.parametrize(
+    ("first", "second", "expected"),
+    [
+        ("estimator.bins=10,30", "estimator=adaptive", {"estimator.bins": ["10 adaptive bins", "30 adaptive bins"]}),
+        ("estimator.bins=10,30", "estimator.width=0.5", {None: ["bins of width 0.5"]}),
+        ("estimator.bins=10,30", "estimator.bins=5,6", {"estimator.bins": ["5 bins", "6 bins"]}),
+        ("estimator=binning,adaptive", "measure.data=test", {"estimator": ["30 bins", "30 adaptive bins"]}),
+        ("estimator=binning,adaptive", "estimator=preactivation estimator.bins=9", {None: ["9 bins equal in"]}),
+        ("seed=0,1", "estimator.width=0.5", {"seed": ["bins of width 0.5"] * 2}),
+    ],
+)
+def test_measuring_a_sweep_gives_one_rightly_labelled_job_for_each_setting(
+    ibrun_in, no_figures, first, second, expected
+):
+    from ibrun.runner.index import read_index
+
+    ibrun_in(f"{TINY} {first} output=out")
+    assert ibrun_in(f"measure out {second} output=again")[0] == 0
+    jobs = read_index(Path("again")).sweeps[0].jobs
+    ((key, captions),) = expected.items()
+    assert [list(job.coordinates) for job in jobs] == [[key] if key else []] * len(captions)
+    for job, caption in zip(jobs, captions, strict=True):
+        assert ibrun.load(Path("again") / job.folder).estimator.startswith(caption)
+
+
+def test_a_job_that_does_not_take_a_swept_key_runs_once_and_is_not_labelled_with_it(ibrun_in, no_figures):
+    assert ibrun_in(f"{TINY} estimator=binning,kde estimator.bins=10,30 measure.data=test output=out")[0] == 0
+    table = pd.read_csv("out/comparison.csv")
+    assert table["estimator.bins"].fillna(0).tolist() == [10, 30, 0]
+    kernel = ibrun.load("out").mi_xt.sel(estimator="kde")
+    assert kernel.notnull().all()
+    assert (kernel.diff("estimator.bins") == 0).all()
+
+
+@pytest.mark.parametrize("line", ["measure out estimator.bins=10", f"{TINY} estimator.bins=10 output=out"])
+def test_damaged_weights_are_named_and_never_measured(ibrun_in, no_figures, line):
+    ibrun_in(f"{TINY} output=out")
+    (path,) = Path("out").glob("*/weights.npy")
+    weights = np.load(path)
+    weights[-1, 1, -1] += 0.001
+    np.save(path, weights)
+    status, _, err = ibrun_in(line)
+    assert status == 2
+    assert f"{path.parent.name}/weights.npy" in err
+    assert ibrun_in(f"{TINY} output=out fresh=true")[0] == 0
+    assert ibrun_in(line)[0] == 0
