@@ -1,4 +1,4 @@
-"""Is the compression real? The same networks, measured with every estimator and with coarse and fine bins."""
+"""Is the compression real? Networks are measured with every estimator, and with coarse and fine bins."""
 
 import math
 import textwrap
@@ -13,6 +13,8 @@ from ibrun.options.building import TARGET
 from ibrun.plane import phases
 from ibrun.plane.figures.plane import by_run, draw_planes
 from ibrun.plane.paths import mean_paths
+from ibrun.plane.runs import Run
+from ibrun.plotting.captions import SEPARATOR
 from ibrun.plotting.intervals import Interval, bootstrap
 from ibrun.plotting.style import GREY, MARKERS, error_bars, layer_name, legend_above, series_colours
 from ibrun.runner.index import label
@@ -116,6 +118,12 @@ class Estimators(Study):
             }
             verdicts.append(row)
         return tables | {MAIN: tables[MAIN].drop(columns=["run", "method"]), SUMMARY: pd.DataFrame(verdicts)}
+
+    def figure_caption(self, runs: list[Run]) -> str:
+        """Leave the estimators, which end the usual caption and are too many for it, to the legend."""
+        training = super().figure_caption(runs).rpartition(SEPARATOR)[0]
+        rows = [f"{run.results.attrs['measured_rows']:,} rows ({run.results.attrs['measured_on']})" for run in runs]
+        return f"{training}{SEPARATOR}measured on {' / '.join(dict.fromkeys(rows))}"
 
     def draw(self, tables: Tables) -> Figure:
         """Draw the planes of each way of training, and under them the bits that each layer compresses."""
