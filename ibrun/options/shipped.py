@@ -1,15 +1,15 @@
 """The YAML files that come with ibrun, read without Hydra."""
 
 from functools import cache
+from importlib.resources import files
 from pathlib import Path
 from typing import Any
 
 import yaml
 
-from ibrun import configs
 from ibrun.errors import UserError
 
-SHIPPED = Path(configs.__file__).parent
+SHIPPED = Path(str(files("ibrun.configs")))
 
 
 def options_in(folder: Path) -> dict[str, list[str]]:

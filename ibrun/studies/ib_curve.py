@@ -24,6 +24,7 @@ from ibrun.studies.study import Study
 BRANCH_SIZES = (2, 3, 4)  # the numbers of values that T may take
 MOST_SPLITS = 6
 
+_JUST_BELOW = 0.999  # at the first critical β itself, points near the origin are as good as the origin
 _OPTIMAL = "optimal"
 
 
@@ -47,7 +48,9 @@ class IbCurve(Study):
             hard_curve = theory.ib_curve(hard_joint)
             branches = [_solutions(theory.ib_branch(joint, size), f"|T| = {size}") for size in BRANCH_SIZES]
             critical = theory.critical_betas(joint, max_splits=MOST_SPLITS) if run.data.soft else np.array([])
-            splits = _solutions(theory.ib_curve(joint, critical), "") if len(critical) else _solutions(curve, "")[:0]
+            betas = np.r_[_JUST_BELOW * critical[:1], critical[1:]]
+            before_splits = theory.ib_curve(joint, betas) if len(critical) else curve
+        splits = _solutions(before_splits, "")[: len(critical)].assign(beta=critical)
 
         return {
             MAIN: pd.concat([_solutions(curve, _OPTIMAL), *branches]),

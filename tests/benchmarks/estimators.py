@@ -7,11 +7,13 @@ from scipy.spatial.distance import cdist
 from scipy.special import logsumexp
 from scipy.stats import entropy
 
-from ibrun.config.schema import Activation, EstimatorConfig, EstimatorName
 from ibrun.datasets.dataset import one_hot
-from ibrun.measurement.estimators import ESTIMATORS
-from ibrun.measurement.labels import arrange_labels
-from ibrun.measurement.layer import LayerValues
+from ibrun.estimators.binning import Binning
+from ibrun.estimators.estimator import LayerValues
+from ibrun.estimators.kde import KernelBounds
+from ibrun.estimators.labels import arrange_labels
+from ibrun.models.activations import TANH
+from ibrun.models.model import MeasuredLayer
 
 ROWS, CLASSES, VARIANCE = 10_000, 10, 0.1
 
@@ -52,14 +54,14 @@ def compare(title, name, units, baseline, distinct=ROWS):
     rng = np.random.default_rng(0)
     values = np.tanh(rng.normal(0, 1.5 if name == "binning" else 0.3, (distinct, units))).astype(np.float32)
     values, labels = values[np.arange(ROWS) % distinct], rng.integers(CLASSES, size=ROWS)
-    layer = LayerValues(values.T[None].copy(), range(units), Activation.tanh)  # as the engines hand it over
+    layer = LayerValues(MeasuredLayer("", units, TANH), values.T[None].copy(), range(units))  # as engines give it
     settings, arranged = (
-        EstimatorConfig(EstimatorName(name), 30, None, VARIANCE),
+        KernelBounds(variance=VARIANCE) if name == "kde" else Binning(),
         arrange_labels(one_hot(labels, CLASSES)),
     )
-    found = ESTIMATORS[settings.name](layer, arranged, settings)
+    found = settings.estimate(layer, arranged)
     np.testing.assert_allclose([found["mi_xt"][0], found["mi_ty"][0]], baseline(values, labels), atol=2e-3)
-    ours = seconds_per_call(lambda: ESTIMATORS[settings.name](layer, arranged, settings), 1)
+    ours = seconds_per_call(lambda: settings.estimate(layer, arranged), 1)
     theirs = seconds_per_call(lambda: baseline(values, labels), 1)
     print(f"{title}: {1e3 * theirs:.1f} ms against {1e3 * ours:.3f} ms: {theirs / ours:.0f}x")
 

@@ -11,26 +11,33 @@ import numpy as np
 import psutil
 from baselines import seconds_per_call
 
-from ibrun.config.network import build_network
-from ibrun.config.schema import Activation, ArchitectureConfig, Device, EngineName, Init, OptimizerConfig, OptimizerName
 from ibrun.datasets.dataset import Dataset, one_hot
-from ibrun.training.choice import make_engine
+from ibrun.runner.task import build_task, complete_task
 from ibrun.training.ensemble import draw_ensemble
+from ibrun.training.sizes import steps_per_epoch
 
 
-def training_time(work, budget=None, engine="auto", device="cpu"):
+def training_time(work, budget=None, engine="auto", device="cpu", architecture=None):
     """(seconds, engine's name) for training alone: the whole job, or scaled from ``budget`` seconds of it."""
     inputs, labels = work.data()
-    data = Dataset(inputs, one_hot(labels, work.classes), ())
-    architecture = ArchitectureConfig(list(work.widths), None, Activation(work.activation), [], Init.fan_in, None)
-    network = build_network(architecture, work.features, work.classes)
-    ensemble = draw_ensemble(network, Init.fan_in, 0, work.repeats, work.examples, work.examples)
-    optimizer = OptimizerConfig(OptimizerName(work.optimizer), work.lr, 0.0, None, None)
-    chosen = make_engine(network, data, work.batch, EngineName(engine), Device(device))
+    data = Dataset(inputs, one_hot(labels, work.classes), tuple(map(str, range(work.classes))))
+    keys = {
+        "task": "plane",
+        "architecture": architecture or {"widths": work.widths, "activation": work.activation},
+        "optimizer": {"name": work.optimizer, "lr": work.lr},
+        "batch": {"size": work.batch},
+        "sample": {"fraction": 1},
+        "engine": engine,
+    }
+    task = build_task(complete_task(keys))
+    model = task.architecture.build(data)
+    ensemble = draw_ensemble(model, 0, np.tile(np.arange(work.examples, dtype=np.uint32), (work.repeats, 1)))
+    chosen = task.make_engine(model, data, work.batch, device)
 
     def advance(epochs):
         start = time.perf_counter()
-        chosen.advance(ensemble, optimizer, work.batch, np.array([ensemble.epoch + epochs]))
+        steps = epochs * steps_per_epoch(work.examples, work.batch)
+        chosen.advance(ensemble, task.optimizer, work.batch, np.array([ensemble.step + steps]))
         return time.perf_counter() - start
 
     advance(1)

@@ -1,1 +1,0 @@
-"""Typed settings and their checks."""

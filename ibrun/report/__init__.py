@@ -1,1 +1,0 @@
-"""Summaries, tables, figures and the report, made from stored results alone."""
