@@ -1,0 +1,332 @@
+"""The summary, tables and captions of a generalisation-bounds job."""
+
+import json
+from typing import Any, NamedTuple
+
+import numpy as np
+import pandas as pd
+import xarray as xr
+
+from ibrun.bounds import figures
+from ibrun.bounds.figures import VACUOUS, Published
+from ibrun.bounds.population import share_in_sample
+from ibrun.plotting.captions import SEPARATOR, caption
+from ibrun.plotting.intervals import ENDS, Interval
+from ibrun.plotting.rendering import Drawing
+from ibrun.plotting.tables import text_table
+from ibrun.runner.results import stored_captions, stored_settings
+from ibrun.runner.task import Presentation, Summary
+
+MAIN_FIGURE = "generalization_bounds"
+
+# Each bound, with the gap of the networks that it is about.
+GAPS = {
+    "prediction_bound": "prediction_gap",
+    "prediction_pooled_bound": "prediction_gap",
+    "variance_bound": "sgld_gap",
+    "lipschitz_bound": "sgld_gap",
+    "neu_bound": "sgd_gap",
+}
+
+# Harutyunyan et al. 2021, MNIST 4 against 9 after 200 epochs.
+PUBLISHED = [
+    Published(size=75, gap=0.089, bound=0.243),
+    Published(size=250, gap=0.036, bound=0.107),
+    Published(size=1000, gap=0.016, bound=0.047),
+    Published(size=4000, gap=0.008, bound=0.026),
+]
+PUBLISHED_NETWORK = "four convolutions of 32, 32, 64 and 256 channels with batch normalisation, then 128 ReLU units"
+
+
+class Section(NamedTuple):
+    """One table of the summary."""
+
+    key: str  # in summary.json
+    heading: str
+    noise_dimension: str | None
+    prefixes: tuple[str, ...]  # of its variables' names
+    headlines: tuple[str, ...]  # the variables that a sweep's table shows
+
+
+SECTIONS = (
+    Section(
+        key="prediction",
+        heading="Prediction-based bound (bound: plug-in estimate, which can be too low or too high)",
+        noise_dimension=None,
+        prefixes=("prediction_",),
+        headlines=("prediction_gap", "prediction_bound", "prediction_pooled_bound"),
+    ),
+    Section(
+        key="sgld",
+        heading="SGLD (variance: estimate; Lipschitz: closed form)",
+        noise_dimension="noise",
+        prefixes=("sgld_", "variance_", "lipschitz_"),
+        headlines=("sgld_gap", "variance_bound", "lipschitz_bound"),
+    ),
+    Section(
+        key="sgd",
+        heading="Plain SGD, Neu et al. (estimates)",
+        noise_dimension="sigma",
+        prefixes=("sgd_", "neu_"),
+        headlines=("sgd_gap", "neu_bound"),
+    ),
+    Section(
+        key="guessing",
+        heading="Guessing game (information: estimate from below, bits)",
+        noise_dimension="game_noise",
+        prefixes=("guess_",),
+        headlines=("guess_information",),
+    ),
+)
+
+# A table's heading makes these prefixes needless in its columns.
+NEEDLESS_PREFIXES = ("guess_", "game_", "sgld_", "sgd_", "neu_", "prediction_")
+# The terminal has room for the intervals of these variables only.
+SUFFIXES_WITH_INTERVALS = ("_gap", "_bound", "_information")
+# What the terminal says under a table that has this variable.
+REMARKS = {
+    "prediction_pooled_bound": "pooled_bound estimates the same bound from above, however rare the errors are.",
+    "neu_output": "Where output is near the gap, noise has erased the weights and the bound only restates the gap.",
+}
+
+
+def _published(results: xr.Dataset) -> list[Published]:
+    """Return the published values for the sizes that were run, if the task is the paper's."""
+    config = stored_settings(results)
+    dataset = config["dataset"]
+    classes = sorted(config["bounds"]["classes"] or [])
+
+    same_task = dataset.get("name") == "mnist" and not dataset["shuffle_labels"] and classes == ["4", "9"]
+    if not same_task or "prediction_bound" not in results:
+        return []
+    return [values for values in PUBLISHED if values.size in results["size"]]
+
+
+def _describe_population(results: xr.Dataset) -> str:
+    """Say what the population is, and how means over it were taken."""
+    rows = results.attrs["population_rows"]
+    if results.attrs["exhaustive"]:
+        text = f"Population: all {rows:,} inputs"
+    else:
+        share = share_in_sample(rows, examples=int(results["size"][-1]))
+        text = f"Population: the {rows:,} training rows stand in for it (the largest sample holds {share:.0%} of them)"
+
+    reference_rows = stored_settings(results)["bounds"]["reference_rows"]
+    if rows > reference_rows:
+        text += f", averaged over random draws of {reference_rows:,}"
+    return text
+
+
+def count_below_gap(bound: xr.DataArray, gap: xr.DataArray) -> int:
+    """Count the cells in which the bound's interval lies wholly below that of |gap|."""
+    gap_low = gap.sel(estimate="low", drop=True)
+    gap_high = gap.sel(estimate="high", drop=True)
+    least_absolute_gap = np.maximum(gap_low, -gap_high)
+    return int((bound.sel(estimate="high", drop=True) < least_absolute_gap).sum())
+
+
+def _count_comparable(bound: xr.DataArray, gap: xr.DataArray) -> int:
+    """Count the cells in which both the bound and the gap have an interval."""
+    return int((bound - gap).sel(estimate="high").count())
+
+
+def _section_rows(results: xr.Dataset, section: Section) -> list[dict[str, Any]]:
+    """Return a section's values at the last epoch, with a row for each sample size and level of noise."""
+    names = [str(name) for name in results.data_vars if str(name).startswith(section.prefixes)]
+    if not names:
+        return []
+    last = results[names].isel(epoch=-1)
+
+    cells = [{"size": size} for size in last["size"].values.tolist()]
+    if section.noise_dimension:
+        noises = last[section.noise_dimension].values.tolist()
+        cells = [cell | {section.noise_dimension: noise} for cell in cells for noise in noises]
+
+    rows = []
+    for cell in cells:
+        row: dict[str, Any] = dict(cell)
+        values = last.sel(cell)
+        for name in names:
+            interval = Interval(*values[name].values.tolist())
+            row |= interval.columns(name)
+            if name in GAPS:
+                row[f"{name}_vacuous"] = interval.value >= VACUOUS
+        rows.append(row)
+    return rows
+
+
+def summarise(results: xr.Dataset) -> Summary:
+    """Return the content of summary.json."""
+    bounds_and_gaps = [(results[bound], results[gap]) for bound, gap in GAPS.items() if bound in results]
+    summary = {
+        "epoch": int(results.epoch[-1]),
+        "shown_size": figures.middle_size(results),
+        "networks": int(results.attrs["networks"]),
+        "population": _describe_population(results),
+        "refused": json.loads(results.attrs["refused"]),
+        "values_checked": sum(_count_comparable(bound, gap) for bound, gap in bounds_and_gaps),
+        "values_below_gap": sum(count_below_gap(bound, gap) for bound, gap in bounds_and_gaps),
+    }
+
+    for section in SECTIONS:
+        rows = _section_rows(results, section)
+        if rows:
+            summary[section.key] = rows
+
+    published = _published(results)
+    if published:
+        summary["published"] = {
+            "network": PUBLISHED_NETWORK,
+            "our_network": stored_captions(results)["architecture"].replace(SEPARATOR, ", "),
+            "values": [values._asdict() for values in published],
+        }
+    return summary
+
+
+def _cell_text(row: dict[str, Any], name: str) -> str:
+    """Write one value of a summary's row for the terminal."""
+    if f"{name}_low" not in row:  # a sample size or a level of noise
+        return f"{row[name]:g}"
+
+    interval = Interval.of(row, name)
+    if row.get(f"{name}_vacuous"):
+        return f"{interval.value:.3g} vacuous"
+
+    if interval.low == interval.high or not name.endswith(SUFFIXES_WITH_INTERVALS):
+        interval = Interval(interval.value)
+    return interval.text(digits=3)
+
+
+def _section_table(rows: list[dict[str, Any]]) -> str:
+    """Lay out a section's rows for the terminal."""
+    columns = {}
+    for name in rows[0]:
+        if name.endswith((*ENDS, "_vacuous")):
+            continue
+        heading = name.partition("_")[2] if name.startswith(NEEDLESS_PREFIXES) else name
+        columns[heading] = [_cell_text(row, name) for row in rows]
+
+    return text_table(pd.DataFrame(columns))
+
+
+def describe(summary: Summary) -> str:
+    """Write the summary for the terminal."""
+    paragraphs = [[f"{summary['networks']:,} networks, at epoch {summary['epoch']:,}. {summary['population']}."]]
+
+    for section in SECTIONS:
+        if section.key not in summary:
+            continue
+        rows = summary[section.key]
+        if section.noise_dimension:
+            rows = [row for row in rows if row["size"] == summary["shown_size"]]
+        remarks = [remark for name, remark in REMARKS.items() if name in rows[0]]
+        paragraphs.append([section.heading, _section_table(rows), *remarks])
+
+    if "published" in summary:
+        published = summary["published"]
+        paragraphs.append(
+            [
+                "Published (Harutyunyan et al. 2021; bound: plug-in estimate)",
+                text_table(pd.DataFrame(published["values"])),
+                f"Their network: {published['network']}.",
+                f"Ours: {published['our_network']}.",
+            ]
+        )
+
+    closing = [f"The {part} bound is refused. {reason}" for part, reason in summary["refused"].items()]
+    if summary["values_checked"]:
+        closing.append(
+            f"{summary['values_below_gap']} of {summary['values_checked']:,} bound values lie below the gap "
+            "beyond their 95% intervals."
+        )
+    if closing:
+        paragraphs.append(closing)
+
+    return "\n\n".join("\n".join(lines) for lines in paragraphs)
+
+
+def sweep_row(summary: Summary) -> dict[str, Any]:
+    """Return the job's line in a sweep's table: the last epoch, the middle size and each part's lowest noise."""
+    row = {"size": summary["shown_size"]}
+
+    for section in SECTIONS:
+        if section.key not in summary:
+            continue
+        lowest_noise = next(found for found in summary[section.key] if found["size"] == row["size"])
+        for name in section.headlines:
+            if name in lowest_noise:
+                row |= {name + end: lowest_noise[name + end] for end in ("", *ENDS)}
+
+    return row
+
+
+def table(results: xr.Dataset) -> pd.DataFrame:
+    """Return the content of results.csv: a row for each quantity, sample size, epoch and level of noise."""
+    frames = []
+    for name, values in results.data_vars.items():
+        frame = values.to_dataset("estimate").to_dataframe().reset_index()
+        frame = frame.rename(columns={"sigma": "noise", "game_noise": "noise"})
+        vacuous = frame["value"] >= VACUOUS if name in GAPS else None
+        frames.append(frame.assign(quantity=name, vacuous=vacuous))
+
+    columns = ["quantity", "size", "epoch", "noise", "value", "low", "high", "vacuous"]
+    return pd.concat(frames).reindex(columns=columns)
+
+
+def _caption(results: xr.Dataset, *details: str) -> str:
+    """Write the line under a figure. ``details`` say how many networks lie behind its values, and the like."""
+    settings = stored_settings(results)
+    options = stored_captions(results)
+    classes = settings["bounds"]["classes"]
+    batch = settings["batch"]["size"]
+
+    facts = {
+        "dataset": options["dataset"],
+        "classes": f"classes {', '.join(classes)}" if classes else "",
+        "population": _describe_population(results),
+        "architecture": options["architecture"],
+        "objective": options.get("objective", ""),
+        "optimizer": options["optimizer"],
+        "batch": f"batch {batch}" if batch else "full batch",
+        "details": SEPARATOR.join(details),
+        "bands": "bands: 95% intervals",
+    }
+    return caption([facts])
+
+
+def _overview(results: xr.Dataset) -> Drawing:
+    """Draw every bound beside its gap."""
+    bounds = stored_settings(results)["bounds"]
+    published = _published(results)
+
+    details = [f"{results.attrs['networks']:,} networks in all"]
+    if "prediction_bound" in results:
+        details.append(f"prediction-based: {bounds['pair_draws']} draws of the pairs × {bounds['coin_draws']} networks")
+    if published:
+        details.append(f"published network: {PUBLISHED_NETWORK}")
+
+    figure = figures.overview(results, json.loads(results.attrs["refused"]), published)
+    return Drawing(figure, _caption(results, *details))
+
+
+def draw(results: xr.Dataset) -> dict[str, Drawing]:
+    """Draw the overview, and a figure for each part that has levels of noise."""
+    settings = stored_settings(results)
+    drawings = {MAIN_FIGURE: _overview(results)}
+
+    networks = f"{settings['repeats']} networks for each value"
+    if "sgld_gap" in results:
+        drawings["sgld_bounds"] = Drawing(figures.langevin(results), _caption(results, networks))
+    if "neu_bound" in results:
+        drawings["sgd_bound"] = Drawing(figures.neu(results), _caption(results, networks))
+
+    if "guess_information" in results:
+        games = f"{settings['bounds']['games']} games of {settings['bounds']['game_networks']} networks"
+        drawings["guessing_game"] = Drawing(figures.guessing(results), _caption(results, games))
+
+    return drawings
+
+
+PRESENTATION = Presentation(
+    summarise=summarise, describe=describe, sweep_row=sweep_row, table=table, draw=draw, main_figure=MAIN_FIGURE
+)

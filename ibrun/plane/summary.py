@@ -1,0 +1,205 @@
+"""What a plane job found: ``summary.json``, ``results.csv``, the terminal's summary and a sweep's row."""
+
+import math
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import xarray as xr
+
+from ibrun.plane import phases
+from ibrun.plotting.intervals import Interval, bootstrap
+from ibrun.plotting.style import layer_name
+from ibrun.plotting.tables import text_table
+
+
+def summarise(results: xr.Dataset) -> dict[str, Any]:
+    """Return the content of ``summary.json``: means over networks, and medians for epochs, with 95% intervals.
+
+    Networks that diverged are named and left out. Those that did not learn are named too. They count in the
+    accuracies and in the layers' last places, and have no bits compressed.
+    """
+    finite = phases.prepared(results)
+    if finite.sizes["network"] == 0:
+        return {"failure": _all_diverged(results)}
+
+    final = finite.isel(epoch=-1)
+    diverged = [
+        {"network": network, "epoch": int(results.diverged_at.sel(network=network))}
+        for network in finite.attrs["diverged"]
+    ]
+    return {
+        "networks": finite.sizes["network"],
+        "diverged": diverged,
+        "not_learned": finite.network.values[~phases.learned(finite).values].tolist(),
+        "epochs": int(final.epoch),
+        "estimator": results.attrs["estimator"],
+        "measured_on": results.attrs["measured_on"],
+        "ceiling_bits": float(finite.ceiling.mean()),
+        "ceiling": ceiling_name(results),
+        "train_accuracy": bootstrap(final.train_accuracy).to_json(),
+        "test_accuracy": bootstrap(final.test_accuracy).to_json(),
+        "gradient_noise": phases.has_gradient_noise(results),
+        "transition_epoch": _summarise_event(phases.transition(finite)),
+        "onset_epoch": _summarise_event(phases.onset(finite)),
+        "layers": _summarise_layers(finite),
+    }
+
+
+def _all_diverged(results: xr.Dataset) -> str:
+    """Say that no network is left to summarise, and what to do about it."""
+    return (
+        f"All {results.sizes['network']} networks diverged, the first by epoch {int(results.diverged_at.min())}. "
+        "Lower optimizer.lr, or set optimizer.clip."
+    )
+
+
+def _summarise_event(epochs: xr.DataArray) -> dict[str, Any]:
+    """Return an event's median epoch and its spread, over the networks that have it."""
+    found = epochs.dropna("network").values
+    entry = bootstrap(found, np.median).to_json()
+    entry["networks"] = len(found)
+    for percentile in (10, 90):
+        entry[f"p{percentile}"] = float(np.percentile(found, percentile)) if len(found) else None
+    return entry
+
+
+def _summarise_layers(results: xr.Dataset) -> list[dict[str, Any]]:
+    """Return each layer's last place in the plane, and the bits that it compressed."""
+    final = results.isel(epoch=-1)
+    compressed = phases.compression(results)
+    at_ceiling = phases.at_ceiling(final)
+    return [
+        {
+            "layer": int(layer),
+            "name": str(results.layer_name.sel(layer=layer).item()),
+            "width": int(results.layer_width.sel(layer=layer)),
+            "mi_xt": bootstrap(final.mi_xt.sel(layer=layer)).to_json(),
+            "mi_ty": bootstrap(final.mi_ty.sel(layer=layer)).to_json(),
+            "compressed_bits": bootstrap(compressed.sel(layer=layer)).to_json(),
+            "at_ceiling": bool(at_ceiling.sel(layer=layer)),
+        }
+        for layer in results.layer.values
+    ]
+
+
+def ceiling_name(results: xr.Dataset) -> str:
+    """Say what the largest possible I(X;T) means here: the inputs' true entropy, or only the estimator's limit."""
+    if results.attrs["exhaustive"]:
+        return "H(X)"
+    if math.isclose(float(results.ceiling.mean()), math.log2(results.attrs["measured_rows"]), abs_tol=1e-6):
+        return "the log2 N ceiling"
+    return "the sample's H(X) ceiling"
+
+
+def describe(summary: dict[str, Any]) -> str:
+    """Return the summary as lines for the terminal."""
+    train = Interval.from_json(summary["train_accuracy"]).text(3)
+    test = Interval.from_json(summary["test_accuracy"]).text(3)
+    transition = "none: no gradient noise"
+    if summary["gradient_noise"]:
+        transition = _describe_event(summary["transition_epoch"], summary["networks"])
+
+    lines = [
+        f"accuracy    train {train}, test {test}",
+        f"transition  {transition}",
+        f"onset       {_describe_event(summary['onset_epoch'], summary['networks'])}",
+        _describe_layers(summary),
+    ]
+    if summary["diverged"]:
+        names = ", ".join(f"{lost['network']} (by epoch {lost['epoch']})" for lost in summary["diverged"])
+        lines.append(f"diverged and left out: {len(summary['diverged'])} networks: {names}")
+    if summary.get("not_learned"):
+        lines.append(_describe_not_learned(summary["not_learned"], summary["networks"]))
+    return "\n".join(lines)
+
+
+def _describe_event(entry: dict[str, Any], networks: int) -> str:
+    """Say when an event took place, and in how many of the networks."""
+    if entry["networks"] == 0:
+        return "none found"
+    return f"epoch {Interval.from_json(entry).text(0)}, in {entry['networks']} of {networks} networks"
+
+
+def _describe_layers(summary: dict[str, Any]) -> str:
+    """Return a table with a line for each layer."""
+    layers = summary["layers"]
+    columns = {"layer": [layer["layer"] for layer in layers]}
+
+    # Only the layers of a user's module have names that say more than their numbers.
+    usual_names = [layer_name(layer["layer"], len(layers)) for layer in layers]
+    names = [layer.get("name", usual) for layer, usual in zip(layers, usual_names, strict=True)]
+    if names != usual_names:
+        columns["name"] = names
+
+    columns["width"] = [layer["width"] for layer in layers]
+    columns["I(X;T), bits"] = [Interval.from_json(layer["mi_xt"]).text(2) for layer in layers]
+    columns["I(T;Y), bits"] = [Interval.from_json(layer["mi_ty"]).text(3) for layer in layers]
+    columns["bits compressed"] = [Interval.from_json(layer["compressed_bits"]).text(2) for layer in layers]
+    columns[""] = [f"at {summary['ceiling']}" if layer["at_ceiling"] else "" for layer in layers]
+    return text_table(pd.DataFrame(columns))
+
+
+def _describe_not_learned(not_learned: list[int], networks: int) -> str:
+    """Name the networks that did not learn, and say what follows from it."""
+    names = "every network"
+    if len(not_learned) < networks:
+        names = f"{len(not_learned)} of {networks} networks: {', '.join(map(str, not_learned))}"
+    return (
+        f"did not learn: {names}\n"
+        "These end no better than guessing on their training rows, so they count in no onset or bits compressed.\n"
+        "Train for more epochs, or change optimizer.lr."
+    )
+
+
+def epoch_table(results: xr.Dataset) -> pd.DataFrame:
+    """Return ``results.csv``: the mean and standard deviation over networks, with a row for each epoch and layer.
+
+    Every measured epoch is kept. Networks that diverged are left out.
+    """
+    finite = results.isel(network=results.diverged_at.isnull().values)
+    networks = finite.sizes["network"]
+
+    columns = {}
+    for name, variable in finite.data_vars.items():
+        if "epoch" not in variable.dims or name == "at_ceiling":
+            continue
+        values = variable.astype(float)
+        mean = values.mean("network", skipna=False)
+        columns[f"{name}_mean"] = mean
+        if networks > 1:
+            columns[f"{name}_std"] = values.std("network", skipna=False, ddof=1)
+        else:
+            columns[f"{name}_std"] = xr.full_like(mean, np.nan)
+    columns["at_ceiling"] = phases.at_ceiling(finite)
+
+    table = xr.Dataset(columns).to_dataframe(["epoch", "layer"]).reset_index()
+    return table.assign(networks=networks, diverged=results.sizes["network"] - networks)
+
+
+def sweep_row(summary: dict[str, Any]) -> dict[str, Any]:
+    """Return a job's row in a sweep's table, where each value is followed by the ends of its interval.
+
+    An event that most networks lack is left empty, as is the last hidden layer of a network without hidden layers.
+    """
+    networks = summary["networks"]
+    not_learned = summary.get("not_learned", [])  # a summary stored by version 0.1.0 has no such list
+    row = {"networks": networks, "diverged": len(summary["diverged"]), "not_learned": len(not_learned)}
+
+    for name in ("train_accuracy", "test_accuracy"):
+        row |= Interval.from_json(summary[name]).columns(name)
+
+    for name in ("transition_epoch", "onset_epoch"):
+        event = summary[name]
+        median = Interval.from_json(event) if phases.is_common(event["networks"], networks) else Interval()
+        row |= median.columns(name)
+
+    *hidden, output = summary["layers"]
+    for name in ("mi_xt", "mi_ty", "compressed_bits"):
+        row |= Interval.from_json(output[name]).columns(f"output_{name}")
+    last_hidden = Interval.from_json(hidden[-1]["compressed_bits"]) if hidden else Interval()
+    row |= last_hidden.columns("last_hidden_compressed_bits")
+
+    at_ceiling = [str(layer["layer"]) for layer in summary["layers"] if layer["at_ceiling"]]
+    row["layers_at_ceiling"] = " ".join(at_ceiling)
+    return row

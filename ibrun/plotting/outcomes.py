@@ -1,0 +1,75 @@
+"""A sweep's outcomes, job beside job."""
+
+import math
+
+import numpy as np
+import pandas as pd
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+
+from ibrun.plotting.intervals import ENDS
+from ibrun.plotting.style import GREY, error_bars, note, panels
+
+# The columns that are drawn of a plane sweep's many, with their axis labels.
+PLANE_OUTCOMES = {
+    "test_accuracy": "test accuracy",
+    "transition_epoch": "transition (epoch)",
+    "onset_epoch": "compression onset (epoch)",
+    "last_hidden_compressed_bits": "last hidden layer's\ncompression (bits)",
+    "output_compressed_bits": "output's\ncompression (bits)",
+}
+MOST_PANELS_ACROSS = 5
+
+# Sizes in inches.
+PANEL_WIDTH = 2.1
+LETTER_WIDTH = 0.08
+AXIS_HEIGHT = 1.0
+JOB_HEIGHT = 0.24
+
+
+def _draw_outcome(axes: Axes, table: pd.DataFrame, column: str) -> None:
+    """Draw a column's value for each job, with its interval if the table has one."""
+    values = table[column].to_numpy(float)
+    missing = np.isnan(values)
+    if missing.all():
+        note(axes, "none in any job")
+        return
+
+    bars = error_bars(table, column) if f"{column}_low" in table else None
+    axes.errorbar(values, np.arange(len(table)), xerr=bars, fmt="o", capsize=2)
+    for job in np.flatnonzero(missing):
+        axes.text(0.5, float(job), "none", ha="center", va="center", color=GREY, transform=axes.get_yaxis_transform())
+
+
+def _shown_columns(table: pd.DataFrame) -> dict[str, str]:
+    """Choose the columns to draw, with their axis labels: the main ones of a plane sweep, or else every number."""
+    if PLANE_OUTCOMES.keys() <= set(table):
+        return PLANE_OUTCOMES
+    numbers = [name for name in table.select_dtypes("number") if not name.endswith(ENDS)]
+    return {name: name.replace("_", " ") for name in numbers}
+
+
+def outcomes(table: pd.DataFrame, labels: list[str]) -> Figure:
+    """Return a figure with a panel for each outcome, and in each panel a line for each job.
+
+    Args:
+        table: A sweep's table, without the columns of the swept keys.
+        labels: A name for each of its rows.
+    """
+    columns = _shown_columns(table)
+    rows = math.ceil(len(columns) / MOST_PANELS_ACROSS)
+    across = math.ceil(len(columns) / rows)
+
+    # The panels of a row share out the room that the jobs' names take.
+    longest_label = max(len(label) for label in labels)
+    width = PANEL_WIDTH + LETTER_WIDTH * longest_label / across
+    height = AXIS_HEIGHT + JOB_HEIGHT * len(table)
+    figure, grid = panels(len(columns), across, size=(width, height))
+
+    for position, (column, axis_label) in enumerate(columns.items()):
+        axes = grid[position]
+        _draw_outcome(axes, table, column)
+        axes.set(xlabel=axis_label, ylim=(len(table) - 0.5, -0.5))  # the first job is at the top
+        axes.set_yticks(range(len(table)), labels)
+        axes.tick_params(labelleft=position % across == 0)
+    return figure
