@@ -21,8 +21,8 @@ from ibrun.seeding import stream
 from ibrun.threads import thread_count
 
 _FLOAT = 4  # bytes
-_ENSEMBLE_COPIES = 10  # in memory: parameters, gradients, Adam's moments, snapshots and a checkpoint
-_CHECKPOINT_COPIES = 3  # on disk: parameters and Adam's moments
+_ENSEMBLE_COPIES = 24  # in memory: parameters, gradients, Adam's moments, snapshots, tallies and a checkpoint
+_CHECKPOINT_COPIES = 7  # on disk: parameters, Adam's moments, and a tally in double precision
 _RECORD_COPIES = 4  # in memory, as records become a dataset and then a file
 _ROW_BYTES = 16  # for each network and row: its number, its class and its place in the order of the labels
 _FIGURE_BYTES = 2e6
@@ -83,8 +83,8 @@ def _needs(task: Plane, setup: Setup, trains: bool) -> Needs:
     data = setup.data
     ensemble = _FLOAT * task.repeats * setup.model.size
     record = record_type(len(setup.model.measured_layers), task.estimator).itemsize
-    records = task.repeats * record * len(task.measured_epochs)
-    weights = ensemble * len(task.weight_epochs) if trains else 0
+    records = task.repeats * record * len(task.measured_epochs(setup))
+    weights = ensemble * len(task.weight_epochs(setup)) if trains else 0
 
     soft_label_bytes = 8 * (len(data.classes) + 1) if data.soft else 0
     views = task.repeats * setup.rows * (_ROW_BYTES + soft_label_bytes)

@@ -85,7 +85,7 @@ class Meter:
     def measure(self, snapshots: NDArray[np.float32]) -> NDArray[np.void]:
         """Return records (epoch, network) for parameters (network, epoch, parameter)."""
         networks, epochs, _ = snapshots.shape
-        records = np.empty((epochs, networks), self.record_type)
+        records = np.full((epochs, networks), np.nan, self.record_type)
 
         # A thread takes some epochs of one network: few enough to fit its memory, and to leave work for the others.
         fitting = _BLOCK // (self.setup.model.unit_edges[-1] * self.setup.rows)

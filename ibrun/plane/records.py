@@ -19,6 +19,11 @@ _BY_LAYER = {
     "grad_std": ("standard deviation of a batch's gradient of the layer's weights", "1"),
     "weight_norm": ("Frobenius norm of the layer's weights", "1"),
 }
+# These are known only to whoever took the steps, and are NaN where no whole epoch has just ended.
+OVER_AN_EPOCH = {
+    "epoch_grad_mean": ("norm of the mean of the epoch's batch gradients of the layer's weights", "1"),
+    "epoch_grad_std": ("standard deviation of the epoch's batch gradients of the layer's weights", "1"),
+}
 _BY_NETWORK = {
     "train_loss": ("cross-entropy on the training rows", "nats"),
     "test_loss": ("cross-entropy on the test rows", "nats"),
@@ -30,7 +35,7 @@ _SIGNS_OF_DIVERGENCE = ["weight_norm", "train_loss", "grad_mean", "grad_std"]
 
 def record_type(layers: int, estimator: Estimator) -> np.dtype[np.void]:
     """Return the structured type of a record."""
-    by_layer = [(name, "<f4", (layers,)) for name in (*estimator.variables, *_BY_LAYER)]
+    by_layer = [(name, "<f4", (layers,)) for name in (*estimator.variables, *_BY_LAYER, *OVER_AN_EPOCH)]
     return np.dtype([*by_layer, *((name, "<f4") for name in _BY_NETWORK)])
 
 
@@ -56,7 +61,8 @@ def assemble(
     }
     results = xr.Dataset(coords=coordinates)
 
-    meanings = {name: (meaning, "bits") for name, meaning in estimator.variables.items()} | _BY_LAYER | _BY_NETWORK
+    meanings = {name: (meaning, "bits") for name, meaning in estimator.variables.items()}
+    meanings |= _BY_LAYER | OVER_AN_EPOCH | _BY_NETWORK
     for name, (meaning, unit) in meanings.items():
         values = records[name].swapaxes(0, 1)
         dimensions = ("network", "epoch", "layer")[: values.ndim]

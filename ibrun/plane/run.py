@@ -10,17 +10,18 @@ from numpy.typing import NDArray
 from ibrun.errors import UserError
 from ibrun.plane.checks import check_weights
 from ibrun.plane.meter import Meter
-from ibrun.plane.records import assemble, measurement_attributes
+from ibrun.plane.records import OVER_AN_EPOCH, assemble, measurement_attributes
 from ibrun.plane.task import Plane, Setup
 from ibrun.runner.checkpoint import Checkpoint, State
 from ibrun.runner.job import SCRATCH, Job
 from ibrun.runner.loop import Pace, Progress, Work, run_resumably
 from ibrun.runner.results import RESULTS, read_results, read_weights, weights_checksum
 from ibrun.training.ensemble import Ensemble, draw_ensemble, training_rows
-from ibrun.training.schedule import nearest_epochs
+from ibrun.training.schedule import Epochs, nearest_epochs
 from ibrun.training.sizes import steps_per_epoch
+from ibrun.training.tally import Tally, epoch_gradients
 
-_WAITING_FLOATS = 2**23  # in the snapshots that wait to be measured
+_WAITING_FLOATS = 2**22  # in the snapshots that wait to be measured; their tallies take four times the memory
 
 
 def run_job(task: Plane, job: Job, setup: Setup, progress: Progress) -> xr.Dataset:
@@ -65,9 +66,10 @@ def _train(task: Plane, job: Job, meter: Meter, ensemble: Ensemble, progress: Pr
     training = Training(task, meter, ensemble, checkpoint)
     run_resumably(training, checkpoint, progress)
 
-    results = _as_results(training.records.read(), task.measured_epochs, meter)
+    results = _as_results(training.records.read(), task.measured_epochs(meter.setup), meter)
     checksum = weights_checksum(job.scratch)
-    return results.assign_attrs(weights_folder=".", weight_epochs=task.weight_epochs, weights_checksum=checksum)
+    kept_epochs = task.weight_epochs(meter.setup)
+    return results.assign_attrs(weights_folder=".", weight_epochs=kept_epochs, weights_checksum=checksum)
 
 
 def _measure_again(task: Plane, job: Job, meter: Meter, source: Path, progress: Progress) -> xr.Dataset:
@@ -84,11 +86,13 @@ def _measure_again(task: Plane, job: Job, meter: Meter, source: Path, progress: 
     run_resumably(measuring, checkpoint, progress)
 
     results = _as_results(measuring.records.read(), kept_epochs[chosen], meter)
+    for name in OVER_AN_EPOCH.keys() & trained.keys():
+        results[name].values = trained[name].reindex(epoch=results.epoch).values
     place = Path(os.path.relpath(source.resolve(), job.folder.resolve())).as_posix()
     return results.assign_attrs(weights_folder=place, weight_epochs=kept_epochs, weights_checksum=checksum)
 
 
-def _as_results(records: NDArray[np.void], epochs: NDArray[np.int64], meter: Meter) -> xr.Dataset:
+def _as_results(records: NDArray[np.void], epochs: Epochs, meter: Meter) -> xr.Dataset:
     return assemble(records, epochs, meter.setup.model.measured_layers, meter.estimator, meter.ceilings())
 
 
@@ -105,11 +109,19 @@ class Training(Work):
         self.meter = meter
         self.ensemble = ensemble
 
-        epochs = np.union1d(task.measured_epochs, task.weight_epochs)
-        self.snapshot_steps = epochs * steps_per_epoch(meter.setup.examples, meter.setup.batch)
-        self.is_measured = np.isin(epochs, task.measured_epochs)
-        self.is_kept = np.isin(epochs, task.weight_epochs)
+        measured_epochs = task.measured_epochs(meter.setup)
+        kept_epochs = task.weight_epochs(meter.setup)
+        epochs = np.union1d(measured_epochs, kept_epochs)
+        epoch_steps = steps_per_epoch(meter.setup.examples, meter.setup.batch)
+        self.snapshot_steps = np.rint(epochs * epoch_steps).astype(np.int64)
+        self.is_measured = np.isin(epochs, measured_epochs)
+        self.is_kept = np.isin(epochs, kept_epochs)
         self.done = 0  # snapshots
+
+        # Gradients are tallied from the start of the epoch that each snapshot ends, or lies in.
+        self.tally_starts = (self.snapshot_steps - 1) // epoch_steps * epoch_steps
+        self.ends_an_epoch = (self.snapshot_steps % epoch_steps == 0) & (self.snapshot_steps > 0)
+        self.running_sums = np.zeros((len(ensemble.keys), 2, meter.setup.model.size))
 
         parameters = ensemble.parameters
         self.records = checkpoint.log("records", (int(self.is_measured.sum()), len(parameters)), meter.record_type)
@@ -127,30 +139,47 @@ class Training(Work):
         near = self.snapshot_steps[self.done :][: self.measuring_pace.items]
         near = near[near <= reach]
         stops = near if len(near) else np.array([reach])
+        tally = Tally.from_steps(self.tally_starts[self.done :][: len(stops)], self.running_sums)
+        batch = self.meter.setup.batch
         with self.training_pace.timing(int(stops[-1]) - self.ensemble.step):
-            snapshots = self.meter.engine.advance(self.ensemble, self.task.optimizer, self.meter.setup.batch, stops)
+            snapshots = self.meter.engine.advance(self.ensemble, self.task.optimizer, batch, stops, tally)
 
         # Measure them, and keep their weights.
         if len(near):
             taken = slice(self.done, self.done + len(near))
             with self.measuring_pace.timing(len(near)):
-                self.records.append(self.meter.measure(snapshots[:, self.is_measured[taken]]))
+                self.records.append(self._measure(snapshots, tally, taken))
             self.weights.append(snapshots[:, self.is_kept[taken]].swapaxes(0, 1))
             self.done += len(near)
 
         whole = self._seconds(int(self.snapshot_steps[-1]), len(self.snapshot_steps))
         return self._seconds(self.ensemble.step, self.done) / whole
 
+    @np.errstate(all="ignore")  # a diverged network's sums overflow
+    def _measure(self, snapshots: NDArray[np.float32], tally: Tally, taken: slice) -> NDArray[np.void]:
+        """Return the records of those snapshots that are measured, with the statistics of the epochs that they end."""
+        setup = self.meter.setup
+        is_measured = self.is_measured[taken]
+        records = self.meter.measure(snapshots[:, is_measured])
+
+        batches = self.meter.engine.batches_per_epoch(setup.examples, setup.batch)
+        gradients = epoch_gradients(setup.model, tally.sums[:, is_measured].swapaxes(0, 1), batches)
+        is_known = self.ends_an_epoch[taken][is_measured, None, None] & np.isfinite(records["weight_norm"])
+        records["epoch_grad_mean"] = np.where(is_known, gradients.mean, np.nan)
+        records["epoch_grad_std"] = np.where(is_known, gradients.std, np.nan)
+        return records
+
     def _seconds(self, steps: int, snapshots: int) -> float:
         """Estimate the time of so many steps and snapshots, at the latest speeds."""
         return steps * self.training_pace.seconds_each + snapshots * self.measuring_pace.seconds_each
 
     def state(self) -> State:
-        return self.ensemble.state() | {"done": self.done}
+        return self.ensemble.state() | {"done": self.done, "running_sums": self.running_sums}
 
     def restore(self, state: State) -> None:
         self.ensemble.restore(state)
         self.done = int(state["done"])
+        self.running_sums = state["running_sums"]
 
 
 class Measuring(Work):

@@ -4,7 +4,6 @@ from dataclasses import dataclass
 from typing import TYPE_CHECKING, ClassVar
 
 import numpy as np
-from numpy.typing import NDArray
 
 from ibrun.datasets.dataset import Dataset
 from ibrun.errors import UserError
@@ -13,9 +12,9 @@ from ibrun.models.model import Model
 from ibrun.options.building import Settings
 from ibrun.options.settings import setting
 from ibrun.runner.task import Needs, Presentation, Task
-from ibrun.training.schedule import log_spaced
+from ibrun.training.schedule import Epochs, log_spaced, within_first_epochs
 from ibrun.training.settings import TrainingSettings
-from ibrun.training.sizes import Sample
+from ibrun.training.sizes import Sample, steps_per_epoch
 
 if TYPE_CHECKING:
     import xarray as xr
@@ -66,16 +65,18 @@ class Plane(Task, TrainingSettings):
     estimator: Estimator
     measure: Measure
 
-    @property
-    def weight_epochs(self) -> NDArray[np.int64]:
-        """The epochs at which weights are kept."""
-        return log_spaced(self.epochs, self.measure.points)
+    def weight_epochs(self, setup: Setup) -> Epochs:
+        """Return the epochs at which weights are kept. Where an epoch has many steps, the first are fractions."""
+        whole = log_spaced(self.epochs, self.measure.points)
+        if self.measure.every is not None:
+            return whole
+        fractions = within_first_epochs(self.epochs, self.measure.points, steps_per_epoch(setup.examples, setup.batch))
+        return np.union1d(whole, fractions) if len(fractions) else whole
 
-    @property
-    def measured_epochs(self) -> NDArray[np.int64]:
-        """The epochs at which the networks are measured as they train."""
+    def measured_epochs(self, setup: Setup) -> Epochs:
+        """Return the epochs at which the networks are measured as they train."""
         if self.measure.every is None:
-            return self.weight_epochs
+            return self.weight_epochs(setup)
         return np.r_[np.arange(0, self.epochs, self.measure.every), self.epochs]
 
     def set_up(self, data: Dataset) -> Setup:

@@ -57,7 +57,7 @@ class WeightDiffusion(Study):
 
     def memory(self, task: Plane, setup: Setup) -> float:
         # One network's weights, their changes, and the squares of those.
-        return (2 * FLOAT + DOUBLE) * len(task.weight_epochs) * setup.model.size
+        return (2 * FLOAT + DOUBLE) * len(task.weight_epochs(setup)) * setup.model.size
 
     def tabulate(self, run: TrainedRun) -> dict[str, pd.DataFrame]:
         epochs = run.weight_epochs

@@ -10,6 +10,8 @@ from numpy.typing import NDArray
 from ibrun.models.model import Model
 from ibrun.training.ensemble import Ensemble
 from ibrun.training.optimizers.optimizer import Optimizer
+from ibrun.training.sizes import steps_per_epoch
+from ibrun.training.tally import Tally
 
 NO_ROWS = range(0)
 
@@ -45,12 +47,17 @@ class Engine(ABC):
 
     @abstractmethod
     def advance(
-        self, ensemble: Ensemble, optimizer: Optimizer, batch: int, steps: NDArray[np.int64]
+        self, ensemble: Ensemble, optimizer: Optimizer, batch: int, steps: NDArray[np.int64], tally: Tally | None = None
     ) -> NDArray[np.float32]:
         """Train in place until the ensemble has taken the last of the rising numbers of ``steps``.
 
-        Returns the parameters after each of those steps, as (network, snapshot, parameter).
+        Returns the parameters after each of those steps, as (network, snapshot, parameter). A ``tally`` of the
+        batches' gradients is filled in on the way.
         """
+
+    def batches_per_epoch(self, examples: int, batch: int) -> int:
+        """Count the batches whose gradients an epoch uses."""
+        return steps_per_epoch(examples, batch)
 
     @abstractmethod
     def probe(

@@ -1,8 +1,14 @@
 """The epochs at which a run is measured and its weights are kept."""
 
+from typing import Any
+
 import numpy as np
 from numpy.typing import NDArray
 
+Epochs = NDArray[Any]  # rising; whole numbers, unless some lie within an epoch
+
+MANY_STEPS = 32  # an epoch of so many steps is also measured from within
+_FINEST_FACTOR = 2 ** (1 / 3)  # between the steps at which that is done
 _NEARLY = 0.03  # an epoch this close to a round number moves onto it
 
 
@@ -25,13 +31,33 @@ def log_spaced(epochs: int, points: int) -> NDArray[np.int64]:
     return schedule
 
 
-def nearest_epochs(epochs: NDArray[np.int64], points: int) -> NDArray[np.int64]:
-    """Return the positions that thin rising ``epochs`` to about ``points`` log-spaced ones, with the first and last."""
-    if len(epochs) <= points + 1:
-        return np.arange(len(epochs))
-    return np.unique(np.searchsorted(epochs, log_spaced(int(epochs[-1]), points)))
+def within_first_epochs(epochs: int, points: int, epoch_steps: int) -> NDArray[np.float64]:
+    """Return fractions of epochs, at log-spaced steps from the first on, until whole epochs lie as close together.
+
+    Much of the fitting can be over before a long epoch ends. There are none if an epoch has only a few steps.
+    """
+    if epoch_steps < MANY_STEPS:
+        return np.array([])
+    factor = max(_FINEST_FACTOR, (epochs * epoch_steps) ** (1 / points))
+    last_step = epoch_steps * min(epochs, max(1, 1 / (factor - 1)))
+    steps = np.unique(np.rint(factor ** np.arange(np.log(last_step) / np.log(factor))))
+    return steps[steps % epoch_steps != 0] / epoch_steps
 
 
-def at_shares(epochs: NDArray[np.int64], shares: tuple[float, ...]) -> NDArray[np.int64]:
+def nearest_epochs(epochs: Epochs, points: int) -> NDArray[np.int64]:
+    """Return the positions that thin rising ``epochs`` to about ``points`` log-spaced ones, with the first and last.
+
+    Fractions of epochs are thinned apart from the whole ones, also to at most ``points``.
+    """
+    whole = np.flatnonzero(epochs % 1 == 0)
+    if len(whole) > points + 1:
+        whole = whole[np.searchsorted(epochs[whole], log_spaced(int(epochs[-1]), points))]
+
+    fractions = np.flatnonzero(epochs % 1 != 0)
+    stride = max(1, -(-len(fractions) // points))
+    return np.union1d(whole, fractions[::stride])
+
+
+def at_shares(epochs: Epochs, shares: tuple[float, ...]) -> NDArray[np.int64]:
     """Return the distinct positions among ``epochs`` that lie nearest to these shares of the run's length."""
     return np.unique([np.abs(epochs - share * epochs[-1]).argmin() for share in shares])

@@ -2,6 +2,7 @@
 
 import threading
 from dataclasses import replace
+from functools import partial
 
 import numpy as np
 import torch
@@ -16,6 +17,8 @@ from ibrun.training.engine import NO_ROWS, Engine, Probe
 from ibrun.training.ensemble import Ensemble, draw_ensemble
 from ibrun.training.objectives.objective import Objective
 from ibrun.training.optimizers.optimizer import Optimizer
+from ibrun.training.sizes import steps_per_epoch
+from ibrun.training.tally import Tally
 from ibrun.training.torch_probe import run_probe
 from ibrun.training.torch_problem import Problem
 from ibrun.training.torch_trainer import Trainer
@@ -38,22 +41,28 @@ class TorchEngine(Engine):
         self._probing = threading.Lock()
 
     def advance(
-        self, ensemble: Ensemble, optimizer: Optimizer, batch: int, steps: NDArray[np.int64]
+        self, ensemble: Ensemble, optimizer: Optimizer, batch: int, steps: NDArray[np.int64], tally: Tally | None = None
     ) -> NDArray[np.float32]:
         networks = len(ensemble.keys)
+        wanted = tally or Tally.nothing(networks, len(steps))
+
+        def train(part: slice, threads: int) -> NDArray[np.float32]:
+            torch.set_num_threads(threads)
+            return self._trainer(optimizer, part.stop - part.start).advance(ensemble, part, batch, steps, wanted)
+
         if self.device == "cuda" or networks == 1 or not self._is_large(batch):
-            snapshots = self._train(ensemble, slice(0, networks), optimizer, batch, steps, thread_count())
+            snapshots = train(slice(0, networks), thread_count())
         else:
             # A large network fills a core by itself and stays in its cache, so each is trained on its own.
             threads = 1 if self.problem.pure else thread_count()
-
-            def train_one(network: int) -> NDArray[np.float32]:
-                return self._train(ensemble, slice(network, network + 1), optimizer, batch, steps, threads)
-
+            parts = [slice(network, network + 1) for network in range(networks)]
             mapping = parallel_map if self.problem.pure else map
-            snapshots = np.concatenate(list(mapping(train_one, range(networks))))
+            snapshots = np.concatenate(list(mapping(partial(train, threads=threads), parts)))
         ensemble.step = int(steps[-1])
         return snapshots
+
+    def batches_per_epoch(self, examples: int, batch: int) -> int:
+        return steps_per_epoch(self.problem.examples_used(examples, batch), batch)
 
     def probe(
         self,
@@ -80,16 +89,12 @@ class TorchEngine(Engine):
             multiply_adds = max(self.model.size, 16 * self.model.unit_edges[-1])  # a guess, for shared weights
         return batch * multiply_adds >= _LARGE_PASS or self.model.size >= _LARGE_MODEL
 
-    def _train(
-        self, ensemble: Ensemble, part: slice, optimizer: Optimizer, batch: int, steps: NDArray[np.int64], threads: int
-    ) -> NDArray[np.float32]:
-        """Train a part of the ensemble in this thread, which keeps its trainer from one call to the next."""
-        torch.set_num_threads(threads)
-        job = (optimizer, part.stop - part.start)
-        if getattr(self._threads, "job", None) != job:
-            self._threads.trainer = Trainer(self.problem, *job)
-            self._threads.job = job
-        return self._threads.trainer.advance(ensemble, part, batch, steps)
+    def _trainer(self, optimizer: Optimizer, networks: int) -> Trainer:
+        """Return this thread's trainer of so many networks, which it keeps from one call to the next."""
+        if getattr(self._threads, "job", None) != (optimizer, networks):
+            self._threads.trainer = Trainer(self.problem, optimizer, networks)
+            self._threads.job = (optimizer, networks)
+        return self._threads.trainer
 
 
 def try_a_step(model: Model, data: Dataset, objective: Objective, optimizer: Optimizer) -> None:

@@ -15,7 +15,8 @@ from ibrun.training.ensemble import Ensemble
 from ibrun.training.optimizers.optimizer import Optimizer
 from ibrun.training.randomness import batch_order, langevin_noise
 from ibrun.training.sizes import steps_per_epoch
-from ibrun.training.torch_problem import Problem, flatten
+from ibrun.training.tally import Tally
+from ibrun.training.torch_problem import Problem, flat_gradient, flatten
 
 _REHEARSALS = 3  # steps that run before a graph is captured, so that torch has allocated all that it needs
 
@@ -38,11 +39,17 @@ class Trainer:
         self.optimizers: list[torch.optim.Optimizer] = []
         self._saved: NDArray[np.uint8] | None = None  # their state, as it was last handed to an ensemble
 
+        # Σ g and Σ g² of the batches' gradients. A graph cannot branch, so it always adds to them.
+        self.gradient_sums = torch.zeros((networks, 2, problem.model.size), dtype=torch.float64, device=problem.device)
+        self._tallying = False
+
         self.uses_graphs = problem.device == "cuda" and problem.pure and settings.elementwise
         self.graphs: dict[int, tuple[torch.cuda.CUDAGraph, Tensor]] = {}  # by batch size, with the rows that it reads
         self._rehearsed: Counter[int] = Counter()  # steps so far, by batch size
 
-    def advance(self, ensemble: Ensemble, part: slice, batch: int, steps: NDArray[np.int64]) -> NDArray[np.float32]:
+    def advance(
+        self, ensemble: Ensemble, part: slice, batch: int, steps: NDArray[np.int64], tally: Tally
+    ) -> NDArray[np.float32]:
         """Train the networks ``part`` of the ensemble, and return them after each of the ``steps``."""
         samples = ensemble.samples[part]
         keys = ensemble.keys[part]
@@ -50,6 +57,9 @@ class Trainer:
         used_steps = steps_per_epoch(self.problem.examples_used(samples.shape[1], batch), batch)
         snapshots = np.empty((len(keys), len(steps), self.problem.model.size), np.float32)
         self._load(ensemble, part)
+        is_tallied = tally.running.size > 0
+        if is_tallied:
+            self.gradient_sums.copy_(torch.from_numpy(tally.running[part]))
 
         step = ensemble.step
         batches: tuple[Tensor, ...] = ()
@@ -59,12 +69,19 @@ class Trainer:
                     epoch, position = divmod(step, epoch_steps)
                     if position == 0 or not batches:
                         batches = self._batches(samples, keys, epoch, batch)
+                    if step == tally.starts[number]:
+                        self.gradient_sums.zero_()
+                    self._tallying = step >= tally.starts[number]
                     step += 1
                     if position < used_steps:
                         self._draw_noise(keys, step)
                         self._run_step(batches[position])
                 snapshots[:, number] = flatten(self.tensors).numpy(force=True)
+                if is_tallied:
+                    tally.sums[part, number] = self.gradient_sums.numpy(force=True)
 
+        if is_tallied:
+            tally.running[part] = tally.sums[part, -1]
         self._save(ensemble, part)
         return snapshots
 
@@ -131,6 +148,10 @@ class Trainer:
             (self.problem.losses(self.tensors, some_rows).sum() / size).backward()
 
         with torch.no_grad():
+            if self._tallying or self.uses_graphs:
+                gradient = flat_gradient(self.tensors).double()
+                self.gradient_sums[:, 0] += gradient
+                self.gradient_sums[:, 1].addcmul_(gradient, gradient)
             if self.settings.clip:
                 self._clip(self.settings.clip)
             if not self.settings.elementwise:

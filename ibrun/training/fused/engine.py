@@ -17,6 +17,7 @@ from ibrun.training.fused.support import OPTIMIZERS
 from ibrun.training.fused.tile import Tile
 from ibrun.training.optimizers.adam import Adam
 from ibrun.training.optimizers.optimizer import Optimizer, ShippedOptimizer
+from ibrun.training.tally import Tally
 
 
 class FusedEngine(Engine):
@@ -38,7 +39,7 @@ class FusedEngine(Engine):
         self._table[:, features : features + data.targets.shape[1]] = data.targets
 
     def advance(
-        self, ensemble: Ensemble, optimizer: Optimizer, batch: int, steps: NDArray[np.int64]
+        self, ensemble: Ensemble, optimizer: Optimizer, batch: int, steps: NDArray[np.int64], tally: Tally | None = None
     ) -> NDArray[np.float32]:
         rule = _update_rule(optimizer)
         networks, size = ensemble.parameters.shape
@@ -46,6 +47,7 @@ class FusedEngine(Engine):
             ensemble.optimizer_state["moments"] = np.zeros((networks, 2, size), np.float32)
         moments = ensemble.optimizer_state["moments"]
         snapshots = np.empty((networks, len(steps), size), np.float32)
+        tally = tally or Tally.nothing(networks, len(steps))
 
         def train(network: int) -> None:
             # Each thread works on copies, since neighbouring networks would share cache lines.
@@ -58,7 +60,8 @@ class FusedEngine(Engine):
             learner.parameters[:] = ensemble.parameters[network]
             learner.moments[:] = moments[network]
 
-            loops.train(self._workspace(), learner, rule, batch, ensemble.step, steps, snapshots[network])
+            stops = loops.Stops(steps, snapshots[network], tally.starts, tally.running[network], tally.sums[network])
+            loops.train(self._workspace(), learner, rule, batch, ensemble.step, stops)
 
             ensemble.parameters[network] = learner.parameters
             moments[network] = learner.moments

@@ -45,6 +45,16 @@ class Learner(NamedTuple):
     key: np.uint64
 
 
+class Stops(NamedTuple):
+    """Where one network's training is to stop, and the arrays that take its snapshots and its ``Tally``."""
+
+    steps: NDArray[np.int64]
+    snapshots: Singles  # (stop, parameter)
+    tally_starts: NDArray[np.int64]
+    running_sums: NDArray[np.float64]  # (2, parameter)
+    tally_sums: NDArray[np.float64]  # (stop, 2, parameter)
+
+
 class ProbeLayout(NamedTuple):
     """Which of a probe's rows are what, and where the units stand in the scratch memory."""
 
@@ -90,6 +100,16 @@ def _gradient_scale(gradient: Singles, size: int, count: int, clip: float) -> np
 
 
 @inlined
+def _add_to_tally(sums: NDArray[np.float64], gradient: Singles, count: int, is_first: bool) -> None:
+    """Add a batch's mean gradient and its square to the sums, which the first batch starts anew."""
+    share = 1 / count
+    for i in range(sums.shape[1]):
+        mean = share * gradient[i]
+        sums[0, i] = mean if is_first else sums[0, i] + mean
+        sums[1, i] = mean * mean if is_first else sums[1, i] + mean * mean
+
+
+@inlined
 def _sgd_step(parameters: Singles, gradient: Singles, scale: np.float32, rule: UpdateRule) -> None:
     """Step against the gradient, and clear it."""
     rate = np.float32(rule.lr)
@@ -118,16 +138,8 @@ def _adam_step(
 
 
 @compiled
-def train(
-    work: Workspace,
-    learner: Learner,
-    rule: UpdateRule,
-    batch: int,
-    step: int,
-    stops: NDArray[np.int64],
-    snapshots: Singles,
-) -> None:
-    """Train one network that has taken ``step`` steps, and copy its parameters to ``snapshots`` after each stop."""
+def train(work: Workspace, learner: Learner, rule: UpdateRule, batch: int, step: int, stops: Stops) -> None:
+    """Train one network that has taken ``step`` steps through each of the stops."""
     float_mode = swap_float_mode(FLUSH_DENORMALS)
     parameters = learner.parameters
     examples = len(learner.sample)
@@ -138,8 +150,9 @@ def train(
     epoch, position = divmod(step, -(-examples // batch))
     start = position * batch
     shuffled_epoch = -1
-    for number in range(len(stops)):
-        while step < stops[number]:
+    for number in range(len(stops.steps)):
+        tally_start = stops.tally_starts[number]
+        while step < stops.steps[number]:
             if batch < examples and shuffled_epoch != epoch:
                 batch_order(learner.sample, learner.key, epoch, order)
                 shuffled_epoch = epoch
@@ -148,6 +161,8 @@ def train(
             end = min(start + batch, examples)
             for first in range(start, end, tile):
                 _run_kernel(work, parameters, order, first, min(tile, end - first), FORWARD | BACKWARD)
+            if step >= tally_start:
+                _add_to_tally(stops.running_sums, work.gradient, end - start, step == tally_start)
 
             # Update the parameters.
             step += 1
@@ -167,7 +182,10 @@ def train(
                 epoch += 1
 
         for i in range(len(parameters)):
-            snapshots[number, i] = parameters[i]
+            stops.snapshots[number, i] = parameters[i]
+        for power in range(2):
+            for i in range(stops.running_sums.shape[1]):
+                stops.tally_sums[number, power, i] = stops.running_sums[power, i]
     swap_float_mode(float_mode)
 
 
