@@ -137,8 +137,9 @@ class Trials(Work):
 
     def _train(self, trial: Trial, batch: int, until: int) -> None:
         """Train the ensemble until it has taken this many steps."""
+        optimizer = trial.optimizer.for_run(self.sampler.task.epochs * steps_per_epoch(trial.examples, batch))
         with self.pace.timing(until - self.ensemble.step):
-            self.sampler.engine.advance(self.ensemble, trial.optimizer, batch, steps=np.array([until]))
+            self.sampler.engine.advance(self.ensemble, optimizer, batch, steps=np.array([until]))
 
         # A bound is about every network that training can give, so none can be left out.
         if not np.isfinite(self.ensemble.parameters).all(where=self.sampler.trainable):

@@ -116,6 +116,7 @@ class Training(Work):
         self.snapshot_steps = np.rint(epochs * epoch_steps).astype(np.int64)
         self.is_measured = np.isin(epochs, measured_epochs)
         self.is_kept = np.isin(epochs, kept_epochs)
+        self.optimizer = task.optimizer.for_run(task.epochs * epoch_steps)
         self.done = 0  # snapshots
 
         # Gradients are tallied from the start of the epoch that each snapshot ends, or lies in.
@@ -142,7 +143,7 @@ class Training(Work):
         tally = Tally.from_steps(self.tally_starts[self.done :][: len(stops)], self.running_sums)
         batch = self.meter.setup.batch
         with self.training_pace.timing(int(stops[-1]) - self.ensemble.step):
-            snapshots = self.meter.engine.advance(self.ensemble, self.task.optimizer, batch, stops, tally)
+            snapshots = self.meter.engine.advance(self.ensemble, self.optimizer, batch, stops, tally)
 
         # Measure them, and keep their weights.
         if len(near):

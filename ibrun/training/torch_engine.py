@@ -109,4 +109,4 @@ def try_a_step(model: Model, data: Dataset, objective: Objective, optimizer: Opt
     if not np.isfinite(start.gradient_sum).all():
         raise UserError("The gradient of an untrained network is not finite. Check the model and the objective.")
     for step in (1, 2):
-        engine.advance(ensemble, optimizer, _TRIAL_ROWS, np.array([step]))
+        engine.advance(ensemble, optimizer.for_run(2), _TRIAL_ROWS, np.array([step]))

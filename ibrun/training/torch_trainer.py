@@ -13,6 +13,7 @@ from ibrun.models.torch_seeding import reseed, seeded
 from ibrun.seeding import seed_sequence
 from ibrun.training.ensemble import Ensemble
 from ibrun.training.optimizers.optimizer import Optimizer
+from ibrun.training.optimizers.schedules import SCHEDULES, rate_factor
 from ibrun.training.randomness import batch_order, langevin_noise
 from ibrun.training.sizes import steps_per_epoch
 from ibrun.training.tally import Tally
@@ -43,7 +44,9 @@ class Trainer:
         self.gradient_sums = torch.zeros((networks, 2, problem.model.size), dtype=torch.float64, device=problem.device)
         self._tallying = False
 
-        self.uses_graphs = problem.device == "cuda" and problem.pure and settings.elementwise
+        # A graph would keep the learning rate that it was captured with.
+        is_repeatable = problem.pure and settings.elementwise and not settings.is_scheduled
+        self.uses_graphs = problem.device == "cuda" and is_repeatable
         self.graphs: dict[int, tuple[torch.cuda.CUDAGraph, Tensor]] = {}  # by batch size, with the rows that it reads
         self._rehearsed: Counter[int] = Counter()  # steps so far, by batch size
 
@@ -72,6 +75,8 @@ class Trainer:
                     if step == tally.starts[number]:
                         self.gradient_sums.zero_()
                     self._tallying = step >= tally.starts[number]
+                    if self.settings.is_scheduled:
+                        self._set_rate(steps_taken=step)
                     step += 1
                     if position < used_steps:
                         self._draw_noise(keys, step)
@@ -107,6 +112,13 @@ class Trainer:
             for sample, key, own_order in zip(samples, keys, order, strict=True):
                 batch_order(sample, key, epoch, own_order)
         return torch.as_tensor(order.astype(np.int64), device=self.problem.device).split(batch, dim=1)
+
+    def _set_rate(self, steps_taken: int) -> None:
+        """Give the optimisers the learning rate that the schedule has for the next step."""
+        factor = rate_factor(SCHEDULES[self.settings.schedule], steps_taken, self.settings.schedule_steps)
+        for optimizer in self.optimizers:
+            for group in optimizer.param_groups:
+                group["lr"] = factor * group.setdefault("initial_lr", group["lr"])
 
     def _draw_noise(self, keys: NDArray[np.uint64], step: int) -> None:
         """Fix the step's random numbers: the Langevin noise, and whatever the user's code draws, such as dropout."""

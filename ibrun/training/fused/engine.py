@@ -16,7 +16,10 @@ from ibrun.training.fused.kernel import compile_pass
 from ibrun.training.fused.support import OPTIMIZERS
 from ibrun.training.fused.tile import Tile
 from ibrun.training.optimizers.adam import Adam
+from ibrun.training.optimizers.adamw import AdamW
 from ibrun.training.optimizers.optimizer import Optimizer, ShippedOptimizer
+from ibrun.training.optimizers.schedules import SCHEDULES
+from ibrun.training.optimizers.sgd import SGD
 from ibrun.training.tally import Tally
 
 
@@ -112,10 +115,16 @@ def _update_rule(optimizer: Optimizer) -> loops.UpdateRule:
     """Put an optimiser's settings in the form that compiled code takes."""
     if type(optimizer) not in OPTIMIZERS or not isinstance(optimizer, ShippedOptimizer):
         raise TypeError(f"The fused engine cannot train with {type(optimizer).__name__}.")
+
+    is_decoupled = isinstance(optimizer, AdamW)
     return loops.UpdateRule(
         adam=isinstance(optimizer, Adam),
         lr=float(optimizer.lr),
-        weight_decay=float(optimizer.weight_decay),
+        schedule=SCHEDULES[optimizer.schedule],
+        schedule_steps=optimizer.schedule_steps,
+        momentum=float(optimizer.momentum) if isinstance(optimizer, SGD) else 0.0,
+        weight_decay=0.0 if is_decoupled else float(optimizer.weight_decay),
+        decoupled_decay=float(optimizer.weight_decay) if is_decoupled else 0.0,
         clip=float(optimizer.clip or 0),
         noise=float(optimizer.step_noise),
     )

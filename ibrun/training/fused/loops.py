@@ -9,12 +9,15 @@ from ibrun.simd.compiling import FLUSH_DENORMALS, call_kernel, compiled, copy_ve
 from ibrun.simd.vectors import LANES
 from ibrun.training.fused.tile import BACKWARD, COUNT_BITS, FORWARD, LOSS, NORMS, PAIR
 from ibrun.training.optimizers.adam import BETAS, EPSILON
+from ibrun.training.optimizers.schedules import rate_factor
 from ibrun.training.randomness import batch_order, langevin_noise
 
 Singles = NDArray[np.float32]
 Rows = NDArray[np.uint32]
 
 _BYTES = 4  # of a float, and of a row's number
+
+_rate_factor = inlined(rate_factor)
 
 
 class Workspace(NamedTuple):
@@ -31,7 +34,11 @@ class UpdateRule(NamedTuple):
 
     adam: bool
     lr: float
-    weight_decay: float
+    schedule: int
+    schedule_steps: int
+    momentum: float
+    weight_decay: float  # added to the gradient
+    decoupled_decay: float  # AdamW's
     clip: float
     noise: float
 
@@ -40,7 +47,7 @@ class Learner(NamedTuple):
     """One network of the ensemble."""
 
     parameters: Singles
-    moments: Singles  # (2, parameter): Adam's running means of the gradient and of its square
+    moments: Singles  # (2, parameter): Adam's running means of the gradient and of its square, or SGD's velocity
     sample: Rows
     key: np.uint64
 
@@ -110,9 +117,9 @@ def _add_to_tally(sums: NDArray[np.float64], gradient: Singles, count: int, is_f
 
 
 @inlined
-def _sgd_step(parameters: Singles, gradient: Singles, scale: np.float32, rule: UpdateRule) -> None:
+def _sgd_step(parameters: Singles, gradient: Singles, scale: np.float32, lr: float, rule: UpdateRule) -> None:
     """Step against the gradient, and clear it."""
-    rate = np.float32(rule.lr)
+    rate = np.float32(lr)
     decay = np.float32(rule.weight_decay)
     for i in range(len(parameters)):
         parameters[i] -= rate * (scale * gradient[i] + decay * parameters[i])
@@ -120,12 +127,27 @@ def _sgd_step(parameters: Singles, gradient: Singles, scale: np.float32, rule: U
 
 
 @inlined
+def _momentum_step(
+    parameters: Singles, moments: Singles, gradient: Singles, scale: np.float32, lr: float, rule: UpdateRule
+) -> None:
+    """Add the gradient to the velocity, step against that, and clear the gradient."""
+    rate = np.float32(lr)
+    decay = np.float32(rule.weight_decay)
+    momentum = np.float32(rule.momentum)
+    for i in range(len(parameters)):
+        velocity = momentum * moments[0, i] + (scale * gradient[i] + decay * parameters[i])
+        moments[0, i] = velocity
+        gradient[i] = 0
+        parameters[i] -= rate * velocity
+
+
+@inlined
 def _adam_step(
-    parameters: Singles, moments: Singles, gradient: Singles, scale: np.float32, step: int, rule: UpdateRule
+    parameters: Singles, moments: Singles, gradient: Singles, scale: np.float32, step: int, lr: float, rule: UpdateRule
 ) -> None:
     """Take Adam's step number ``step``, counted from 1, and clear the gradient."""
     decay = np.float32(rule.weight_decay)
-    rate = np.float32(rule.lr / (1 - BETAS[0] ** float(step)))
+    rate = np.float32(lr / (1 - BETAS[0] ** float(step)))
     correction = np.float32(1 / np.sqrt(1 - BETAS[1] ** float(step)))
     for i in range(len(parameters)):
         g = scale * gradient[i] + decay * parameters[i]
@@ -165,12 +187,19 @@ def train(work: Workspace, learner: Learner, rule: UpdateRule, batch: int, step:
                 _add_to_tally(stops.running_sums, work.gradient, end - start, step == tally_start)
 
             # Update the parameters.
+            lr = rule.lr * _rate_factor(rule.schedule, step, rule.schedule_steps)
             step += 1
             scale = _gradient_scale(work.gradient, len(parameters), end - start, rule.clip)
+            if rule.decoupled_decay:
+                kept_share = np.float32(1 - lr * rule.decoupled_decay)
+                for i in range(len(parameters)):
+                    parameters[i] *= kept_share
             if rule.adam:
-                _adam_step(parameters, learner.moments, work.gradient, scale, step, rule)
+                _adam_step(parameters, learner.moments, work.gradient, scale, step, lr, rule)
+            elif rule.momentum:
+                _momentum_step(parameters, learner.moments, work.gradient, scale, lr, rule)
             else:
-                _sgd_step(parameters, work.gradient, scale, rule)
+                _sgd_step(parameters, work.gradient, scale, lr, rule)
             if rule.noise:
                 langevin_noise(learner.key, step, noise)
                 for i in range(len(parameters)):

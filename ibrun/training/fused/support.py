@@ -9,12 +9,13 @@ from ibrun.models.model import Model
 from ibrun.training.objectives.cross_entropy import CrossEntropy
 from ibrun.training.objectives.objective import Objective
 from ibrun.training.optimizers.adam import Adam
+from ibrun.training.optimizers.adamw import AdamW
 from ibrun.training.optimizers.optimizer import Optimizer
 from ibrun.training.optimizers.sgd import SGD
 from ibrun.training.optimizers.sgld import SGLD
 
 ACTIVATIONS = (TANH, RELU, SOFTSIGN, SOFTPLUS, LINEAR)
-OPTIMIZERS = (SGD, SGLD, Adam)
+OPTIMIZERS = (SGD, SGLD, Adam, AdamW)
 
 
 def unsupported(model: Model, objective: Objective, optimizer: Optimizer) -> str | None:

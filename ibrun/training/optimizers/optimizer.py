@@ -1,12 +1,13 @@
 """What every optimiser has, and the wrapper for one that is written for ``torch.optim``."""
 
 from abc import abstractmethod
-from dataclasses import dataclass
-from typing import TYPE_CHECKING, ClassVar
+from dataclasses import dataclass, field, replace
+from typing import TYPE_CHECKING, ClassVar, Self
 
 from ibrun.errors import UserError
 from ibrun.options.option import Option, Wrapper
 from ibrun.options.settings import NOT_NEGATIVE, POSITIVE, setting
+from ibrun.training.optimizers.schedules import SCHEDULES
 
 if TYPE_CHECKING:
     import torch
@@ -20,10 +21,32 @@ class Optimizer(Option):
 
     lr: float = setting(meaning="the learning rate", between=POSITIVE)
     clip: float | None = setting(None, "the largest norm of a batch's gradient", between=POSITIVE)
+    schedule: str = setting("constant", "how the learning rate falls over the run", choices=SCHEDULES)
+    run_steps: int | None = field(default=None, metadata={"internal": True})  # ``for_run`` fills this in
 
     @abstractmethod
     def build(self, parameters: "list[torch.Tensor]") -> "torch.optim.Optimizer":
         """Make the torch optimiser of these tensors."""
+
+    def for_run(self, steps: int) -> Self:
+        """Return this optimiser with its schedule laid over a run of so many steps."""
+        return replace(self, run_steps=steps) if self.is_scheduled else self
+
+    @property
+    def is_scheduled(self) -> bool:
+        """Whether the learning rate changes from step to step."""
+        return self.schedule != "constant"
+
+    @property
+    def schedule_steps(self) -> int:
+        """The number of steps over which the learning rate falls, or 0 if it is constant."""
+        if self.is_scheduled and self.run_steps is None:
+            raise TypeError("A schedule needs the run's length. Train with optimizer.for_run(steps).")
+        return self.run_steps or 0
+
+    def _schedule_caption(self) -> str:
+        """Return the words that end the caption if the learning rate changes."""
+        return f", {self.schedule} schedule" if self.is_scheduled else ""
 
     @property
     def elementwise(self) -> bool:
@@ -58,7 +81,7 @@ class ShippedOptimizer(Optimizer):
         for name, value in (("noise", self.step_noise), ("weight decay", self.weight_decay), ("clip", self.clip)):
             if value:
                 text += f", {name} {value:g}"
-        return text
+        return text + self._schedule_caption()
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -79,3 +102,6 @@ class OwnOptimizer(Wrapper, Optimizer):
         if not isinstance(optimizer, torch.optim.Optimizer):
             raise UserError(f"{self.target} returned a {type(optimizer).__name__}, not a torch.optim.Optimizer.")
         return optimizer
+
+    def caption(self) -> str:
+        return super().caption() + self._schedule_caption()

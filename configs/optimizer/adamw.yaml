@@ -1,0 +1,2 @@
+_target_: ibrun.training.optimizers.adamw.AdamW
+lr: 0.0004
