@@ -23,7 +23,7 @@ class Sampler:
         self.sizes = sample_sizes(self.population, task.bounds.sizes)
         self.epochs = np.setdiff1d(log_spaced(task.epochs, task.measure.points), 0)  # at which results are given
 
-        model = task.architecture.build(self.population)
+        model = task.build_model(self.population)
         largest_batch = task.batch.within(max(self.sizes))
         self.engine = task.make_engine(model, self.population, largest_batch, task.device)
         self.trainable = _trainable(model)

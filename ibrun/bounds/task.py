@@ -46,7 +46,7 @@ class GeneralizationBounds(Task, TrainingSettings):
     def check(self, job: "Job", data: Dataset) -> Needs:
         population = population_of(data, self.bounds.classes)
         examples = max(sample_sizes(population, self.bounds.sizes))
-        model = self.architecture.build(population)
+        model = self.build_model(population)
         self.check_training(model, population, self.device)
 
         notes = [f"The {part} bound is refused. {reason}" for part, reason in self.chosen.refused.items()]

@@ -1,6 +1,7 @@
 """The interface that both engines stand behind."""
 
 from abc import ABC, abstractmethod
+from collections.abc import Iterable
 from dataclasses import dataclass
 from itertools import pairwise
 
@@ -25,9 +26,10 @@ class Probe:
     predictions: NDArray[np.int32]  # (snapshot, row): the most probable class
     gradient_sum: NDArray[np.float64]  # (snapshot, parameter): the objective's gradient, summed over the training rows
     gradient_std: NDArray[np.float64]  # (snapshot, layer): the spread of a batch's gradient of the layer's weights
+    variables: dict[str, NDArray[np.float32]]  # (snapshot, kept row): those that the objective measures
 
     @staticmethod
-    def empty(model: Model, snapshots: int, rows: int, kept: range) -> "Probe":
+    def empty(model: Model, snapshots: int, rows: int, kept: range, variables: Iterable[str] = ()) -> "Probe":
         """Allocate the arrays for an engine to fill."""
         return Probe(
             activations=np.empty((snapshots, model.unit_edges[-1], len(kept)), np.float32),
@@ -35,6 +37,7 @@ class Probe:
             predictions=np.empty((snapshots, rows), np.int32),
             gradient_sum=np.zeros((snapshots, model.size)),
             gradient_std=np.zeros((snapshots, len(model.measured_layers))),
+            variables={name: np.empty((snapshots, len(kept)), np.float32) for name in variables},
         )
 
 

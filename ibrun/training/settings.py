@@ -33,6 +33,10 @@ class TrainingSettings:
     repeats: int = setting(50, "networks in the ensemble", between=(1, 10**5))
     engine: str = setting("auto", "what trains them", choices=("auto", "fused", "torch"))
 
+    def build_model(self, data: Dataset) -> Model:
+        """Fit the architecture to the data, with whatever the objective adds to it."""
+        return self.objective.build_model(self.architecture, data)
+
     def check_training(self, model: Model, data: Dataset, device: str) -> None:
         """Raise a UserError if the chosen engine cannot train this, or if a user's own code fails in a trial step."""
         reason = unsupported(model, self.objective, self.optimizer)

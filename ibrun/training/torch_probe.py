@@ -13,6 +13,7 @@ from ibrun.models.torch_seeding import seeded
 from ibrun.seeding import stream
 from ibrun.training.engine import Probe, fill_exact_std, row_spans
 from ibrun.training.objectives.cross_entropy import CrossEntropy
+from ibrun.training.objectives.objective import Objective
 from ibrun.training.torch_problem import Problem, flat_gradient
 
 _GRADIENT_FLOATS = 2**23  # in the gradients of the batches that go through together
@@ -23,7 +24,7 @@ def run_probe(
     problem: Problem, parameters: NDArray[np.float32], rows: NDArray[np.uint32], kept: range, examples: int, batch: int
 ) -> Probe:
     """Do what ``Engine.probe`` promises."""
-    probe = Probe.empty(problem.model, len(parameters), len(rows), kept)
+    probe = Probe.empty(problem.model, len(parameters), len(rows), kept, problem.objective.variables)
     on_device = torch.as_tensor(rows.astype(np.int64), device=problem.device)
     spans = row_spans(len(rows), problem.rows_per_pass, examples, kept)
     stacked = problem.stacked
@@ -43,7 +44,7 @@ def run_probe(
                     with torch.no_grad():
                         inputs = problem.inputs(part)
                         output = stacked.forward(stacked.unflatten(flat), inputs, training=False, hidden=start in kept)
-                _store(probe, snapshot, slice(start, end), kept, output, problem.targets(part))
+                _store(probe, snapshot, slice(start, end), kept, problem.objective, output, problem.targets(part))
 
             if examples and not exact:
                 total, std = _batch_gradients(problem, flat, on_device[:examples], batch)
@@ -56,13 +57,20 @@ def run_probe(
 
 
 @torch.no_grad()
-def _store(probe: Probe, snapshot: int, span: slice, kept: range, output: Output, targets: Tensor) -> None:
+def _store(
+    probe: Probe, snapshot: int, span: slice, kept: range, objective: Objective, output: Output, targets: Tensor
+) -> None:
     """Copy one network's output on a span of the rows into the probe."""
     probe.losses[snapshot, span] = CrossEntropy().losses(output, targets)[0].numpy(force=True)
     probe.predictions[snapshot, span] = output.logits[0].argmax(-1).numpy(force=True)
     if span.start in kept:
         units = torch.cat([*output.hidden, output.logits.softmax(-1)], -1)[0]
-        probe.activations[snapshot, :, span.start - kept.start : span.stop - kept.start] = units.T.numpy(force=True)
+        among_kept = slice(span.start - kept.start, span.stop - kept.start)
+        probe.activations[snapshot, :, among_kept] = units.T.numpy(force=True)
+
+        measured = objective.measure(output, targets)
+        for name, values in probe.variables.items():
+            values[snapshot, among_kept] = measured[name][0].numpy(force=True)
 
 
 def _exact_gradients(

@@ -49,12 +49,13 @@ class Problem:
         """Gather p(y|x) as (network, example, class) for rows (network, example)."""
         return functional.embedding(rows, self._targets)
 
-    def losses(self, tensors: list[Tensor], rows: Tensor) -> Tensor:
-        """Return the objective of each example (network, example), with the networks in training mode."""
-        output = self.stacked.forward(tensors, self.inputs(rows), training=True, hidden=self.objective.reads_hidden)
-        losses = self.objective.losses(output, self.targets(rows))
+    def losses(self, tensors: list[Tensor], rows: Tensor, step: int | None = None) -> Tensor:
+        """Return the objective of each example (network, example) in training mode, as it is at a ``step`` if given."""
+        objective = self.objective if step is None else self.objective.at_step(step)
+        output = self.stacked.forward(tensors, self.inputs(rows), training=True, hidden=objective.reads_hidden)
+        losses = objective.losses(output, self.targets(rows))
         if not isinstance(losses, Tensor) or losses.shape != rows.shape:
-            raise UserError(f"{type(self.objective).__name__}.losses must return a tensor of shape (network, example).")
+            raise UserError(f"{type(objective).__name__}.losses must return a tensor of shape (network, example).")
         return losses
 
     def leaves(self, vectors: Tensor) -> list[Tensor]:

@@ -80,7 +80,7 @@ class Trainer:
                     step += 1
                     if position < used_steps:
                         self._draw_noise(keys, step)
-                        self._run_step(batches[position])
+                        self._run_step(batches[position], step)
                 snapshots[:, number] = flatten(self.tensors).numpy(force=True)
                 if is_tallied:
                     tally.sums[part, number] = self.gradient_sums.numpy(force=True)
@@ -130,7 +130,7 @@ class Trainer:
         if not self._draws_nothing:
             reseed(int(seed_sequence(int(keys[0]), step).generate_state(1)[0]), self.problem.device)
 
-    def _run_step(self, rows: Tensor) -> None:
+    def _run_step(self, rows: Tensor, step: int) -> None:
         """Take a step, through a graph where there can be one. The first steps of each batch size run as they are."""
         size = rows.shape[1]
         if size in self.graphs:
@@ -139,17 +139,17 @@ class Trainer:
             graph.replay()
             return
 
-        self._step(rows)
+        self._step(rows, step)
         self._rehearsed[size] += 1
         if self.uses_graphs and self._rehearsed[size] >= _REHEARSALS:
             fixed_rows = rows.clone()
             graph = torch.cuda.CUDAGraph()
             with torch.cuda.graph(graph):  # this records the step, and does not take it
-                self._step(fixed_rows)
+                self._step(fixed_rows, step)
             self.graphs[size] = (graph, fixed_rows)
 
-    def _step(self, rows: Tensor) -> None:
-        """Take one optimiser step on a batch of rows (network, example)."""
+    def _step(self, rows: Tensor, step: int) -> None:
+        """Take the optimiser's step of this number on a batch of rows (network, example)."""
         networks, size = rows.shape
         for tensor in self.trained:
             tensor.grad = None
@@ -157,7 +157,7 @@ class Trainer:
         # The gradient of each network's mean loss.
         most = max(1, self.problem.rows_per_pass // networks) if self.problem.pure else size
         for some_rows in rows.split(most, dim=1):
-            (self.problem.losses(self.tensors, some_rows).sum() / size).backward()
+            (self.problem.losses(self.tensors, some_rows, step).sum() / size).backward()
 
         with torch.no_grad():
             if self._tallying or self.uses_graphs:

@@ -39,7 +39,7 @@ class TrainedRun(Run):
     @cached_property
     def model(self) -> Model:
         """The networks' shape."""
-        return self.task.architecture.build(self.data)
+        return self.task.build_model(self.data)
 
     @property
     def examples(self) -> int:

@@ -4,22 +4,31 @@ from abc import abstractmethod
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property
-from typing import TYPE_CHECKING, Any, ClassVar
+from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple
 
+from ibrun.datasets.dataset import Dataset
 from ibrun.errors import UserError
-from ibrun.models.model import Output
+from ibrun.models.model import Architecture, Model, Output
 from ibrun.options.option import Option, Wrapper
 
 if TYPE_CHECKING:
     from torch import Tensor
 
 
+class Variable(NamedTuple):
+    """What results store beside a variable's values."""
+
+    meaning: str
+    unit: str
+
+
 @dataclass(frozen=True, kw_only=True)
 class Objective(Option):
-    """The group of options that choose what training minimises."""
+    """The group of options that choose what training minimises. A subclass needs only ``losses``."""
 
     group: ClassVar[str] = "objective"
     reads_hidden: ClassVar[bool] = True  # whether ``losses`` needs the hidden layers, which can be slow to collect
+    variables: ClassVar[dict[str, Variable]] = {}  # what ``measure`` returns, to be stored for each network and epoch
 
     @abstractmethod
     def losses(self, output: Output, targets: "Tensor") -> "Tensor":
@@ -27,6 +36,18 @@ class Objective(Option):
 
         Training minimises the mean over a batch.
         """
+
+    def build_model(self, architecture: Architecture, data: Dataset) -> Model:
+        """Return the model that is trained. An objective with layers or parameters of its own adds them here."""
+        return architecture.build(data)
+
+    def at_step(self, step: int) -> "Objective":
+        """Return the objective that a step minimises, counted from 1. Frozen networks are probed under ``self``."""
+        return self
+
+    def measure(self, output: Output, targets: "Tensor") -> "dict[str, Tensor]":
+        """Return each of the ``variables`` as (network, example). Results hold its mean over the measured rows."""
+        return {}
 
     @classmethod
     def wrapper(cls) -> type[Wrapper]:
