@@ -14,6 +14,7 @@ from ibrun.errors import UserError
 from ibrun.estimators.labels import Labels, likeliest_classes
 from ibrun.models.activations import SOFTMAX
 from ibrun.models.model import MeasuredLayer
+from ibrun.models.sampling import Sampler
 from ibrun.options.option import Option, Wrapper
 
 Estimate = dict[str, NDArray[np.float64]]  # each of the estimator's variables, in bits, over the snapshots
@@ -75,6 +76,34 @@ class Estimator(Option):
     @classmethod
     def wrapper(cls) -> type[Wrapper]:
         return OwnEstimator
+
+
+@dataclass(frozen=True, kw_only=True)
+class SamplingEstimator(Estimator):
+    """An estimator for networks with a layer that samples.
+
+    It draws its own passes for those layers. ``estimate`` gets the deterministic layers before them, if there are any.
+    """
+
+    @abstractmethod
+    def estimate_network(
+        self, sampler: Sampler, layers: Sequence[MeasuredLayer], labels: Labels, generator: np.random.Generator
+    ) -> dict[int, dict[str, float]]:
+        """Return the variables of each layer that samples, by its position. Threads call this at the same time."""
+
+
+def check_sampling(estimator: Estimator, layers: Sequence[MeasuredLayer]) -> None:
+    """Raise a UserError unless the estimator draws passes exactly when the network has a layer that samples."""
+    sampling = [layer.name for layer in layers if layer.samples]
+    if sampling and not isinstance(estimator, SamplingEstimator):
+        raise UserError(
+            f"This network samples from {sampling[0]} on, and the chosen estimator sees a single pass, so it would "
+            "count the noise as information. Use estimator=mixture."
+        )
+    if not sampling and isinstance(estimator, SamplingEstimator):
+        raise UserError(
+            f"estimator={estimator.name} needs a network that samples. Set architecture.noise, such as 0.05."
+        )
 
 
 @dataclass(frozen=True, kw_only=True)

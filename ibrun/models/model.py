@@ -1,9 +1,11 @@
 """What engines and estimators need of a network, whoever wrote it."""
 
 from abc import ABC, abstractmethod
+from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import cached_property
 from itertools import accumulate
+from types import MappingProxyType
 from typing import TYPE_CHECKING, ClassVar, NamedTuple
 
 import numpy as np
@@ -11,6 +13,7 @@ from numpy.typing import NDArray
 
 from ibrun.datasets.dataset import Dataset
 from ibrun.models.activations import Activation
+from ibrun.models.sampling import Sampler
 from ibrun.options.option import Option, Wrapper
 
 if TYPE_CHECKING:  # torch takes a second to import, and the fused engine does without it
@@ -26,6 +29,8 @@ class MeasuredLayer:
     activation: Activation
     weights: tuple[slice, ...] = ()  # where the weights that feed it stand in the parameter vector
     levels: tuple[float, float] | None = None  # (one level, the spacing) if activations are quantised
+    samples: bool = False  # whether T is a random function of the input, through its own noise or an earlier layer's
+    noisy_input: bool = False  # whether its ``Conditional`` changes from pass to pass
 
 
 class Output(NamedTuple):
@@ -33,6 +38,7 @@ class Output(NamedTuple):
 
     logits: "Tensor"  # (network, example, class)
     hidden: "list[Tensor]"  # each hidden layer's activations, (network, example, unit); empty unless asked for
+    extras: "Mapping[str, Tensor]" = MappingProxyType({})  # whatever else a model computes for its objective
 
 
 class Model(ABC):
@@ -55,6 +61,10 @@ class Model(ABC):
     @abstractmethod
     def stacked(self, device: str) -> "StackedModel":
         """Return the model in torch, for many networks at once."""
+
+    def sampler(self, parameters: NDArray[np.float32], inputs: NDArray[np.float32]) -> Sampler:
+        """Freeze one network on inputs (row, feature). Only a model with a layer that samples needs to define this."""
+        raise NotImplementedError(f"{type(self).__name__} has no layer that samples.")
 
     @cached_property
     def unit_edges(self) -> list[int]:

@@ -5,7 +5,7 @@ from pathlib import Path
 import numpy as np
 
 from ibrun.errors import UserError
-from ibrun.estimators.estimator import split_layers
+from ibrun.estimators.estimator import check_sampling, split_layers
 from ibrun.estimators.labels import arrange_labels
 from ibrun.models.model import Model
 from ibrun.options.building import SOURCE
@@ -32,6 +32,7 @@ _TRIAL_ROWS = 500
 
 def check_job(task: Plane, job: Job, setup: Setup) -> Needs:
     """Raise a UserError if the job cannot run, and estimate what it needs."""
+    check_sampling(task.estimator, setup.model.measured_layers)
     task.estimator.check(setup.model.measured_layers, setup.measured_rows)
     if SOURCE in job.settings["estimator"]:
         _try_estimator(task, setup)

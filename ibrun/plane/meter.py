@@ -8,10 +8,11 @@ from numpy.typing import NDArray
 from ibrun.datasets.dataset import Dataset
 from ibrun.datasets.split import held_out_rows
 from ibrun.errors import UserError
-from ibrun.estimators.estimator import Estimator, LayerValues, split_layers
+from ibrun.estimators.estimator import Estimator, LayerValues, SamplingEstimator, split_layers
 from ibrun.estimators.labels import Labels, arrange_labels
 from ibrun.plane.records import blank_diverged, record_type
 from ibrun.plane.task import Setup
+from ibrun.seeding import stream
 from ibrun.theory.information import entropy
 from ibrun.threads import parallel_map, thread_count
 from ibrun.training.engine import Engine
@@ -59,8 +60,10 @@ def input_entropy(identities: NDArray[np.int64]) -> float:
 
 
 def estimate_layers(records: NDArray[np.void], estimator: Estimator, layers: list[LayerValues], labels: Labels) -> None:
-    """Fill in the estimator's variables in the records of one network's snapshots."""
+    """Fill in the estimator's variables in the records of one network's snapshots, for layers that do not sample."""
     for number, layer in enumerate(layers):
+        if layer.layer.samples:
+            continue
         estimate = estimator.estimate(layer, labels)
         if not isinstance(estimate, dict) or estimate.keys() != estimator.variables.keys():
             raise UserError(f"{type(estimator).__name__}.estimate must return a dict of {list(estimator.variables)}.")
@@ -98,6 +101,7 @@ class Meter:
         def measure_part(part: tuple[int, slice]) -> None:
             network, some_epochs = part
             self._fill(records[some_epochs, network], snapshots[network, some_epochs], self.views[network])
+            self._fill_sampled(records[some_epochs, network], snapshots[network, some_epochs], network)
 
         parallel_map(measure_part, parts)
         blank_diverged(records)
@@ -121,3 +125,20 @@ class Meter:
         for part, span in (("train", view.training), ("test", view.test)):
             for name, values in (("loss", probe.losses), ("accuracy", correct)):
                 records[f"{part}_{name}"] = values[:, span.start : span.stop].sum(axis=1, dtype=np.float32) / len(span)
+
+    def _fill_sampled(self, records: NDArray[np.void], parameters: NDArray[np.float32], network: int) -> None:
+        """Estimate the layers that sample. A network's snapshots share their draws, so its path does not jitter."""
+        if not isinstance(self.estimator, SamplingEstimator):
+            return
+        model = self.setup.model
+        view = self.views[network]
+        inputs = self.setup.data.inputs[view.measured_rows]
+
+        for snapshot in np.flatnonzero(np.isfinite(records["train_loss"])):
+            sampler = model.sampler(parameters[snapshot], inputs)
+            generator = stream(network, "passes")
+            with np.errstate(all="ignore"):  # a network on its way to diverging overflows
+                estimates = self.estimator.estimate_network(sampler, model.measured_layers, view.labels, generator)
+            for number, estimate in estimates.items():
+                for name, bits in estimate.items():
+                    records[name][snapshot, number] = bits
