@@ -14,7 +14,7 @@ from hypothesis import strategies as st
 from PIL import Image
 
 from ibrun.plane import paths, phases, summary
-from ibrun.plane.captions import plane_caption
+from ibrun.plane.captions import gradient_caption, plane_caption
 from ibrun.plane.figures.plane import planes
 from ibrun.plane.presentation import PRESENTATION
 from ibrun.plane.runs import Run
@@ -114,6 +114,47 @@ def test_a_fall_in_snr_before_any_fitting_is_no_transition(loss):
 
 def test_a_network_that_fits_in_its_first_epoch_can_have_its_transition_there():
     assert phases.transition(job(snr=step(1, 2, 0.2), loss=step(1, GUESS, 0.1))).item() == 1
+
+
+def with_epoch_gradients(results, snr, **attrs):
+    """Add the statistics over an epoch, which are NaN wherever no epoch has just ended."""
+    ends_an_epoch = (results.epoch > 0) & (results.epoch % 1 == 0)
+    std = xr.ones_like(results.grad_std).where(ends_an_epoch)
+    mean = std * xr.DataArray(snr, dims="epoch")
+    return results.assign(epoch_grad_mean=mean, epoch_grad_std=std).assign_attrs(attrs)
+
+
+@pytest.mark.parametrize(
+    ("examples", "batch", "over_an_epoch"),
+    [(3482, 256, True), (1024, 256, True), (768, 256, False), (1025, 256, False), (1088, 256, True), (9, 1, True)],
+)
+def test_the_epochs_statistic_is_used_where_it_has_enough_batches(examples, batch, over_an_epoch):
+    results = with_epoch_gradients(job(), step(40, 2, 0.1), train_examples=examples, batch_size=batch)
+    assert phases.transition(results).item() == pytest.approx(40 if over_an_epoch else 300, rel=0.1)
+    assert ("over each epoch's batches" in gradient_caption([results])) == over_an_epoch
+
+    last = paths.gradient_paths(Run(Path(), {}, results)).iloc[-1]
+    snr = 0.1 if over_an_epoch else 0.2
+    assert (last.grad_mean, last.snr, last.network_snr) == pytest.approx((snr / 4, snr, snr))
+
+
+@pytest.mark.parametrize("results", [job(), with_epoch_gradients(job(), EPOCHS).assign(epoch_grad_std=np.nan)])
+def test_results_without_the_epochs_statistic_use_the_frozen_one(results):
+    assert phases.transition(results).item() == pytest.approx(300, rel=0.1)
+    assert gradient_caption([results]).endswith(" · gradients at frozen weights")
+
+
+def test_only_the_first_epoch_is_seen_at_frozen_weights():
+    results = job(snr=2).isel(epoch=range(6)).assign_coords(epoch=[0, 0.25, 0.5, 1, 1.5, 2])
+    results = with_epoch_gradients(results, np.full(6, 0.3))
+    table = paths.gradient_paths(Run(Path(), {}, results)).query("layer == 1")
+    assert table.epoch.tolist() == [0, 0.25, 0.5, 1, 2]
+    assert table.network_snr.tolist() == pytest.approx([2, 2, 2, 0.3, 0.3])
+
+
+def test_an_event_within_the_first_epoch_is_not_said_to_be_at_epoch_0():
+    results = job(snr=2).assign_coords(epoch=EPOCHS / 1600)
+    assert "onset       epoch 0.25," in summary.describe(summary.summarise(results.isel(epoch=EPOCHS % 400 == 0)))
 
 
 def test_onset_needs_a_rise_and_a_fall():

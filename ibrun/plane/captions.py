@@ -18,6 +18,19 @@ def plane_caption(jobs: Sequence[xr.Dataset]) -> str:
     return caption(facts, always=("networks", "estimator"))
 
 
+def gradient_caption(jobs: Sequence[xr.Dataset]) -> str:
+    """Return the caption of a figure that shows gradients, which also says how their statistics were taken."""
+    facts = [_training_facts(results) | _measurement_facts(results) | _gradient_facts(results) for results in jobs]
+    return caption(facts, always=("networks", "estimator", "gradients"))
+
+
+def _gradient_facts(results: xr.Dataset) -> Facts:
+    """Say which of the two gradient statistics ``phases.gradient_moments`` takes."""
+    if phases.uses_epoch_gradients(results):
+        return {"gradients": "gradients over each epoch's batches (at frozen weights before epoch 1)"}
+    return {"gradients": "gradients at frozen weights"}
+
+
 def _training_facts(results: xr.Dataset) -> Facts:
     """Say how the networks were trained. Nothing is known of that for a model that its owner trained."""
     options = stored_captions(results)

@@ -78,7 +78,7 @@ def end_points(run: Run) -> pd.DataFrame:
 def gradient_paths(run: Run) -> pd.DataFrame:
     """Return medians over networks of the gradient's mean and spread, each over the weight norm, and of the SNR."""
     results = run.results
-    gradients = results[["grad_mean", "grad_std"]] / results.weight_norm
+    gradients = phases.gradient_moments(results) / results.weight_norm
     gradients["snr"] = phases.layer_snr(results)
     gradients["network_snr"] = phases.network_snr(results)
     medians = gradients.median("network", skipna=False)

@@ -11,12 +11,16 @@ import xarray as xr
 from numpy.typing import NDArray
 
 from ibrun.training.schedule import nearest_epochs
+from ibrun.training.sizes import steps_per_epoch
 
 ANALYSED_EPOCHS = 300  # about this many log-spaced epochs are analysed, however densely a run was measured
 SMALLEST_COMPRESSION = 0.1  # bits; an output that falls by less than this has no onset
+FRACTIONS_MATTER = 10  # a later epoch is written as a whole number
 
 LEARNED_LOSS = 0.98  # a network has learned if its training loss is below this share of a uniform guess's
 CONSTANT_LAYER_BITS = 0.01  # a layer with a lower I(X;T) is the same for every input
+
+FEWEST_BATCHES = 4  # in an epoch, for the spread of their gradients to say much
 
 SMOOTHING_SPAN = 2  # the SNR's running median covers this factor in epochs
 FALLEN_SNR = 0.5  # the SNR has fallen when it is below this share of its earlier level
@@ -65,15 +69,50 @@ def has_gradient_noise(results: xr.Dataset) -> bool:
     return bool(results.attrs["batch_size"] < results.attrs["train_examples"])
 
 
+def uses_epoch_gradients(results: xr.Dataset) -> bool:
+    """Say whether the gradient statistics over an epoch are stored, and rest on enough batches to be used.
+
+    Format 1 and a ``Recorder`` have none. Nor are they used if an epoch ends in a batch so small that its noise
+    outweighs that of all the others together.
+    """
+    if "epoch_grad_std" not in results or results.epoch_grad_std.isnull().all():
+        return False
+
+    examples = results.attrs["train_examples"]
+    batch = results.attrs["batch_size"]
+    batches = steps_per_epoch(examples, batch)
+    last_batch = examples - (batches - 1) * batch
+    return bool(batches >= FEWEST_BATCHES and 1 / last_batch <= (batches - 1) / batch)
+
+
+def gradient_moments(results: xr.Dataset) -> xr.Dataset:
+    """Return the ``grad_mean`` and ``grad_std`` that the figures and the transition use, over (network, epoch, layer).
+
+    They are those over an epoch's batches if ``uses_epoch_gradients``, and otherwise those at frozen weights. Until
+    the first epoch ends there are only the frozen ones. Later moments within an epoch are left out, as a curve
+    through both kinds would zigzag.
+    """
+    frozen = results[["grad_mean", "grad_std"]]
+    if not uses_epoch_gradients(results):
+        return frozen
+
+    over_epoch = xr.Dataset({"grad_mean": results.epoch_grad_mean, "grad_std": results.epoch_grad_std})
+    in_first_epoch = results.epoch < 1
+    is_stored = results.epoch_grad_std.notnull().any(["network", "layer"])
+    return frozen.where(in_first_epoch, over_epoch).isel(epoch=(in_first_epoch | is_stored).values)
+
+
 def layer_snr(results: xr.Dataset) -> xr.DataArray:
     """Return the gradient's mean over its standard deviation, over (network, epoch, layer). It is NaN without noise."""
-    return results.grad_mean / results.grad_std.where(results.grad_std > 0)
+    moments = gradient_moments(results)
+    return moments.grad_mean / moments.grad_std.where(moments.grad_std > 0)
 
 
 def network_snr(results: xr.Dataset) -> xr.DataArray:
     """Return the signal-to-noise ratio of all weight matrices together, over (network, epoch)."""
-    signal = (results.grad_mean.astype(float) ** 2).sum("layer")
-    noise = (results.grad_std.astype(float) ** 2).sum("layer")
+    moments = gradient_moments(results).astype(float)
+    signal = (moments.grad_mean**2).sum("layer")
+    noise = (moments.grad_std**2).sum("layer")
     return (signal / noise.where(noise > 0)) ** 0.5
 
 
@@ -120,8 +159,8 @@ def transition(results: xr.Dataset) -> xr.DataArray:
     Example:
         ``transition(prepared(ibrun.load("outputs/tishby_12bit"))).median()``
     """
-    epochs = results.epoch.values
     snr = network_snr(results).transpose("network", "epoch").fillna(np.inf)
+    epochs = snr.epoch.values
     smooth = _running_median(snr.values, epochs)
     falls = snr.copy(data=_lasting_falls(smooth, epochs))
     return first_epoch(falls & _has_drifted(results))
@@ -157,6 +196,11 @@ def onset(results: xr.Dataset) -> xr.DataArray:
     rises = peak_epoch > results.epoch[0].item()
     falls = compression(results).isel(layer=-1, drop=True) >= SMALLEST_COMPRESSION
     return peak_epoch.where(rises & falls)
+
+
+def epoch_digits(epoch: float) -> int:
+    """Return the decimals with which to write an event's epoch. Within the first few epochs, fractions matter."""
+    return 2 if epoch < FRACTIONS_MATTER and epoch % 1 else 0
 
 
 def is_common(found: int, networks: int) -> bool:

@@ -5,7 +5,7 @@ from pathlib import Path
 import xarray as xr
 
 from ibrun.plane import summary
-from ibrun.plane.captions import plane_caption
+from ibrun.plane.captions import gradient_caption, plane_caption
 from ibrun.plane.figures.animation import animate
 from ibrun.plane.figures.gradients import gradients
 from ibrun.plane.figures.learning import learning_curves
@@ -28,7 +28,7 @@ def draw(results: xr.Dataset) -> dict[str, Drawing]:
     caption = plane_caption([run.results])
     return {
         "information_plane": Drawing(planes(stacked(mean_paths, [run])), caption),
-        "gradient_snr": Drawing(gradients(stacked(gradient_paths, [run])), caption),
+        "gradient_snr": Drawing(gradients(stacked(gradient_paths, [run])), gradient_caption([run.results])),
         "learning_curves": Drawing(learning_curves(run.results), caption),
     }
 

@@ -118,7 +118,8 @@ def _describe_event(entry: dict[str, Any], networks: int) -> str:
     """Say when an event took place, and in how many of the networks."""
     if entry["networks"] == 0:
         return "none found"
-    return f"epoch {Interval.from_json(entry).text(0)}, in {entry['networks']} of {networks} networks"
+    median = Interval.from_json(entry)
+    return f"epoch {median.text(phases.epoch_digits(median.value))}, in {entry['networks']} of {networks} networks"
 
 
 def _describe_layers(summary: dict[str, Any]) -> str:

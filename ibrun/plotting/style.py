@@ -53,6 +53,11 @@ def series_colours(count: int) -> list[Any]:
     return list(mpl.colormaps["viridis"](np.linspace(0, 0.95, count)))
 
 
+def layer_colours(layers: int) -> list[Any]:
+    """Return colours that run in the layers' order, from dark blue to orange. None is the green of the transition."""
+    return list(mpl.colormaps["plasma"](np.linspace(0.05, 0.82, layers)))
+
+
 def layer_name(layer: int, layers: int) -> str:
     """Name a layer by its number, counted from 1, among so many."""
     return "output" if layer == layers else f"layer {layer}"

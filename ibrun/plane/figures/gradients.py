@@ -5,21 +5,24 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
 from ibrun.plane.figures.plane import by_run
-from ibrun.plotting.style import GREEN, GREY, epoch_axis, layer_name, legend_above, note, panels, series_colours
+from ibrun.plotting.style import GREEN, GREY, epoch_axis, layer_colours, layer_name, legend_above, note, panels
+
+NORM_LABEL = "gradient norm / weight norm, median"
+_SNR_WIDTH = 1.7  # of its panel, in widths of the two beside it
 
 
-def _draw_layers(axes: Axes, table: pd.DataFrame, column: str, *, dashed: bool = False) -> None:
+def draw_layers(axes: Axes, table: pd.DataFrame, column: str, *, dashed: bool = False, alpha: float = 1) -> None:
     """Draw a line for each layer. Dashed lines repeat the solid ones' colours, and so stay out of the legend."""
     layers = table.layer.max()
-    for colour, (layer, rows) in zip(series_colours(layers), table.groupby("layer"), strict=True):
+    for colour, (layer, rows) in zip(layer_colours(layers), table.groupby("layer"), strict=True):
         positive = rows[column].where(rows[column] > 0)  # a logarithmic axis has no place for 0
         if dashed:
-            axes.plot(rows.epoch, positive, "--", color=colour, linewidth=1)
+            axes.plot(rows.epoch, positive, "--", color=colour, linewidth=1, alpha=alpha)
         else:
-            axes.plot(rows.epoch, positive, color=colour, linewidth=1, label=layer_name(layer, layers))
+            axes.plot(rows.epoch, positive, color=colour, linewidth=1, alpha=alpha, label=layer_name(layer, layers))
 
 
-def _frame_axes(axes: Axes, table: pd.DataFrame, column: str, label: str) -> None:
+def frame_axes(axes: Axes, table: pd.DataFrame, column: str, label: str) -> None:
     """Scale and label the axes for a column, and mark the two phases if there is a transition."""
     last_epoch = table.epoch.max()
     epoch_axis(axes, last_epoch)
@@ -42,36 +45,51 @@ def _frame_axes(axes: Axes, table: pd.DataFrame, column: str, label: str) -> Non
 def draw_moments(axes: Axes, table: pd.DataFrame) -> None:
     """Draw each layer's gradient mean and standard deviation over one run's epochs."""
     # The empty grey lines put the two line styles in the legend.
-    _draw_layers(axes, table, "grad_mean")
+    draw_layers(axes, table, "grad_mean")
     axes.plot([], [], color=GREY, label="mean")
     if table.gradient_noise.iloc[0]:
-        _draw_layers(axes, table, "grad_std", dashed=True)
+        draw_layers(axes, table, "grad_std", dashed=True)
         axes.plot([], [], "--", color=GREY, label="standard deviation")
     else:
         axes.text(0.03, 0.03, "full batch: no gradient noise", color=GREY, transform=axes.transAxes)
 
-    _frame_axes(axes, table, "grad_mean", "gradient norm / weight norm, median")
+    frame_axes(axes, table, "grad_mean", NORM_LABEL)
 
 
 def draw_snr(axes: Axes, table: pd.DataFrame) -> None:
-    """Draw the signal-to-noise ratio of each layer, and of the whole network, over one run's epochs."""
+    """Draw the signal-to-noise ratio of the whole network, and behind it each layer's, over one run's epochs."""
     if not table.gradient_noise.iloc[0] or table.snr.isna().all():
         note(axes, "No gradient noise, so no signal-to-noise ratio: every batch gives the same gradient.")
         return
 
-    _draw_layers(axes, table, "snr")
+    draw_layers(axes, table, "snr", alpha=0.5)
     whole = table.drop_duplicates("epoch")  # every layer's row repeats the whole network's value
-    axes.plot(whole.epoch, whole.network_snr, color="black", linewidth=1.4, label="whole network")
-    _frame_axes(axes, table, "snr", "SNR = mean / standard deviation, median")
+    axes.plot(whole.epoch, whole.network_snr, color="black", linewidth=2.4, label="whole network")
+    frame_axes(axes, table, "snr", "SNR = mean / standard deviation, median")
+
+
+def _draw_signal_and_noise(signal: Axes, noise: Axes, table: pd.DataFrame) -> None:
+    """Draw each layer's mean and standard deviation in two panels on one scale."""
+    draw_layers(signal, table, "grad_mean")
+    frame_axes(signal, table, "grad_mean", NORM_LABEL)
+    signal.set_title("signal: the mean gradient")
+
+    noise.set_title("noise: its standard deviation")
+    if not table.gradient_noise.iloc[0]:
+        note(noise, "full batch: no gradient noise")
+        return
+    noise.sharey(signal)
+    draw_layers(noise, table, "grad_std")
+    frame_axes(noise, table, "grad_std", NORM_LABEL)
 
 
 def gradients(table: pd.DataFrame) -> Figure:
-    """Return a figure with a row of two panels for each run, as in ``gradients(stacked(gradient_paths, runs))``."""
+    """Return a figure with each run's SNR, signal and noise in a row: ``gradients(stacked(gradient_paths, runs))``."""
     runs = by_run(table)
-    figure, grid = panels(2 * len(runs), columns=2, size=(4.6, 3.7))
-    for left, right, (label, rows) in zip(grid[::2], grid[1::2], runs, strict=True):
-        draw_moments(left, rows)
-        draw_snr(right, rows)
-        left.set_title(label)
+    figure, grid = panels(3 * len(runs), columns=3, size=(3.7, 3.7), width_ratios=(_SNR_WIDTH, 1, 1))
+    for snr, signal, noise, (label, rows) in zip(grid[::3], grid[1::3], grid[2::3], runs, strict=True):
+        draw_snr(snr, rows)
+        snr.set_title(label or "signal-to-noise ratio")
+        _draw_signal_and_noise(signal, noise, rows)
     legend_above(figure, grid)
     return figure

@@ -11,6 +11,7 @@ from matplotlib.collections import LineCollection, PathCollection
 from matplotlib.colors import ListedColormap, SymLogNorm
 from matplotlib.figure import Figure
 
+from ibrun.plane.phases import epoch_digits
 from ibrun.plotting.style import GREEN, GREY, MARKERS, MI_TY, MI_XT, layer_name, legend_above, panels, series_colours
 
 EPOCH_COLOURS = ListedColormap(
@@ -93,7 +94,8 @@ def _mark_turn(axes: Axes, table: pd.DataFrame) -> None:
     axes.plot(
         layers.mi_xt, layers.mi_ty, "D-", color=GREEN, markersize=4.5, markeredgecolor="white", label=name, zorder=4
     )
-    axes.text(0.92, 0.03, f"◆ epoch {epoch:,.0f}", color=GREEN, ha="right", transform=axes.transAxes, fontsize=8.5)
+    text = f"◆ epoch {epoch:,.{epoch_digits(epoch)}f}"
+    axes.text(0.92, 0.03, text, color=GREEN, ha="right", transform=axes.transAxes, fontsize=8.5)
 
 
 def draw_paths(axes: Axes, table: pd.DataFrame, colours: ScalarMappable) -> None:
