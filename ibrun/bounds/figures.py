@@ -120,12 +120,16 @@ def _share_gap_axis(row: list[Axes]) -> None:
 
 
 def _draw_prediction(axes: Axes, results: xr.Dataset) -> None:
-    """Draw the estimates of the prediction-based bound, and their gap."""
+    """Draw the bounds from the predictions and the losses on pairs of examples, and their gap."""
     _curve(axes, results.prediction_gap, BLACK, "measured gap")
     if "prediction_pooled_bound" in results:  # results stored by version 0.1.0 lack it
         _curve(axes, results.prediction_pooled_bound, PINK, "prediction-based bound (pooled, from above)", "P-")
     _curve(axes, results.prediction_bound, BLUE, "prediction-based bound (plug-in, errs either way)", "s-")
     _curve(axes, results.prediction_floor, SKY, "the plug-in with unrelated coins", ":")
+
+    if "binary_kl_bound" in results:
+        _curve(axes, results.loss_difference_bound, GREY, "loss-difference bound (estimate)", "x--")
+        _curve(axes, results.binary_kl_bound, GREY, "binary-KL bound (estimate)", "*-")
 
 
 def _draw_langevin(axes: Axes, results: xr.Dataset) -> None:
@@ -155,7 +159,7 @@ def _overview_columns(results: xr.Dataset) -> list[Column]:
     """Return a column for each way of training that the results hold."""
     columns = []
     if "prediction_bound" in results:
-        columns.append(Column("Predictions", _draw_prediction, noise={}))
+        columns.append(Column("Pairs", _draw_prediction, noise={}))
     if "sgld_gap" in results:
         columns.append(Column("SGLD", _draw_langevin, _middle_noise(results, "noise")))
     if "neu_bound" in results:

@@ -1,8 +1,13 @@
 """The bounds on |gen|, the expected population error minus training error. Information is in nats."""
 
+import math
+
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 from scipy import stats
+from scipy.special import rel_entr
+
+from ibrun.theory.binary_kl import largest_chance
 
 R = 0.5  # a loss within [0, 1] is sub-Gaussian with this constant
 ROUNDING_ERROR = 1e-12  # of a difference of entropies, in nats
@@ -108,3 +113,54 @@ def pooled_prediction_bound(mean_information: ArrayLike, networks: int) -> NDArr
         networks: The number m of networks behind each pair's estimate.
     """
     return np.sqrt(2 * np.asarray(mean_information) * networks / (networks - 1))
+
+
+def loss_information(training_errors: NDArray[np.floating], unseen_errors: NDArray[np.floating]) -> float:
+    """Estimate what the two 0-1 losses of a random pair tell of its coin, in nats, from all the pairs together.
+
+    Equal losses tell nothing. If only the training example is wrong with chance a, and only the unseen one with chance
+    b, the information is a·ln(2a/(a + b)) + b·ln(2b/(a + b)). The difference of the losses carries all of it. This is
+    convex in (a, b), so with frequencies for the chances its expectation is at least the true information.
+
+    Args:
+        training_errors: The chance that the training example of each (network, pair) is predicted wrongly.
+        unseen_errors: The same for the other example of the pair. Both are 0 or 1, unless labels are soft.
+
+    Example:
+        >>> round(loss_information(np.zeros(4), np.array([1.0, 0, 0, 0])) / math.log(2), 4)
+        0.25
+    """
+    only_training = np.mean(training_errors * (1 - unseen_errors), dtype=np.float64)
+    only_unseen = np.mean(unseen_errors * (1 - training_errors), dtype=np.float64)
+    either_side = (only_training + only_unseen) / 2
+
+    information = rel_entr(only_training, either_side) + rel_entr(only_unseen, either_side)
+    return max(0.0, float(information))
+
+
+def binary_kl_bound(training_error: float, information: float) -> float:
+    """Bound the gap L − L̂ by its largest value with kl(L̂ ‖ (L̂ + L)/2) ≤ I (Hellström & Durisi 2022).
+
+    Args:
+        training_error: The expected training error L̂.
+        information: I(the two losses of a pair; its coin), in nats.
+
+    Example:
+        >>> round(binary_kl_bound(training_error=0, information=0.1 * math.log(2)), 3)
+        0.134
+    """
+    mean_error = float(largest_chance(training_error, information))  # of the two examples of a pair
+    return 2 * (mean_error - training_error)
+
+
+def loss_difference_bound(information: float) -> float:
+    """Bound the gap by |gen| ≤ √(2·I(ΔL;U)) (Wang & Mao 2023).
+
+    Args:
+        information: I(the difference of the two losses of a pair; its coin), in nats.
+
+    Example:
+        >>> loss_difference_bound(information=0.02)
+        0.2
+    """
+    return math.sqrt(2 * information)

@@ -1,4 +1,4 @@
-"""The prediction-based bound: what the two predictions on a pair of examples tell of which one was trained on.
+"""Bounds from what the two predictions, or the two losses, on a pair of examples tell of which one was trained on.
 
 For each draw of n pairs, an ensemble is trained in which every network has its own coins, start and batch order.
 A network's coin U_i picks its training example from pair i.
@@ -15,7 +15,14 @@ import xarray as xr
 from numpy.typing import NDArray
 
 from ibrun.bounds.estimates import mean_over_draws, variable
-from ibrun.bounds.formulas import pair_information, pooled_prediction_bound, prediction_bound
+from ibrun.bounds.formulas import (
+    binary_kl_bound,
+    loss_difference_bound,
+    loss_information,
+    pair_information,
+    pooled_prediction_bound,
+    prediction_bound,
+)
 from ibrun.bounds.sampler import Sampler
 from ibrun.bounds.trials import Measured, Measurement, Trial
 from ibrun.threads import parallel_map
@@ -41,6 +48,8 @@ class DrawSummary(NamedTuple):
     bound: float  # the plug-in estimate
     floor: float  # the same with unrelated coins
     information: float  # the mean over pairs of the plug-in I(F_i;U_i), in nats
+    binary_kl: float  # the two bounds from the losses of all pairs together
+    loss_difference: float
 
 
 def _pairs(sampler: Sampler, examples: int, draw: int) -> NDArray[np.uint32]:
@@ -85,6 +94,7 @@ def _outcomes(sampler: Sampler, examples: int, draw: int, ensemble: Ensemble) ->
 def summarise_draw(outcomes: PairOutcomes, classes: int) -> DrawSummary:
     """Reduce the outcomes on one draw of the pairs to the numbers that the bounds need."""
     training_errors = np.where(outcomes.coins, outcomes.errors[..., 1], outcomes.errors[..., 0])
+    unseen_errors = np.where(outcomes.coins, outcomes.errors[..., 0], outcomes.errors[..., 1])
     gaps = outcomes.population_error - training_errors.mean(axis=1)
 
     # Another network's coins have nothing to do with the predictions, so whatever they seem to tell is chance.
@@ -92,12 +102,17 @@ def summarise_draw(outcomes: PairOutcomes, classes: int) -> DrawSummary:
     information_about = partial(pair_information, outcomes.predictions, classes=classes)
     information, chance_information = parallel_map(information_about, (outcomes.coins, unrelated_coins))
 
+    training_error = float(training_errors.mean(dtype=np.float64))
+    information_in_losses = loss_information(training_errors, unseen_errors)
+
     return DrawSummary(
         error=float(outcomes.population_error.mean()),
         gap=float(gaps.mean()),
         bound=prediction_bound(information),
         floor=prediction_bound(chance_information),
         information=float(information.mean()),
+        binary_kl=binary_kl_bound(training_error, information_in_losses),
+        loss_difference=loss_difference_bound(information_in_losses),
     )
 
 
@@ -137,6 +152,8 @@ def collect(sampler: Sampler, measured: list[Measured]) -> xr.Dataset:
     gap = mean_over_draws(draws["gap"], limits=(-1, 1))
     bound = mean_over_draws(draws["bound"], limits=(0, np.inf))
     floor = mean_over_draws(draws["floor"], limits=(0, np.inf))
+    binary_kl = mean_over_draws(draws["binary_kl"], limits=(0, np.inf))
+    loss_difference = mean_over_draws(draws["loss_difference"], limits=(0, np.inf))
 
     # The pooled bound rises with the information, so the ends of one interval give those of the other.
     information = mean_over_draws(draws["information"], limits=(0, np.inf))
@@ -154,6 +171,12 @@ def collect(sampler: Sampler, measured: list[Measured]) -> xr.Dataset:
             ),
             "prediction_floor": variable(
                 floor, "the plug-in estimate with each network given another's coins: its bias where there is no signal"
+            ),
+            "binary_kl_bound": variable(
+                binary_kl, "estimate of the binary-KL bound, from the losses on the seen and unseen sides of all pairs"
+            ),
+            "loss_difference_bound": variable(
+                loss_difference, "estimate of the loss-difference bound, from the same losses"
             ),
         }
     )

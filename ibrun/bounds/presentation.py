@@ -23,6 +23,8 @@ MAIN_FIGURE = "generalization_bounds"
 GAPS = {
     "prediction_bound": "prediction_gap",
     "prediction_pooled_bound": "prediction_gap",
+    "binary_kl_bound": "prediction_gap",
+    "loss_difference_bound": "prediction_gap",
     "variance_bound": "sgld_gap",
     "lipschitz_bound": "sgld_gap",
     "neu_bound": "sgd_gap",
@@ -57,6 +59,13 @@ SECTIONS = (
         headlines=("prediction_gap", "prediction_bound", "prediction_pooled_bound"),
     ),
     Section(
+        key="losses",
+        heading="Bounds on the same gap from the pairs' losses (estimates, with all pairs pooled)",
+        noise_dimension=None,
+        prefixes=("binary_kl_", "loss_difference_"),
+        headlines=("binary_kl_bound", "loss_difference_bound"),
+    ),
+    Section(
         key="sgld",
         heading="SGLD (variance: estimate; Lipschitz: closed form)",
         noise_dimension="noise",
@@ -86,6 +95,7 @@ SUFFIXES_WITH_INTERVALS = ("_gap", "_bound", "_information")
 # What the terminal says under a table that has this variable.
 REMARKS = {
     "prediction_pooled_bound": "pooled_bound estimates the same bound from above, however rare the errors are.",
+    "binary_kl_bound": "Both are computed from errors on unseen examples, so they only restate the gap.",
     "neu_output": "Where output is near the gap, noise has erased the weights and the bound only restates the gap.",
 }
 
