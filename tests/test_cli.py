@@ -143,6 +143,13 @@ def test_column_names_are_read_as_people_type_them(ibrun_in, typed, expected):
     assert config["dataset"]["ignore"] == expected
 
 
+@pytest.mark.parametrize("line", ["banana=3", "experiment=resnet", "estimator=mine", "architecture.kernel=3"])
+def test_nothing_is_suggested_unless_it_is_close(ibrun_in, line):
+    status, _, err = ibrun_in(line)
+    assert status == 2
+    assert "Did you mean" not in err
+
+
 def test_hydras_spellings_are_accepted(ibrun_in):
     status, out, _ = ibrun_in("-c job epochs=1e4 repeats=3")
     assert (status, yaml.safe_load(out)["epochs"]) == (0, 10_000)

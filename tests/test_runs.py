@@ -25,9 +25,8 @@ def summary_of(folder):
 
 
 def test_the_default_experiment_shows_the_papers_two_phases(ibrun_in):
-    status, out, err = ibrun_in("experiment=tishby_12bit repeats=10 output=out")
+    status, out, _ = ibrun_in("experiment=tishby_12bit repeats=10 output=out")
     assert status == 0
-    assert "left" in err
     assert str(job_in("out")) in out
     results, summary = ibrun.load("out"), summary_of("out")
     assert results.mi_xt.dims == results.grad_std.dims == ("network", "epoch", "layer")

@@ -2,7 +2,7 @@
 
 import copy
 import difflib
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
@@ -24,6 +24,8 @@ from ibrun.options.shipped import SHIPPED, options_in, shipped_names
 from ibrun.options.user_code import importing_from
 
 OVERLAYS = ("experiment", "protocol")  # groups whose files set keys of the others
+_CLOSE = 0.8  # the similarity at which a word passes for a slip of another
+_SHORTEST_START = 4  # letters that may stand for a longer name
 _GLOBAL = "# @package _global_"
 
 
@@ -36,10 +38,19 @@ class Composition:
     users_keys: dict[str, Path]  # the dotted keys and the groups that the user's files set, each with its file
 
 
-def suggestion(word: str, known: Iterable[str]) -> str:
+def suggestion(word: str, known: Sequence[str]) -> str:
     """Return a sentence that offers the nearest known word, if one is near."""
-    close = difflib.get_close_matches(word.lower(), list(known), n=1)
+    word = word.lower()
+    close = difflib.get_close_matches(word, list(known), cutoff=_CLOSE)
+    close = [name for name in close if _ends_alike(word, name)]
+    if not close and len(word) >= _SHORTEST_START:
+        close = [name for name in known if name.startswith(word)]
     return f" Did you mean {close[0]}?" if close else ""
+
+
+def _ends_alike(word: str, other: str) -> bool:
+    """Say whether the last parts of two dotted keys are close. A long group's name alone makes no key a slip."""
+    return difflib.SequenceMatcher(None, word.rpartition(".")[2], other.rpartition(".")[2]).ratio() >= _CLOSE
 
 
 def all_options(config_dir: Path | None) -> dict[str, list[str]]:

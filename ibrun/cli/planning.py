@@ -1,17 +1,20 @@
 """From the arguments of ``ibrun experiment=...`` and ``ibrun paper`` to their plan."""
 
 import hashlib
+import sys
 from pathlib import Path
 from typing import Any, NamedTuple
 
 from ibrun.cli.arguments import Choices, combinations, coordinates
 from ibrun.cli.compose import Composed, compose
 from ibrun.cli.config_files import ConfigFiles
+from ibrun.cli.own_table import keys_for_own_data
 from ibrun.cli.refusals import COMMAND_KEYS, check_obeyed, check_sweepable
 from ibrun.commands.plan import CommandSettings, Experiment, Plan, Point
 from ibrun.errors import UserError
 from ibrun.options.building import build
 from ibrun.options.settings import as_typed
+from ibrun.progress import with_progress
 from ibrun.runner.index import Coordinates, slug
 from ibrun.studies import paper
 
@@ -23,6 +26,7 @@ class Planned(NamedTuple):
 
     experiment: Experiment
     composed: list[Composed]
+    notes: tuple[str, ...] = ()  # what the user should hear of how it was planned
 
 
 def plan_run(files: ConfigFiles, command: str, typed: Choices) -> Plan:
@@ -66,6 +70,9 @@ def make_plan(
     for each in planned:
         _check_distinct(each.experiment.points)
 
+    for note in dict.fromkeys(note for each in planned for note in each.notes):
+        print(note, file=sys.stderr)
+
     settings = build(CommandSettings, composed[0].command, "")
     output = parent / _folder_name(name, typed) if settings.output is None else Path(settings.output).expanduser()
     return Plan(command, output, [each.experiment for each in planned], settings, report)
@@ -99,8 +106,14 @@ def _plan_experiment(files: ConfigFiles, name: str, typed: Choices) -> Planned:
 
     points = []
     composed = []
-    for chosen in combinations(choices):
+    notes = []
+    for chosen in with_progress(combinations(choices), "planning"):
         composed.append(compose(files, chosen))
+        suited = keys_for_own_data(files, chosen, composed[-1].job)
+        if suited:
+            composed[-1] = compose(files, suited | chosen)
+            words = " ".join(f"{key}={as_typed(value)}" for key, value in suited.items())
+            notes.append(f"Chosen to suit this data: {words}. Type any of them, or a protocol, to choose otherwise.")
         points.append(
             Point(effective(coordinates(choices, chosen), composed[-1]), composed[-1].job, composed[-1].study)
         )
@@ -109,7 +122,7 @@ def _plan_experiment(files: ConfigFiles, name: str, typed: Choices) -> Planned:
     typed_groups = {key.partition(".")[0] for key in typed}
     own = {key: values for key, values in own.items() if key.partition(".")[0] not in typed_groups}
     check_obeyed(own, composed, files.groups)
-    return Planned(Experiment(name, without_repeats(points)), composed)
+    return Planned(Experiment(name, without_repeats(points)), composed, tuple(notes))
 
 
 def _same_setting(key: str, other: str) -> bool:
@@ -129,9 +142,12 @@ def _check_distinct(points: list[Point]) -> None:
 
 
 def _folder_name(name: str, typed: Choices) -> str:
-    """Name an output folder after its command. The same command gets the same folder, which is how it resumes."""
+    """Name an output folder after its command or its data file. The same command finds it again."""
     keys = sorted(key for key in typed if key.partition(".")[0] not in ("experiment", *COMMAND_KEYS))
+    if name == DEFAULT_EXPERIMENT and typed.get("dataset") == ["file"] and len(typed.get("dataset.path", [])) == 1:
+        name = Path(str(typed["dataset.path"][0]).removesuffix(".gz")).stem
+        keys = [key for key in keys if key not in ("dataset", "dataset.path", "dataset.label")]
     words = [f"{key}={','.join(map(as_typed, typed[key]))}" for key in keys]
     text = ",".join(filter(None, [name, *words]))
     short = slug(text)
-    return short if short == text else f"{short}-{hashlib.sha256(text.encode()).hexdigest()[:6]}"
+    return short if short == text else f"{short or 'run'}-{hashlib.sha256(text.encode()).hexdigest()[:6]}"

@@ -4,6 +4,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 from ibrun.commands.plan import Experiment, Plan, Point
+from ibrun.progress import with_progress
 from ibrun.runner.identity import job_identity, training_identity
 from ibrun.runner.index import Entry, Index, Sweep, label, slug
 from ibrun.runner.job import SCRATCH, Job
@@ -30,7 +31,7 @@ def lay_out(plan: Plan, earlier: Index) -> Layout:
 
     for experiment in plan.experiments:
         entries = []
-        for point in experiment.points:
+        for point in with_progress(experiment.points, "laying out"):
             task = build_task(point.settings)
             data = task.load_data()
             identity = job_identity(task, point.settings, data, _weights_identity(point.source))

@@ -101,7 +101,9 @@ def _call_pandas(read: Callable[..., pd.DataFrame], path: Path, extra: str, **op
         try:
             return read(file, **options)
         except ImportError as error:
-            raise UserError(f"Reading {path.name} needs another library: pip install 'ibrun[{extra}]'") from error
+            raise UserError(
+                f"Reading {path.name} needs a library. In ibrun's folder: pip install '.[{extra}]'"
+            ) from error
         except MemoryError:
             raise
         except Exception as error:  # these libraries have no common class for a damaged file

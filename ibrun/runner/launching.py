@@ -10,11 +10,11 @@ from pathlib import Path
 from tqdm import tqdm
 
 from ibrun.errors import UserError, explain
+from ibrun.progress import progress_bar
 from ibrun.runner.job import ERROR, Job, attempt
 
 Failures = dict[Path, str]  # a job's folder, and why it failed
 
-_BAR = "{desc} {percentage:3.0f}%|{bar}| {elapsed} elapsed, {remaining} left"
 _LONGEST_CAUSE = 600  # characters
 
 
@@ -36,7 +36,7 @@ def run_jobs(jobs: list[Job], launcher: Launcher | None) -> Failures:
     if not jobs:
         return {}
     jobs = sorted(jobs, key=lambda job: job.source is not None)
-    with tqdm(total=len(jobs), bar_format=_BAR, smoothing=0, mininterval=0.3, miniters=0, dynamic_ncols=True) as bar:
+    with progress_bar(len(jobs), "running") as bar:
         return _run_here(jobs, bar) if launcher is None else _run_elsewhere(jobs, launcher, bar)
 
 
@@ -49,7 +49,8 @@ def _run_here(jobs: list[Job], bar: tqdm) -> Failures:
 
     failures = {}
     for number, job in enumerate(jobs):
-        bar.set_description_str(f"job {number + 1} of {len(jobs)}" if len(jobs) > 1 else "running")
+        if len(jobs) > 1:
+            bar.set_description_str(f"job {number + 1} of {len(jobs)}", refresh=False)
         cause = attempt(job, partial(show, number))
         if cause:
             failures[job.folder] = cause

@@ -1,0 +1,76 @@
+"""Defaults that suit a user's own data.
+
+The paper's network ends in three units, and its batches hold 256 examples. Ten classes do not fit through the one,
+and 150 rows do not fill the other.
+"""
+
+import math
+from typing import Any
+
+from ibrun.cli.config_files import ConfigFiles
+from ibrun.datasets.dataset import Dataset
+from ibrun.errors import UserError
+from ibrun.options.building import TARGET, Settings
+from ibrun.options.settings import flatten
+from ibrun.runner.task import build_task
+from ibrun.training.sizes import steps_per_epoch
+
+# What may be chosen, and the keys by which a user chooses it instead.
+GROUPS = {
+    "architecture": ("architecture", f"architecture.{TARGET}", "architecture.widths"),
+    "batch": ("batch", "batch.size"),
+    "optimizer": ("optimizer", f"optimizer.{TARGET}", "optimizer.name", "optimizer.lr", "optimizer.momentum"),
+    "epochs": ("epochs",),
+}
+
+TAPER = (4, 3, 2, 1)  # the hidden widths, in multiples of the last one
+NARROWEST = 4  # units in the last hidden layer, which otherwise has one for each class
+WIDEST = 128
+FEWEST_BATCHES = 8  # in an epoch, so that their gradients have a spread
+LARGEST_BATCH = 256
+LEARNING_RATE = 0.001
+STEPS = 5000  # about; enough to fit such data, and to see what follows
+FEWEST_EPOCHS = 20
+
+
+def suited_keys(data: Dataset, examples: int, unset: set[str]) -> dict[str, Any]:
+    """Choose keys, as a user would type them, for those of ``GROUPS`` that are ``unset``.
+
+    ``examples`` is the size of the usual training sample.
+    """
+    last_width = min(max(len(data.classes), NARROWEST), WIDEST)
+    batch = min(2 ** int(math.log2(max(1, examples / FEWEST_BATCHES))), LARGEST_BATCH)
+    epochs = STEPS / steps_per_epoch(examples, batch)
+    round_epochs = int(float(f"{epochs:.0e}"))
+
+    keys: dict[str, Any] = {}
+    if "architecture" in unset:
+        keys["architecture.widths"] = [factor * last_width for factor in TAPER]
+    if "batch" in unset:
+        keys["batch.size"] = batch
+    if "optimizer" in unset:
+        keys |= {"optimizer": "adam", "optimizer.lr": LEARNING_RATE}
+    if {"epochs", "batch", "optimizer"} <= unset:  # with other steps, so few epochs may not be enough
+        keys["epochs"] = max(round_epochs, FEWEST_EPOCHS)
+    return keys
+
+
+def keys_for_own_data(files: ConfigFiles, chosen: dict[str, Any], settings: Settings) -> dict[str, Any]:
+    """Return the keys that suit a job's data, if that is the user's own and no protocol was asked for."""
+    dataset = settings["dataset"]
+    is_own = dataset.get("name") == "file" or TARGET in dataset
+    if not is_own or settings["task"] != "plane" or "protocol" in chosen or settings["protocol"] != "text":
+        return {}
+    try:
+        data = build_task(settings).load_data()
+    except UserError:
+        return {}  # the job's own check reports it, and --cfg needs no data
+    if data.exhaustive:  # such as the authors' file of the 12-bit task
+        return {}
+
+    # A group is set if one of the keys that would be chosen for it is typed, or if the experiment changes it.
+    usual = flatten(files.compose({}).keys)
+    experiments = flatten(files.compose({"experiment": chosen["experiment"]}).keys)
+    changed = {key for key, value in experiments.items() if key not in usual or usual[key] != value}
+    unset = {group for group, keys in GROUPS.items() if not set(keys) & (changed | chosen.keys())}
+    return suited_keys(data, round(usual["sample.fraction"] * data.pool), unset)

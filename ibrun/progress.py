@@ -1,0 +1,46 @@
+"""Showing progress: a bar in a terminal or a notebook, and an occasional line in a log."""
+
+import sys
+from collections.abc import Iterator, Sequence
+from typing import Any, TypeVar
+
+from tqdm import tqdm
+
+Item = TypeVar("Item")
+
+_BAR = "{desc} {percentage:3.0f}%|{bar}| {elapsed} elapsed, {remaining} left"
+_LINE = "{desc} {percentage:3.0f}%, {elapsed} elapsed, {remaining} left"
+_LOG_SECONDS = 10  # the least time between two lines of a log
+_LOG_PERCENT = 5  # the least progress between them
+
+
+class _LogLines(tqdm):
+    """Writes a new line, and only when there is news, where a bar would draw itself again."""
+
+    logged_percent = 0.0
+    logged_seconds = 0.0
+
+    def display(self, msg: str | None = None, pos: int | None = None) -> bool:
+        percent = 100 * self.n / self.total
+        seconds = self.format_dict["elapsed"]
+        if percent >= self.logged_percent + _LOG_PERCENT and seconds >= self.logged_seconds + _LOG_SECONDS:
+            self.logged_percent = percent
+            self.logged_seconds = seconds
+            print(self, file=sys.stderr, flush=True)
+        return False
+
+
+def progress_bar(total: int, description: str, **options: Any) -> tqdm:
+    """Make a bar that counts to ``total``, in steps that may be fractions."""
+    options |= {"total": total, "desc": description, "smoothing": 0, "mininterval": 0.3, "miniters": 0}
+    if sys.stderr.isatty() or "ipykernel" in sys.modules:
+        return tqdm(bar_format=_BAR, dynamic_ncols=True, **options)
+    return _LogLines(bar_format=_LINE, **options | {"leave": False})
+
+
+def with_progress(items: Sequence[Item], description: str) -> Iterator[Item]:
+    """Go through the items, with a bar that appears only if that takes a noticeable time."""
+    with progress_bar(len(items), description, delay=0.5, leave=False) as bar:
+        for item in items:
+            yield item
+            bar.update()

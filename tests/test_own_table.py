@@ -1,0 +1,61 @@
+"""The defaults for a user's own data, and progress as a log sees it."""
+
+from pathlib import Path
+
+import numpy as np
+import pytest
+import yaml
+
+import ibrun
+from ibrun.datasets.twelve_bit import symmetric
+from ibrun.progress import progress_bar
+
+FILE = "dataset=file dataset.path=blobs.npz"
+
+
+@pytest.fixture
+def blobs(ibrun_in):
+    """Ten classes in 150 rows."""
+    labels = np.arange(150) % 10
+    np.savez("blobs.npz", x=4 * np.eye(10)[labels] + np.random.default_rng(0).normal(0, 0.5, (150, 10)), y=labels)
+    return ibrun_in
+
+
+def test_a_small_table_of_many_classes_is_learned_and_has_gradient_noise(blobs, no_figures):
+    status, _, err = blobs(f"{FILE} repeats=2 measure.points=3")
+    results = ibrun.load("outputs/blobs,measure.points=3,repeats=2")
+    assert status == 0
+    assert "architecture.widths=[40,30,20,10] batch.size=16 optimizer=adam" in err
+    assert results.test_accuracy[:, -1].min() > 0.9
+    assert (results.grad_std > 0).all()
+
+
+@pytest.mark.parametrize(
+    ("typed", "expected"),
+    [
+        ("", (10, 16, "adam", 600)),
+        ("architecture.activation=relu sample=p45 epochs=7", (10, 16, "adam", 7)),
+        ("optimizer.lr=0.1", (10, 16, "sgd", 10_000)),
+        ("architecture=tapered batch=full", (2, None, "adam", 10_000)),
+        ("protocol=text", (3, 256, "sgd", 10_000)),
+        ("experiment=figure_2", (3, None, "adam", 10_000)),
+        ("dataset.path=bits.npz", (3, 256, "sgd", 10_000)),
+    ],
+)
+def test_only_what_nobody_set_is_chosen(blobs, typed, expected):
+    np.savez("bits.npz", x=symmetric().inputs, y=symmetric().labels)
+    line = f"dataset=file {typed}" if "path" in typed else f"{FILE} {typed}"
+    keys = yaml.safe_load(blobs(f"{line} --cfg")[1])
+    found = (keys["architecture"]["widths"][-1], keys["batch"]["size"], keys["optimizer"]["name"], keys["epochs"])
+    assert found == expected
+    assert not Path("outputs").exists()
+
+
+def test_a_log_gets_a_line_only_when_there_is_news(capsys, monkeypatch):
+    monkeypatch.setattr("ibrun.progress._LOG_SECONDS", 0)
+    with progress_bar(1000, "running") as bar:
+        for _ in range(1000):
+            bar.update()
+            bar.refresh()
+    lines = capsys.readouterr().err.split("\n")
+    assert [line[:12] for line in lines] == [*(f"running {percent:3}%" for percent in range(5, 101, 5)), ""]
