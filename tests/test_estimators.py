@@ -15,12 +15,12 @@ from ibrun.errors import UserError
 from ibrun.estimators.estimator import Estimator, LayerValues, OwnEstimator, split_layers
 from ibrun.estimators.kernel_sums import kernel_sums, with_torch
 from ibrun.estimators.labels import arrange_labels
-from ibrun.models.activations import ACTIVATIONS, SIGMOID, SOFTMAX, UNKNOWN
+from ibrun.models.activations import ACTIVATIONS, SOFTMAX, UNKNOWN
 from ibrun.models.model import MeasuredLayer
 from ibrun.options.building import from_keys
 from ibrun.training.engine import batch_gradient_std
 
-UNITS = ACTIVATIONS | {"softmax": SOFTMAX, "sigmoid": SIGMOID}
+UNITS = ACTIVATIONS | {"softmax": SOFTMAX}
 EIGHT_BITS = (-1, 2 / 255)
 COUNTING = ["binning", "adaptive", "preactivation", "exact"]
 

@@ -1,14 +1,32 @@
 """The ordinary training options, each against the same model in a plain torch.nn loop."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 import pytest
 import torch
-from test_engines import EPOCH, as_sequential, make, plain_loop, resumed, torch_engine, trained, vector_of
+from test_engines import (
+    EPOCH,
+    as_sequential,
+    draw,
+    make,
+    make_data,
+    plain_loop,
+    resumed,
+    torch_engine,
+    trained,
+    vector_of,
+)
+from torch import nn
 from torch.optim import lr_scheduler
 
 from ibrun.bounds.conditions import failed_condition
+from ibrun.datasets.corruption import add_label_noise
+from ibrun.datasets.load import load_dataset
+from ibrun.errors import UserError
+from ibrun.models.activations import ACTIVATIONS
+from ibrun.models.feedforward import Feedforward
+from ibrun.models.torch_seeding import seeded
 from ibrun.runner.task import build_task, complete_task
 from ibrun.training.fused.engine import FusedEngine
 from ibrun.training.optimizers.adam import Adam
@@ -98,13 +116,179 @@ def test_a_schedule_without_the_runs_length_does_not_train(build):
         trained(build(network, data), ensemble, SGD(lr=0.1, schedule="cosine"))
 
 
+MODULES = {"sigmoid": nn.Sigmoid, "leaky_relu": nn.LeakyReLU, "elu": nn.ELU, "gelu": nn.GELU, "silu": nn.SiLU}
+
+
+def feedforward(data=None, **keys):
+    data = data or make_data()
+    network = Feedforward(**{"widths": (7, 4)} | keys).build(data)
+    return network, data, draw(network, data)
+
+
+def with_hidden(module, make_modules):
+    """Put other modules in the place of each tanh."""
+    *hidden, last = module[::2]
+    return nn.Sequential(*[each for linear in hidden for each in (linear, *make_modules(linear.out_features))], last)
+
+
+def linear_vector(module):
+    return vector_of(nn.Sequential(*[each for each in module if isinstance(each, nn.Linear)]))
+
+
+@pytest.mark.parametrize("activation", MODULES)
+def test_activations_equal_a_plain_loop_far_into_their_tails(activation):
+    network, data, ensemble = feedforward(activation=activation, init_scale=4)
+    module = with_hidden(as_sequential(network, ensemble.parameters[1]), lambda _: [MODULES[activation]()])
+    first_layer = module[:2](torch.tensor(data.inputs)).detach().numpy().T
+    plain_loop(module, torch.optim.SGD(module.parameters(), 0.02), data, ensemble, 1, EPOCH)
+
+    for build in ENGINES:
+        engine = build(network, data)
+        probe = engine.probe(ensemble.parameters[1:2], np.arange(700, dtype=np.uint32), kept=range(700))
+        np.testing.assert_allclose(probe.activations[0, :7], first_layer, atol=1e-5)
+        result = trained(engine, ensemble, SGD(lr=0.02), steps=[EPOCH])[1, 0]
+        np.testing.assert_allclose(vector_of(as_sequential(network, result)), vector_of(module), atol=3e-5)
+
+
+@pytest.mark.parametrize("name", MODULES)
+def test_estimators_get_each_activations_true_range(name):
+    activation = ACTIVATIONS[name]
+    z = torch.cat([torch.linspace(-30, 30, 60_001), torch.tensor([-1e9, 1e9])]).double()
+    values = MODULES[name]()(z).numpy()
+    ends = np.clip([values.min(), values.max()], -1e6, 1e6)
+    np.testing.assert_allclose(np.clip([activation.lowest, activation.highest], -1e6, 1e6), ends, atol=1e-6)
+
+    # The function is given only where an output tells its pre-activation.
+    rises = (np.diff(values[:-2]) >= 0).all()
+    assert (activation.function is not None) == rises
+    if rises:
+        np.testing.assert_allclose(activation.function(z[:-2].numpy()), values[:-2], atol=1e-12)
+
+
+def test_a_quantised_sigmoid_has_all_its_levels_within_its_range():
+    network, _, _ = feedforward(activation="sigmoid", quantize_bits=2)
+    np.testing.assert_allclose(np.unique(network.quantize(np.linspace(0, 1, 50))), [0, 1 / 3, 2 / 3, 1])
+
+
+def test_init_scale_multiplies_the_same_draw():
+    assert np.array_equal(feedforward(init_scale=4)[2].parameters, 4 * feedforward()[2].parameters)
+
+
+@pytest.mark.parametrize("own", [False, True])
+def test_batch_norm_equals_a_plain_loop_in_training_and_in_evaluation(own):
+    network, data, ensemble = feedforward(batch_norm=True)
+    module = with_hidden(
+        as_sequential(network, ensemble.parameters[1]), lambda units: [nn.BatchNorm1d(units), nn.Tanh()]
+    )
+    plain_loop(module, torch.optim.SGD(module.parameters(), 0.1), data, ensemble, 1, 2 * 11, batch=55)
+
+    optimizer = OwnOptimizer(function=torch.optim.SGD, keywords={"lr": 0.1}, lr=0.1) if own else SGD(lr=0.1)
+    engine = torch_engine(network, data)
+    result = trained(engine, ensemble, optimizer, batch=55, steps=[2 * 11])[1]
+    np.testing.assert_allclose(linear_vector(as_sequential(network, result[0])), linear_vector(module), atol=1e-5)
+
+    before = result.copy()
+    probe = engine.probe(result, np.arange(700, dtype=np.uint32), kept=range(700), examples=601, batch=55)
+    expected = module.eval()(torch.tensor(data.inputs)).softmax(1).detach().numpy()
+    np.testing.assert_allclose(probe.activations[0, -2:].T, expected, atol=1e-5)
+    assert np.array_equal(result, before)
+
+
+def test_batch_norm_pools_a_convolutions_positions():
+    network, data, ensemble = feedforward(make_data(49, image=(1, 7, 7)), channels=(3,), batch_norm=True)
+    stacked = network.stacked("cpu")
+    tensors = [tensor.clone() for tensor in stacked.unflatten(torch.tensor(ensemble.parameters))]
+    trace = stacked.trace(tensors, torch.tensor(data.inputs[:60]).view(3, 20, 49), training=True)
+    variance, mean = torch.var_mean(trace.pre_activations[0].view(3, 20, 3, 16), dim=(1, 3), correction=0)
+    np.testing.assert_allclose(mean, 0, atol=1e-6)
+    np.testing.assert_allclose(variance, 1, atol=1e-4)
+
+
+def test_batch_norm_refuses_batches_of_one():
+    network, data, ensemble = feedforward(batch_norm=True)
+    with pytest.raises(UserError, match="one example"):
+        trained(torch_engine(network, data), ensemble, batch=1, steps=[1])
+
+
+def test_dropout_has_the_mean_gradient_of_a_plain_module_and_is_off_when_measured():
+    network, data, ensemble = feedforward(dropout=0.4, init_scale=2)
+    module = with_hidden(as_sequential(network, ensemble.parameters[0]), lambda _: [nn.Tanh(), nn.Dropout(0.4)])
+    rows = np.tile(np.arange(4, dtype=np.uint32), 20_000)
+    inputs = torch.tensor(data.inputs[rows])
+
+    probe = torch_engine(network, data).probe(ensemble.parameters[:1], rows[:4], kept=range(4))
+    np.testing.assert_allclose(probe.activations[0, -2:].T, module.eval()(inputs[:4]).softmax(1).detach(), atol=1e-6)
+
+    # One step on many copies of a few rows averages over the masks.
+    start = vector_of(module)
+    many = replace(ensemble, samples=rows[None], keys=ensemble.keys[:1], parameters=ensemble.parameters[:1])
+    with seeded(0, "cpu"):
+        plain_loop(module, torch.optim.SGD(module.parameters(), 1.0), data, many, 0, 1, batch=len(rows))
+    moved = {}
+    for share in (0.4, 0.3):
+        engine = torch_engine(replace(network, dropout=share), data)
+        result = trained(engine, many, SGD(lr=1.0), batch=len(rows), steps=[1])[0, 0]
+        moved[share] = vector_of(as_sequential(network, result)) - start
+    theirs = vector_of(module) - start
+    assert np.linalg.norm(moved[0.4] - theirs) < 0.04 * np.linalg.norm(theirs) < np.linalg.norm(moved[0.3] - theirs)
+
+
+def test_dropout_and_batch_norm_resume_exactly():
+    network, data, start = feedforward(dropout=0.2, batch_norm=True)
+    stops = [3, EPOCH, EPOCH + 4]
+    whole = trained(torch_engine(network, data), start, steps=stops)
+    ensemble = start
+    for number, stop in enumerate(stops):
+        ensemble = resumed(ensemble, start)
+        torch_engine(network, data).advance(ensemble, SGD(lr=0.05), 50, np.array([stop]))
+        assert np.array_equal(whole[:, number], ensemble.parameters)
+
+
+@pytest.mark.parametrize("soft", [False, True])
+def test_label_noise_changes_an_exact_share_of_each_split_and_grows_by_nesting(soft):
+    data = replace(make_data(classes=4, soft=soft), held_out=200)
+    few, many = (add_label_noise(data, share, seed=3) for share in (0.1, 0.9))
+    changed = few.labels != data.labels
+    assert (changed[:500].sum(), changed[500:].sum()) == (50, 20)
+    assert np.array_equal(few.targets[changed], many.targets[changed])
+    assert np.array_equal(np.sort(many.targets), np.sort(data.targets))
+    np.testing.assert_allclose(np.bincount((many.labels - data.labels) % 4), [70, 210, 210, 210], atol=35)
+    assert not np.array_equal(add_label_noise(data, 0.1, seed=4).labels, few.labels)
+
+
+def test_label_noise_leaves_the_loaded_data_as_it_was():
+    shares = (0, 0.25, 0.5, 0)
+    labels = [load_dataset({"name": "symmetric_12bit", "label_noise": share}, seed=0).labels for share in shares]
+    assert [(each != labels[0]).mean() for each in labels] == list(shares)
+
+
+def test_captions_name_every_option():
+    keys = {
+        "task": "plane",
+        "batch": {"size": 8},
+        "sample": {"fraction": 0.5},
+        "dataset": {"label_noise": 0.1},
+        "architecture": {"activation": "gelu", "dropout": 0.2, "batch_norm": True, "init_scale": 3},
+        "optimizer": {"momentum": 0.9, "schedule": "cosine"},
+    }
+    task = build_task(complete_task(keys))
+    assert task.dataset.caption().endswith(" with 10% label noise")
+    assert task.architecture.caption().endswith("gelu, batch norm, dropout 0.2, initial weights ×3")
+    assert task.optimizer.caption() == "SGD 0.004, cosine schedule, momentum 0.9"
+
+
 def bounds_task(group, **keys):
     return build_task(complete_task({"task": "generalization_bounds", "batch": {"size": 8}, group: keys}))
 
 
 @pytest.mark.parametrize(
     ("group", "key", "value"),
-    [("optimizer", "momentum", 0.9), ("optimizer", "schedule", "cosine")],
+    [
+        ("optimizer", "momentum", 0.9),
+        ("optimizer", "schedule", "cosine"),
+        ("architecture", "dropout", 0.1),
+        ("architecture", "batch_norm", True),
+    ],
 )
 def test_gradient_bounds_refuse_what_their_theorems_do_not_cover(group, key, value):
     task = bounds_task(group, **{key: value})

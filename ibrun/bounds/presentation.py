@@ -106,7 +106,8 @@ def _published(results: xr.Dataset) -> list[Published]:
     dataset = config["dataset"]
     classes = sorted(config["bounds"]["classes"] or [])
 
-    same_task = dataset.get("name") == "mnist" and not dataset["shuffle_labels"] and classes == ["4", "9"]
+    true_labels = not (dataset["shuffle_labels"] or dataset.get("label_noise"))
+    same_task = dataset.get("name") == "mnist" and true_labels and classes == ["4", "9"]
     if not same_task or "prediction_bound" not in results:
         return []
     return [values for values in PUBLISHED if values.size in results["size"]]

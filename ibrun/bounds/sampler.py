@@ -63,8 +63,8 @@ class Sampler:
 
 
 def _trainable(model: Model) -> NDArray[np.bool_]:
-    """Mark the entries of a network's vector that are trained. A user's module may also hold masks or running means."""
-    if type(model) is Network:
+    """Mark the entries of a network's vector that are trained, unlike running means and masks."""
+    if type(model) is Network and not model.batch_norm:
         return np.ones(model.size, bool)
 
     import torch

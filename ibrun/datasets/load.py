@@ -15,7 +15,7 @@ def load_dataset(config: DataSource | Mapping[str, Any], seed: int) -> Dataset:
 
     Args:
         config: The keys, with the dataset's `name`, or the option that they make.
-        seed: Decides the permutation of `shuffle_labels`, and nothing else.
+        seed: Decides the draws of `shuffle_labels` and `label_noise`, and nothing else.
 
     Example:
         data = load_dataset({"name": "file", "path": "iris.csv", "label": "species"}, seed=0)

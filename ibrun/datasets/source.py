@@ -1,19 +1,17 @@
 """Where data comes from: the base class of the options of the `dataset` group."""
 
 from abc import abstractmethod
-from dataclasses import dataclass, fields, replace
+from dataclasses import dataclass, field, fields, replace
 from pathlib import Path
 from typing import ClassVar
 
-import numpy as np
-
 from ibrun.datasets.checks import checked_dataset
+from ibrun.datasets.corruption import add_label_noise, shuffle_labels
 from ibrun.datasets.dataset import Dataset
 from ibrun.errors import UserError
 from ibrun.options.option import Option, Wrapper, describe_call
 from ibrun.options.settings import setting
 from ibrun.options.user_code import blaming, is_shipped
-from ibrun.seeding import stream
 
 FileVersion = tuple[object, ...] | None  # None for a file that does not exist
 
@@ -25,6 +23,7 @@ class DataSource(Option):
     group: ClassVar[str] = "dataset"
 
     shuffle_labels: bool = setting(False, "the control: permute the labels, so that they say nothing about the inputs")
+    label_noise: float = setting(0.0, "the share of the rows, test rows too, given a wrong class", between=(0.0, 1.0))
 
     @abstractmethod
     def read(self) -> Dataset:
@@ -36,13 +35,17 @@ class DataSource(Option):
 
     def title(self) -> str:
         """Name the data, for the line under a figure."""
-        keys = {key.name: getattr(self, key.name) for key in fields(self) if key.name != "shuffle_labels"}
+        common = {key.name for key in fields(DataSource)}
+        keys = {key.name: getattr(self, key.name) for key in fields(self) if key.name not in common}
         return self.name or describe_call(type(self).__name__, keys)
 
     def caption(self) -> str:
+        changes = []
         if self.shuffle_labels:
-            return f"{self.title()} with shuffled labels"
-        return self.title()
+            changes.append("shuffled labels")
+        if self.label_noise:
+            changes.append(f"{100 * self.label_noise:g}% label noise")
+        return f"{self.title()} with {' and '.join(changes)}" if changes else self.title()
 
     @classmethod
     def wrapper(cls) -> type[Wrapper]:
@@ -51,49 +54,40 @@ class DataSource(Option):
         return OwnData
 
     def load(self, seed: int) -> Dataset:
-        """Return the data, with its labels shuffled if that was asked for.
+        """Return the data, with its labels shuffled or made noisy if that was asked for.
 
         A process keeps the last data it loaded, so calls share their arrays: do not write to them.
 
         Args:
-            seed: Decides the permutation of `shuffle_labels`, and nothing else.
+            seed: Decides the draws of `shuffle_labels` and `label_noise`, and nothing else.
         """
         try:
-            loaded = _load_once(replace(self, shuffle_labels=False))
+            loaded = _load_once(replace(self, shuffle_labels=False, label_noise=0.0))
         except OSError as error:
             where = error.filename or self.title()
             cause = error.strerror or error
             raise UserError(f"Cannot use {where}: {cause}. Check its path and permissions.") from error
 
-        if not self.shuffle_labels:
-            return loaded.data
-        if loaded.shuffled is None or loaded.shuffled_seed != seed:
-            loaded.shuffled = shuffle_labels(loaded.data, seed)
-            loaded.shuffled_seed = seed
-        return loaded.shuffled
+        corruption = (self.shuffle_labels, self.label_noise, seed)
+        if corruption not in loaded.corrupted:
+            data = shuffle_labels(loaded.data, seed) if self.shuffle_labels else loaded.data
+            if self.label_noise:
+                data = add_label_noise(data, self.label_noise, seed)
+            loaded.corrupted = {corruption: data}
+        return loaded.corrupted[corruption]
 
 
 @dataclass
 class _Loaded:
-    """Data that has been read, what it was read from, and its latest shuffle."""
+    """Data that has been read, what it was read from, and its latest version with other labels."""
 
     source: DataSource
     versions: list[FileVersion]
     data: Dataset
-    shuffled: Dataset | None = None
-    shuffled_seed: int = 0
+    corrupted: dict[tuple[bool, float, int], Dataset] = field(default_factory=dict)  # at most one entry
 
 
 _last: list[_Loaded] = []  # at most one entry, so that the jobs of a sweep read their data once
-
-
-def shuffle_labels(data: Dataset, seed: int) -> Dataset:
-    """Permute the targets, within the training pool and within the fixed test split."""
-    # The tag keeps this stream apart from those that draw each network's sample from the same seed.
-    generator = stream([seed, *b"labels"])
-    pool_order = generator.permutation(data.pool)
-    test_order = data.pool + generator.permutation(data.held_out)
-    return replace(data, targets=data.targets[np.concatenate([pool_order, test_order])])
 
 
 def _load_once(source: DataSource) -> _Loaded:

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass, field
 from functools import cached_property
-from typing import Any, TypeVar
+from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 from numpy.typing import NDArray
@@ -33,6 +33,9 @@ class Feedforward(Architecture):
     channels: tuple[int, ...] = setting((), "5×5 convolutions of stride 2 before the dense layers", between=(1, 4096))
     activation: str = setting("tanh", "of the hidden layers", choices=ACTIVATIONS)
     init: str = setting("fan_in", "initial weights have σ = 1/√ of this count", choices=("fan_in", "fan_out"))
+    init_scale: float = setting(1.0, "multiplies the initial weights", between=(1e-9, 1e9))
+    dropout: float = setting(0.0, "the share of the hidden activations that training sets to 0", between=(0.0, 0.99))
+    batch_norm: bool = setting(False, "normalise each hidden layer's pre-activations over the batch")
     quantize_bits: int | None = setting(None, "round hidden activations, in training too", between=(1, 16))
 
     def __post_init__(self) -> None:
@@ -55,6 +58,12 @@ class Feedforward(Architecture):
         activation = self.activation
         if self.quantize_bits:
             activation += f" in {self.quantize_bits} bits"
+        if self.batch_norm:
+            activation += ", batch norm"
+        if self.dropout:
+            activation += f", dropout {self.dropout:g}"
+        if self.init_scale != 1:
+            activation += f", initial weights ×{self.init_scale:g}"
         return f"{shape} · {activation}"
 
     def build(self, data: Dataset) -> "Network":
@@ -76,7 +85,15 @@ class Feedforward(Architecture):
             layers.append(Layer(features, units, offset))
             features = units
             offset = layers[-1].biases.stop
-        return Network(tuple(layers), ACTIVATIONS[self.activation], self.quantize_bits, self.init)
+        return Network(
+            layers=tuple(layers),
+            activation=ACTIVATIONS[self.activation],
+            quantize_bits=self.quantize_bits,
+            init=self.init,
+            init_scale=self.init_scale,
+            dropout=self.dropout,
+            batch_norm=self.batch_norm,
+        )
 
 
 @dataclass(frozen=True)
@@ -105,6 +122,15 @@ class Layer:
         return slice(self.weights.stop, self.weights.stop + self.fan_out)
 
 
+class Norm(NamedTuple):
+    """Where a hidden layer's batch norm stands in the parameter vector. Each part has a number for each channel."""
+
+    scale: slice
+    shift: slice
+    running_mean: slice
+    running_variance: slice
+
+
 @dataclass(frozen=True)
 class Network(Model):
     """A feedforward network that has been fitted to a dataset. Its ``repr`` identifies its compiled kernel."""
@@ -113,10 +139,27 @@ class Network(Model):
     activation: Activation
     quantize_bits: int | None
     init: str = field(repr=False, compare=False)
+    init_scale: float = field(default=1.0, repr=False, compare=False)
+    dropout: float = 0.0
+    batch_norm: bool = False
 
     @property
     def size(self) -> int:
-        return self.layers[-1].biases.stop
+        return self.norms[-1].running_variance.stop if self.norms else self.layers[-1].biases.stop
+
+    @cached_property
+    def norms(self) -> tuple[Norm, ...]:
+        """The hidden layers' batch norms, if there are any. They follow the last layer in the parameter vector."""
+        if not self.batch_norm:
+            return ()
+
+        norms = []
+        offset = self.layers[-1].biases.stop
+        for layer in self.layers[:-1]:
+            starts = [offset + part * layer.fan_out for part in range(len(Norm._fields))]
+            norms.append(Norm(*(slice(start, start + layer.fan_out) for start in starts)))
+            offset = norms[-1].running_variance.stop
+        return tuple(norms)
 
     @cached_property
     def measured_layers(self) -> tuple[MeasuredLayer, ...]:
@@ -137,12 +180,14 @@ class Network(Model):
     def levels(self) -> tuple[float, float] | None:
         """(one level, the spacing) of quantised activations.
 
-        2^bits levels span [−1, 1]. Unbounded units keep that spacing and have a level at 0, so ReLU's zero stays zero.
+        2^bits levels span a bounded range. Unbounded units have tanh's spacing and a level at 0, so ReLU's zero stays.
         """
         if self.quantize_bits is None:
             return None
-        origin = -1.0 if self.activation.bounded else 0.0
-        return origin, 2 / (2**self.quantize_bits - 1)
+        intervals = 2**self.quantize_bits - 1
+        if not self.activation.bounded:
+            return 0.0, 2 / intervals
+        return float(self.activation.lowest), (self.activation.highest - self.activation.lowest) / intervals
 
     def quantize(self, values: Values) -> Values:
         """Round to the nearest level, if there are levels: for NumPy arrays, tensors and machine vectors alike."""
@@ -152,14 +197,17 @@ class Network(Model):
         return ((values - origin) * (1 / spacing)).round() * spacing + origin
 
     def initial_parameters(self, generator: np.random.Generator) -> NDArray[np.float32]:
-        """Draw normal weights with σ = 1/√fan, again and again until they lie within 2σ. Biases are zero."""
+        """Draw normal weights with σ = init_scale/√fan, again and again until they lie within 2σ. Biases are zero."""
         parameters = np.zeros(self.size, np.float32)
         for layer in self.layers:
             weights = generator.standard_normal(layer.fan_in * layer.fan_out)
             while (outside := np.abs(weights) > TRUNCATION).any():
                 weights[outside] = generator.standard_normal(outside.sum())
             fan = layer.fan_in if self.init == "fan_in" else layer.fan_out
-            parameters[layer.weights] = weights / np.sqrt(fan)
+            parameters[layer.weights] = self.init_scale * weights / np.sqrt(fan)
+        for norm in self.norms:
+            parameters[norm.scale] = 1
+            parameters[norm.running_variance] = 1
         return parameters
 
     def stacked(self, device: str) -> StackedModel:

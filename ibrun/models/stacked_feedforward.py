@@ -7,7 +7,7 @@ from torch import Tensor
 from torch.nn import functional
 
 from ibrun.models.activations import LINEAR
-from ibrun.models.feedforward import KERNEL, PADDING, STRIDE, Layer, Network
+from ibrun.models.feedforward import KERNEL, PADDING, STRIDE, Layer, Network, Norm
 from ibrun.models.model import Output, StackedModel
 
 
@@ -24,35 +24,52 @@ class Trace(NamedTuple):
 
 
 class StackedFeedforward(StackedModel):
-    """Its tensors are each layer's weights (network, in, out) and biases (network, 1, out)."""
+    """Its tensors are each layer's weights (network, in, out) and biases (network, 1, out).
 
-    pure = True
+    With batch norm, the four parts of each hidden layer's ``Norm`` follow, shaped like its biases.
+    """
 
     def __init__(self, network: Network) -> None:
         self.network = network
-        self.trainable = [True] * (2 * len(network.layers))
+        self.pure = not (network.dropout or network.norms)
+        self.trains_on_one_example = not network.norms
+        self._first_norm = 2 * len(network.layers)  # its position among the tensors
+        self.trainable = [True] * self._first_norm + [True, True, False, False] * len(network.norms)
 
     def unflatten(self, vectors: Tensor) -> list[Tensor]:
         tensors = []
         for layer in self.network.layers:
             tensors.append(vectors[:, layer.weights].unflatten(1, (-1, layer.fan_out)))
             tensors.append(vectors[:, layer.biases].unflatten(1, (-1, layer.fan_out)))
+        for norm in self.network.norms:
+            tensors += [vectors[:, part].unsqueeze(1) for part in norm]
         return tensors
 
     def one_network(self, tensor: Tensor, position: int, network: int) -> Tensor:
-        is_bias = position % 2 == 1
-        return tensor[network, 0] if is_bias else tensor[network]
+        is_vector = position % 2 == 1 or position >= self._first_norm
+        return tensor[network, 0] if is_vector else tensor[network]
 
     def forward(self, tensors: list[Tensor], inputs: Tensor, *, training: bool, hidden: bool) -> Output:
-        return self.trace(tensors, inputs).output
+        return self.trace(tensors, inputs, training=training).output
 
-    def trace(self, tensors: list[Tensor], inputs: Tensor) -> Trace:
+    def trace(self, tensors: list[Tensor], inputs: Tensor, *, training: bool = False) -> Trace:
         """Run the networks, and keep every layer's inputs and pre-activations."""
         trace = Trace([inputs], [])
-        for layer, weights, biases in zip(self.network.layers, tensors[::2], tensors[1::2], strict=True):
+        for number, layer in enumerate(self.network.layers):
             if trace.pre_activations:
-                trace.inputs.append(self._activate(trace.pre_activations[-1]))
-            trace.pre_activations.append(_affine(layer, trace.inputs[-1], weights, biases))
+                activations = self._activate(trace.pre_activations[-1])
+                if training and self.network.dropout:
+                    activations = _drop_out(activations, self.network.dropout)
+                trace.inputs.append(activations)
+
+            weights, biases = tensors[2 * number : 2 * number + 2]
+            pre_activations = _affine(layer, trace.inputs[-1], weights, biases)
+            if number < len(self.network.norms):
+                first = self._first_norm + len(Norm._fields) * number
+                pre_activations = _normalise(
+                    layer, pre_activations, tensors[first : first + len(Norm._fields)], training
+                )
+            trace.pre_activations.append(pre_activations)
         return trace
 
     def _activate(self, pre_activations: Tensor) -> Tensor:
@@ -76,6 +93,24 @@ def _affine(layer: Layer, inputs: Tensor, weights: Tensor, biases: Tensor) -> Te
         filters = matrix.T.unflatten(1, (-1, KERNEL, KERNEL))
         outputs.append(functional.conv2d(images, filters, bias[0], STRIDE, PADDING).flatten(1))
     return torch.stack(outputs)
+
+
+def _drop_out(activations: Tensor, share: float) -> Tensor:
+    """Set this share of the activations to 0 at random, and scale the others up to keep their mean."""
+    # Uniform numbers take a fraction of the time of torch's own dropout on a CPU.
+    factors = torch.rand(activations.shape, device=activations.device).ge_(share).mul_(1 / (1 - share))
+    return activations * factors
+
+
+def _normalise(layer: Layer, pre_activations: Tensor, norm: list[Tensor], training: bool) -> Tensor:
+    """Apply batch norm as ``nn.BatchNorm1d`` does by default. In training, the running statistics move in place."""
+    networks, examples, _ = pre_activations.shape
+    scale, shift, running_mean, running_variance = (tensor.reshape(-1) for tensor in norm)
+
+    # One call serves the ensemble, with all networks' channels side by side.
+    channels = pre_activations.transpose(0, 1).reshape(examples, networks * layer.fan_out, layer.positions)
+    normalised = functional.batch_norm(channels, running_mean, running_variance, scale, shift, training)
+    return normalised.view(examples, networks, layer.units).transpose(0, 1)
 
 
 def squared_example_norms(layer: Layer, inputs: Tensor, deltas: Tensor) -> Tensor:

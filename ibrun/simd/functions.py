@@ -21,6 +21,10 @@ _TANH_SATURATES = 6.8864594
 _EXP_SERIES = [1 / math.factorial(power) for power in (6, 5, 4, 3, 2, 1, 0)]
 _LOG_SERIES = [2 / power for power in (9, 7, 5, 3, 1)]  # of 2·artanh(r)/r, in powers of r²
 
+# Abramowitz & Stegun's formula 7.1.26: erfc(x) = t·polynomial(t)·exp(−x²), with t = 1/(1 + scale·x).
+_ERFC_SCALE = 0.3275911
+_ERFC_POLYNOMIAL = (1.061405429, -1.453152027, 1.421413741, -0.284496736, 0.254829592)
+
 _EXP_UNDERFLOWS = -88.0
 # Adding this rounds a float to an integer n, and leaves the biased exponent of 2^n in its lowest bits.
 _ROUNDER = 1.5 * 2**_MANTISSA_BITS + _EXPONENT_BIAS
@@ -62,6 +66,13 @@ def exp(x: Vectors) -> Vectors:
     remainder = n.fma(-math.log(2), x)
     power = rounded.map(power_of_two)
     return _polynomial(remainder, *_EXP_SERIES) * power
+
+
+def normal_tail(x: Vectors, bell: Vectors) -> Vectors:
+    """Compute the chance that a standard normal number exceeds x ≥ 0, to within 4e-7, given bell = exp(−x²/2)."""
+    t = Vectors.constant(x.builder, 1.0) / x.fma(_ERFC_SCALE / math.sqrt(2), 1.0)
+    halves = [coefficient / 2 for coefficient in _ERFC_POLYNOMIAL]
+    return _polynomial(t, *halves) * (t * bell)
 
 
 def log(x: Vectors) -> Vectors:

@@ -59,7 +59,8 @@ def _shows(printed: PrintedLayers, run: Run) -> bool:
     if TARGET in dataset or TARGET in architecture:
         return False
 
-    same_task = dataset["name"] == printed.dataset and not dataset["shuffle_labels"]
+    true_labels = not (dataset["shuffle_labels"] or dataset.get("label_noise"))
+    same_task = dataset["name"] == printed.dataset and true_labels
     same_network = architecture["activation"] == "tanh" and tuple(run.results.layer_width.values) == printed.widths
     return same_task and same_network and run.settings["sample"]["fraction"] == printed.fraction
 

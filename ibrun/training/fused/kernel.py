@@ -38,7 +38,7 @@ from ibrun.simd.vectors import (
     blocks,
     loop,
 )
-from ibrun.training.fused.activations import NONLINEARITIES
+from ibrun.training.fused.activations import NONLINEARITIES, WITH_KEPT_SLOPES
 from ibrun.training.fused.tile import BACKWARD, COUNT_BITS, FORWARD, LOSS, NORMS, PAIR, Tile
 
 # Matrix products are computed for a block of units at a time, whose sums stay in registers.
@@ -132,7 +132,7 @@ class _PassWriter:
         self.builder = builder
         self.layers = tile.network.layers
         self.last_layer = len(self.layers) - 1
-        self.nonlinearity = NONLINEARITIES[tile.network.activation]
+        self.activation = tile.network.activation
 
         # The kernel's arguments.
         parameters, table, rows, scratch, gradient, request = arguments
@@ -238,6 +238,10 @@ class _PassWriter:
         for number, group in enumerate(block.values.split(size)):
             yield group, offsets[number * size : (number + 1) * size]
 
+    def slopes(self, layer: int, scratch: FloatPointer, block: _Block) -> FloatPointer:
+        """Point to the kept slopes of a block of a hidden layer's units."""
+        return _row(_row(scratch, self.tile.slope_row(layer)), block.first_unit)
+
     # The forward pass.
 
     def gather(self, first_example: ir.Value, scratch: FloatPointer) -> None:
@@ -269,8 +273,12 @@ class _PassWriter:
                 for pre_activations, offsets in self.groups(block):
                     if layer == self.last_layer:
                         outputs.store(pre_activations, offsets)
+                    elif self.tile.keeps_slopes:
+                        activated = WITH_KEPT_SLOPES[self.activation](pre_activations)
+                        outputs.store(activated.output, offsets)
+                        self.slopes(layer, scratch, block).store(activated.slope, offsets)
                     else:
-                        outputs.store(self.nonlinearity.forward(pre_activations), offsets)
+                        outputs.store(NONLINEARITIES[self.activation].forward(pre_activations), offsets)
 
     def each_class(self, scratch: FloatPointer) -> Iterator[tuple[FloatPointer, FloatPointer]]:
         """Loop over the classes, yielding the row of each one's output and that of its target."""
@@ -325,7 +333,10 @@ class _PassWriter:
             for block in self.products(layer, scratch, backward=True):
                 inputs = _row(_row(scratch, self.tile.input_row(layer)), block.first_unit)
                 for activation_gradients, offsets in self.groups(block):
-                    deltas = self.nonlinearity.backward(inputs.load(offsets), activation_gradients)
+                    if self.tile.keeps_slopes:
+                        deltas = activation_gradients * self.slopes(layer - 1, scratch, block).load(offsets)
+                    else:
+                        deltas = NONLINEARITIES[self.activation].backward(inputs.load(offsets), activation_gradients)
                     inputs.store(deltas, offsets)
 
     def weight_gradient(self, layer: int) -> None:

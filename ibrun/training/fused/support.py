@@ -3,7 +3,7 @@
 Types are compared exactly, since a subclass may compute something else.
 """
 
-from ibrun.models.activations import LINEAR, RELU, SOFTPLUS, SOFTSIGN, TANH
+from ibrun.models.activations import ELU, GELU, LEAKY_RELU, LINEAR, RELU, SIGMOID, SILU, SOFTPLUS, SOFTSIGN, TANH
 from ibrun.models.feedforward import Network
 from ibrun.models.model import Model
 from ibrun.training.objectives.cross_entropy import CrossEntropy
@@ -14,7 +14,7 @@ from ibrun.training.optimizers.optimizer import Optimizer
 from ibrun.training.optimizers.sgd import SGD
 from ibrun.training.optimizers.sgld import SGLD
 
-ACTIVATIONS = (TANH, RELU, SOFTSIGN, SOFTPLUS, LINEAR)
+ACTIVATIONS = (TANH, RELU, SOFTSIGN, SOFTPLUS, LINEAR, SIGMOID, LEAKY_RELU, ELU, GELU, SILU)
 OPTIMIZERS = (SGD, SGLD, Adam, AdamW)
 
 
@@ -24,6 +24,10 @@ def unsupported(model: Model, objective: Objective, optimizer: Optimizer) -> str
         return "no networks but ibrun's own"
     if not model.dense:
         return "no convolutions"
+    if model.dropout:
+        return "no dropout"
+    if model.batch_norm:
+        return "no batch norm"
     if model.activation not in ACTIVATIONS:
         return f"no {model.activation.name} units"
     if type(objective) is not CrossEntropy:

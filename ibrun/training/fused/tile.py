@@ -12,6 +12,7 @@ from numpy.typing import NDArray
 
 from ibrun.models.feedforward import Network
 from ibrun.simd.vectors import LANES, aligned_zeros, round_up
+from ibrun.training.fused.activations import WITH_KEPT_SLOPES
 
 PAIR = 2  # vectors of examples that share each load of a weight
 
@@ -33,7 +34,7 @@ class Tile:
 
     The rows are the inputs, the targets, every layer's units, and the loss. A layer's deltas are the derivatives of
     the loss by its pre-activations. The output's deltas take the place of the targets, and each hidden layer's deltas
-    take the place of its activations.
+    take the place of its activations. Where an output does not tell its slope, the hidden units' slopes come last.
     """
 
     network: Network
@@ -80,9 +81,19 @@ class Tile:
         return self.output_row(len(self.network.layers))
 
     @property
+    def keeps_slopes(self) -> bool:
+        """Whether the forward pass stores the activation function's slopes."""
+        return self.network.activation in WITH_KEPT_SLOPES
+
+    def slope_row(self, layer: int) -> int:
+        """Find the first row of a hidden layer's slopes, if they are kept."""
+        return self.loss_row + 1 + self.network.unit_edges[layer]
+
+    @property
     def rows(self) -> int:
         """The number of rows. It is made odd, so that one row's vectors fall into different cache sets."""
-        return (self.loss_row + 1) | 1
+        slopes = self.network.unit_edges[-2] if self.keeps_slopes else 0
+        return (self.loss_row + 1 + slopes) | 1
 
     @property
     def examples(self) -> int:
