@@ -79,7 +79,7 @@ class Meter:
         self.setup = setup
         self.estimator = estimator
         self.views = [view_of(setup.data, sample, setup.measured_on) for sample in samples]
-        self.record_type = record_type(len(setup.model.measured_layers), estimator)
+        self.record_type = record_type(len(setup.model.measured_layers), estimator, engine.variables)
 
     def ceilings(self) -> list[float]:
         """Return H(X) on each network's measured rows."""
@@ -120,6 +120,8 @@ class Meter:
         records["weight_norm"] = model.weight_norms(parameters)
         records["grad_mean"] = model.weight_norms(probe.gradient_sum) / examples
         records["grad_std"] = probe.gradient_std
+        for name, of_rows in probe.variables.items():
+            records[name] = of_rows.mean(axis=1, dtype=np.float64)
 
         correct = probe.predictions == view.classes
         for part, span in (("train", view.training), ("test", view.test)):

@@ -1,6 +1,6 @@
 """A record is all that is measured of one network at one epoch. Here records become the variables of results.nc."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -33,10 +33,10 @@ _BY_NETWORK = {
 _SIGNS_OF_DIVERGENCE = ["weight_norm", "train_loss", "grad_mean", "grad_std"]
 
 
-def record_type(layers: int, estimator: Estimator) -> np.dtype[np.void]:
+def record_type(layers: int, estimator: Estimator, objective_variables: Iterable[str] = ()) -> np.dtype[np.void]:
     """Return the structured type of a record."""
     by_layer = [(name, "<f4", (layers,)) for name in (*estimator.variables, *_BY_LAYER, *OVER_AN_EPOCH)]
-    return np.dtype([*by_layer, *((name, "<f4") for name in _BY_NETWORK)])
+    return np.dtype([*by_layer, *((name, "<f4") for name in (*_BY_NETWORK, *objective_variables))])
 
 
 def blank_diverged(records: NDArray[np.void]) -> None:
@@ -52,6 +52,7 @@ def assemble(
     layers: Sequence[MeasuredLayer],
     estimator: Estimator,
     ceilings: ArrayLike,
+    objective_variables: Mapping[str, tuple[str, str]] | None = None,
 ) -> xr.Dataset:
     """Make a dataset of records (epoch, network). ``ceilings`` is H(X) on each network's measured rows."""
     coordinates = {
@@ -63,6 +64,7 @@ def assemble(
 
     meanings = {name: (meaning, "bits") for name, meaning in estimator.variables.items()}
     meanings |= _BY_LAYER | OVER_AN_EPOCH | _BY_NETWORK
+    meanings.update(objective_variables or {})
     for name, (meaning, unit) in meanings.items():
         values = records[name].swapaxes(0, 1)
         dimensions = ("network", "epoch", "layer")[: values.ndim]

@@ -1,15 +1,17 @@
 """The interface that both engines stand behind."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from itertools import pairwise
+from types import MappingProxyType
 
 import numpy as np
 from numpy.typing import NDArray
 
 from ibrun.models.model import Model
 from ibrun.training.ensemble import Ensemble
+from ibrun.training.objectives.objective import Variable
 from ibrun.training.optimizers.optimizer import Optimizer
 from ibrun.training.sizes import steps_per_epoch
 from ibrun.training.tally import Tally
@@ -47,6 +49,7 @@ class Engine(ABC):
     name: str
     device: str
     model: Model
+    variables: Mapping[str, Variable] = MappingProxyType({})  # those of its objective, which its probes hold
 
     @abstractmethod
     def advance(

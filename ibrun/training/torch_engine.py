@@ -36,6 +36,7 @@ class TorchEngine(Engine):
     def __init__(self, model: Model, data: Dataset, objective: Objective, device: str) -> None:
         self.model = model
         self.device = device
+        self.variables = objective.variables
         self.problem = Problem(model, data, objective, device)
         self._threads = threading.local()
         self._probing = threading.Lock()
