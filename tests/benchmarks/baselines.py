@@ -22,7 +22,12 @@ class Workload:
     examples: int = 3482
     batch: int = 256
     activation: str = "tanh"
+    dropout: float = 0.0
+    batch_norm: bool = False
     optimizer: str = "sgd"
+    momentum: float = 0.0
+    schedule: str = "constant"
+    label_noise: float = 0.0
     repeats: int = 50
     epochs: int = 10_000
 
@@ -38,7 +43,8 @@ class Workload:
         """Random bits with a rule to learn. Speed does not depend on which."""
         rng = np.random.default_rng(0)
         inputs = rng.integers(2, size=(self.examples, self.features)).astype(np.float32)
-        return inputs, ((inputs - 0.5) @ rng.normal(size=(self.features, self.classes))).argmax(1)
+        labels = ((inputs - 0.5) @ rng.normal(size=(self.features, self.classes))).argmax(1)
+        return inputs, (labels + (rng.random(self.examples) < self.label_noise)) % self.classes
 
 
 def seconds_per_call(function, budget):
@@ -61,11 +67,27 @@ def plain_epoch(work, budget, device="cpu"):
 
     torch.set_num_threads(1)
     x, y = (torch.as_tensor(array, device=device) for array in work.data())
-    activation = {"tanh": nn.Tanh, "relu": nn.ReLU}[work.activation]
-    model = nn.Sequential(*[m for pair in pairwise(work.sizes) for m in (nn.Linear(*pair), activation())][:-1])
-    optimizer = {"sgd": torch.optim.SGD, "adam": torch.optim.Adam}[work.optimizer](
-        model.to(device).parameters(), work.lr
-    )
+    activations = (nn.Tanh, nn.ReLU, nn.Sigmoid, nn.LeakyReLU, nn.ELU, nn.GELU, nn.SiLU)
+    activation = {kind.__name__.lower(): kind for kind in activations}[work.activation.replace("_", "")]
+    model = nn.Sequential()
+    for inputs, units in pairwise(work.sizes[:-1]):
+        model.append(nn.Linear(inputs, units))
+        if work.batch_norm:
+            model.append(nn.BatchNorm1d(units))
+        model.append(activation())
+        if work.dropout:
+            model.append(nn.Dropout(work.dropout))
+    model.append(nn.Linear(*work.sizes[-2:])).to(device)
+
+    kind = {"sgd": torch.optim.SGD, "adam": torch.optim.Adam, "adamw": torch.optim.AdamW}[work.optimizer]
+    optimizer = kind(model.parameters(), work.lr, **({"momentum": work.momentum} if work.momentum else {}))
+
+    # The schedule moves once an epoch here, which costs the plain loop next to nothing.
+    scheduler = None
+    if work.schedule == "cosine":
+        scheduler = torch.optim.lr_scheduler.CosineAnnealingLR(optimizer, work.epochs)
+    elif work.schedule == "step":
+        scheduler = torch.optim.lr_scheduler.MultiStepLR(optimizer, [work.epochs // 2, work.epochs * 3 // 4])
 
     def epoch():
         for rows in torch.randperm(len(x), device=device).split(work.batch):
@@ -73,6 +95,8 @@ def plain_epoch(work, budget, device="cpu"):
             loss = nn.functional.cross_entropy(model(x[rows]), y[rows])
             loss.backward()
             optimizer.step()
+        if scheduler:
+            scheduler.step()
         loss.item()
 
     return seconds_per_call(epoch, budget)

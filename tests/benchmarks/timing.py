@@ -21,10 +21,11 @@ def training_time(work, budget=None, engine="auto", device="cpu", architecture=N
     """(seconds, engine's name) for training alone: the whole job, or scaled from ``budget`` seconds of it."""
     inputs, labels = work.data()
     data = Dataset(inputs, one_hot(labels, work.classes), tuple(map(str, range(work.classes))))
+    shipped = {name: getattr(work, name) for name in ("widths", "activation", "dropout", "batch_norm")}
     keys = {
         "task": "plane",
-        "architecture": architecture or {"widths": work.widths, "activation": work.activation},
-        "optimizer": {"name": work.optimizer, "lr": work.lr},
+        "architecture": architecture or shipped,
+        "optimizer": {"name": work.optimizer, "lr": work.lr, "momentum": work.momentum, "schedule": work.schedule},
         "batch": {"size": work.batch},
         "sample": {"fraction": 1},
         "engine": engine,
@@ -33,11 +34,12 @@ def training_time(work, budget=None, engine="auto", device="cpu", architecture=N
     model = task.architecture.build(data)
     ensemble = draw_ensemble(model, 0, np.tile(np.arange(work.examples, dtype=np.uint32), (work.repeats, 1)))
     chosen = task.make_engine(model, data, work.batch, device)
+    optimizer = task.optimizer.for_run(work.epochs * steps_per_epoch(work.examples, work.batch))
 
     def advance(epochs):
         start = time.perf_counter()
         steps = epochs * steps_per_epoch(work.examples, work.batch)
-        chosen.advance(ensemble, task.optimizer, work.batch, np.array([ensemble.step + steps]))
+        chosen.advance(ensemble, optimizer, work.batch, np.array([ensemble.step + steps]))
         return time.perf_counter() - start
 
     advance(1)
