@@ -15,16 +15,14 @@ from ibrun.plane.runs import Run
 from ibrun.plane.task import Plane, Setup
 from ibrun.plotting.captions import SEPARATOR
 from ibrun.plotting.style import COLOURS, MI_TY, MI_XT, RED
-from ibrun.studies.common.curves import curve_bytes, draw_frontier, frontier_table, solve_curve
+from ibrun.studies.common.curves import critical_points, curve_bytes, draw_frontier, frontier_table, solve_curve
 from ibrun.studies.common.layouts import panels_for_each_run
 from ibrun.studies.common.tables import MAIN, SUMMARY, Tables
 from ibrun.studies.common.trained import TrainedRun, joint_bytes
 from ibrun.studies.study import Study
 
 BRANCH_SIZES = (2, 3, 4)  # the numbers of values that T may take
-MOST_SPLITS = 6
 
-_JUST_BELOW = 0.999  # at the first critical β itself, points near the origin are as good as the origin
 _OPTIMAL = "optimal"
 
 
@@ -47,16 +45,12 @@ class IbCurve(Study):
         with warnings.catch_warnings(action="ignore"):  # the tables' own column says what has converged
             hard_curve = theory.ib_curve(hard_joint)
             branches = [_solutions(theory.ib_branch(joint, size), f"|T| = {size}") for size in BRANCH_SIZES]
-            critical = theory.critical_betas(joint, max_splits=MOST_SPLITS) if run.data.soft else np.array([])
-            betas = np.r_[_JUST_BELOW * critical[:1], critical[1:]]
-            before_splits = theory.ib_curve(joint, betas) if len(critical) else curve
-        splits = _solutions(before_splits, "")[: len(critical)].assign(beta=critical)
 
         return {
             MAIN: pd.concat([_solutions(curve, _OPTIMAL), *branches]),
             "curve": frontier_table(curve),
             "hard": frontier_table(hard_curve),
-            SUMMARY: splits[["beta", "mi_xt", "mi_ty", "converged"]].rename(columns={"beta": "critical_beta"}),
+            SUMMARY: critical_points(run),
         }
 
     def draw(self, tables: Tables) -> Figure:

@@ -12,6 +12,9 @@ from ibrun.plane.task import Setup
 from ibrun.studies.common.trained import DOUBLE, TrainedRun, joint_bytes
 from ibrun.theory.bottleneck import MAX_CLUSTERS
 
+MOST_SPLITS = 6
+
+_JUST_BELOW = 0.999  # at the first critical β itself, points near the origin are as good as the origin
 _SOLVER_COPIES = 8  # of each table that the solver works on, with the decoders that it tries
 
 
@@ -22,6 +25,19 @@ def solve_curve(run: TrainedRun) -> theory.Curve:
     for warning in caught:
         print(f"{run.folder.name}: {warning.message}", file=sys.stderr)
     return curve
+
+
+def critical_points(run: TrainedRun) -> pd.DataFrame:
+    """Give a row for each critical β, with its place on the curve in bits. Hard labels have none."""
+    joint = run.joint()
+    with warnings.catch_warnings(action="ignore"):  # the table's own column says what has converged
+        critical = theory.critical_betas(joint, max_splits=MOST_SPLITS) if run.data.soft else np.array([])
+        if not len(critical):
+            return pd.DataFrame(columns=["critical_beta", "mi_xt", "mi_ty", "converged"])
+        curve = theory.ib_curve(joint, np.r_[_JUST_BELOW * critical[:1], critical[1:]])
+
+    columns = {"mi_xt": curve.mi_xt, "mi_ty": curve.mi_ty, "converged": curve.converged}
+    return pd.DataFrame({"critical_beta": critical} | columns)
 
 
 def distinct_targets(setup: Setup) -> int:
