@@ -97,7 +97,7 @@ def embedding(inputs: Tensor, generator: Generator) -> Tensor:
             return gradient_histograms(deskew(chunk))
         return chunk
 
-    reference = _by_chunks(features, inputs[:REFERENCE_ROWS])
+    reference = by_chunks(features, inputs[:REFERENCE_ROWS])
     mean = reference.mean(dim=0)
     reference -= mean
 
@@ -107,7 +107,7 @@ def embedding(inputs: Tensor, generator: Generator) -> Tensor:
     for _ in range(SUBSPACE_ITERATIONS):
         axes = torch.linalg.qr(reference.T @ (reference @ axes)).Q
 
-    points = _by_chunks(lambda chunk: (features(chunk) - mean) @ axes, inputs)
+    points = by_chunks(lambda chunk: (features(chunk) - mean) @ axes, inputs)
     if are_images:
         return functional.normalize(points)
     mean_squared_norm = points[:REFERENCE_ROWS].square().sum(dim=1).mean()
@@ -146,7 +146,7 @@ def _neighbour_links(points: Tensor, nodes: Tensor) -> sparse.csr_array:
         """Rank the nodes v for each point u by ‖v‖² − 2·u·v, which differs from ‖u − v‖² by a constant."""
         return torch.addmm(squared_norms, chunk, nodes.T, alpha=-2).topk(count, largest=False).indices
 
-    neighbours = _by_chunks(nearest, points)  # (point, count)
+    neighbours = by_chunks(nearest, points)  # (point, count)
     squared_distances = torch.stack([(points - nodes[column]).square().sum(dim=1) for column in neighbours.T], dim=1)
     farthest = squared_distances.amax(dim=1, keepdim=True).clamp(min=TINY)
     weights = torch.exp(-LINK_DECAY * squared_distances / farthest)
@@ -156,7 +156,7 @@ def _neighbour_links(points: Tensor, nodes: Tensor) -> sparse.csr_array:
     return sparse.csr_array(entries, shape=(len(points), len(nodes)))
 
 
-def _by_chunks(function: Callable[[Tensor], Tensor], rows: Tensor) -> Tensor:
+def by_chunks(function: Callable[[Tensor], Tensor], rows: Tensor) -> Tensor:
     """Compute function(rows) a few rows at a time."""
     # The result is allocated at once, because collecting the chunks in a list would fragment the heap by gigabytes.
     first = function(rows[:1])

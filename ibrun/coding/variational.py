@@ -57,45 +57,56 @@ class GaussianNetwork(ReparametrisedNetwork):
         """Draw new weights from the posterior."""
         self.noise.copy_(torch.randn(len(self.noise), generator=generator))
 
-    def divergence(self) -> Tensor:
-        """Return the posterior's KL divergence, in nats, from the prior that makes it least."""
-        log_std = self.log_std()
+    @torch.no_grad()
+    def prior_std(self) -> Tensor:
+        """Return each weight's standard deviation under the prior that is closest to the posterior."""
+        second_moments = self.mean**2 + (2 * self.log_std()).exp()
 
         # That prior has s² = mean(μ² + σ²) in each group of weights. It is rounded as it will be sent.
-        prior_stds = []
-        with torch.no_grad():
-            second_moments = self.mean**2 + (2 * log_std).exp()
-            for group in second_moments.split(self.sizes):
-                prior_std = group.mean().sqrt().bfloat16().float()
-                prior_stds.append(prior_std.expand_as(group))
+        stds = []
+        for group in second_moments.split(self.sizes):
+            std = group.mean().sqrt().bfloat16().float()
+            stds.append(std.expand_as(group))
+        return torch.cat(stds)
 
-        return gaussian_kl(self.mean, log_std, torch.cat(prior_stds))
+    def prior_bits(self) -> int:
+        """Return the bits that it takes to say which prior that is."""
+        return PRIOR_STD_BITS * len(self.sizes)
+
+    def divergence(self) -> Tensor:
+        """Return the posterior's KL divergence from that prior, in nats."""
+        return gaussian_kl(self.mean, self.log_std(), self.prior_std())
 
 
-def plan_variational(message: Message, settings: CodingSettings, seed: int, device: str) -> SentModel:
-    """Plan a posterior that is trained to make the code short, and an unbiased estimate of its expected log-loss."""
+def plan_posterior(message: Message, settings: CodingSettings, seed: int, device: str) -> tuple[Computation, Learner]:
+    """Plan the training of a posterior that makes the code short. It ends up as the learner's average."""
     network = GaussianNetwork(message, seeded(seed, "variational"))
     learner = Learner(network, message, Hyperparameters(lr=4e-3, batch_size=BATCH_SIZE), device)
-    posterior = learner.average
     computation = Computation("variational", learner.state())
-    result = blank_model(computation, "posterior", message)
 
     def draw_and_penalise(fraction_done: float, generator: Generator) -> Tensor:
         network.draw(generator)
         return min(1, fraction_done / WARM_UP) * network.divergence() / message.sent
+
+    updates = settings.effort * UPDATES_FACTOR * math.sqrt(message.sent)
+    learner.plan_training(
+        computation, known=message.sent, updates=updates, anneal=True, before_update=draw_and_penalise
+    )
+    return computation, learner
+
+
+def plan_variational(message: Message, settings: CodingSettings, seed: int, device: str) -> SentModel:
+    """Plan that posterior, and an unbiased estimate of its expected log-loss."""
+    computation, learner = plan_posterior(message, settings, seed, device)
+    posterior = learner.average
+    result = blank_model(computation, "posterior", message)
 
     def draw_and_predict(rows: slice, generator: Generator) -> None:
         posterior.draw(generator)
         result.logits[rows] = learner.predict(message.inputs[rows])
 
     def count_model_bits(_: Generator) -> None:
-        prior_bits = PRIOR_STD_BITS * len(network.sizes)
-        result.model_bits.fill_(prior_bits + float(posterior.divergence()) / math.log(2))
-
-    updates = settings.effort * UPDATES_FACTOR * math.sqrt(message.sent)
-    learner.plan_training(
-        computation, known=message.sent, updates=updates, anneal=True, before_update=draw_and_penalise
-    )
+        result.model_bits.fill_(posterior.prior_bits() + float(posterior.divergence()) / math.log(2))
 
     rows_per_draw = min(ROWS_PER_PASS, math.ceil(message.sent / WEIGHT_DRAWS))
     for rows in spans(0, message.rows, rows_per_draw):

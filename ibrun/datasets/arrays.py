@@ -78,7 +78,8 @@ def assemble(
     """Put scaled inputs and encoded labels together, with the notes on both and on the split."""
     exhaustive = not held_out and is_exhaustive(scaled.inputs)
     data = Dataset(scaled.inputs, targets.probabilities, targets.classes, held_out, image_shape, exhaustive)
-    return replace(data, notes=(*scaled.notes, *targets.notes, *split_notes(data)))
+    notes = (*scaled.notes, *targets.notes, *split_notes(data))
+    return replace(data, notes=notes, unscaled=scaled.unscaled, label_cuts=targets.cuts)
 
 
 def _paired_arrays(inputs: ArrayLike, labels: ArrayLike, source: str) -> tuple[NDArray[Any], NDArray[Any]]:
@@ -137,7 +138,7 @@ def _scale_without_row_numbers(x: NDArray[Any], training_labels: NDArray[np.inte
         )
     scaled = scale_features(x[:, is_feature], names[is_feature].tolist(), training_rows)
     note = f"Left out as row numbers: {suspects}. To keep such a column, add 0.5 to its values."
-    return Scaled(scaled.inputs, [note, *scaled.notes])
+    return replace(scaled, notes=[note, *scaled.notes])
 
 
 def _encode_targets(y: NDArray[Any], source: str, classes: int | None, held_out: int) -> Targets:

@@ -1,6 +1,7 @@
 """The form in which every dataset reaches the rest of ibrun."""
 
 import hashlib
+from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -11,6 +12,9 @@ from numpy.typing import NDArray
 _GOLDEN_GAMMA = np.uint64(0x9E3779B97F4A7C15)
 _MIXING_ROUNDS = ((30, 0xBF58476D1CE4E5B9), (27, 0x94D049BB133111EB), (31, 1))  # (shift, multiplier)
 _VALUES_IN_CACHE = 1 << 15
+
+Unscaled = Callable[[], NDArray[np.number]]
+"""Returns the inputs as the user gave them: images, or features with NaN for a gap and a column for each category."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -24,6 +28,10 @@ class Dataset:
     image_shape: tuple[int, int, int] | None = None  # (channel, height, width) where the features are pixels
     exhaustive: bool = False  # the rows are the whole input distribution, not a sample of it
     notes: tuple[str, ...] = ()  # lines for the user on which columns were used, and what was done to them
+
+    # What the training rows have decided together. A guarantee that counts them as independent has to know.
+    unscaled: Unscaled | None = None  # None unless they have set a scale
+    label_cuts: int = 0  # the number of edges between classes that are some row's label
 
     @property
     def pool(self) -> int:

@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from ibrun.datasets.dataset import Unscaled
 from ibrun.datasets.wording import counted, listed
 
 # A stray value, such as -9999 for "unknown", lies beyond a fence: so many times the width of the middle 98% of the
@@ -25,6 +26,7 @@ class Scaled:
 
     inputs: NDArray[np.float32]
     notes: list[str]
+    unscaled: Unscaled
 
 
 def scale_features(values: NDArray[np.number], names: Sequence[str], training_rows: int) -> Scaled:
@@ -57,7 +59,7 @@ def scale_features(values: NDArray[np.number], names: Sequence[str], training_ro
         notes.append(f"Clipped values that lie far outside the rest of their column: {_list_counts(names, strays)}.")
     if is_scaled.any():
         notes.append(f"Scaled {counted(is_scaled.sum(), 'column')} to mean 0 and standard deviation 1.")
-    return Scaled(inputs, notes)
+    return Scaled(inputs, notes, unscaled=values.view)
 
 
 def is_exhaustive(inputs: NDArray[np.float32]) -> bool:

@@ -58,7 +58,7 @@ def scale_pixels(images: NDArray[np.number], training_rows: int) -> Scaled:
     if strays:
         np.clip(pixels, -FENCE_WIDTHS, 1 + FENCE_WIDTHS, out=pixels)
         notes.append(f"Clipped {counted(int(strays), 'pixel')} far outside the rest.")
-    return Scaled(pixels, notes)
+    return Scaled(pixels, notes, unscaled=images.view)
 
 
 def _black_and_white(pixels: NDArray[np.float32]) -> tuple[float, float]:

@@ -46,6 +46,7 @@ class Targets:
     probabilities: NDArray[np.float32]  # (row, class)
     classes: tuple[str, ...]
     notes: list[str]
+    cuts: int = 0  # the number of edges between classes, if a quantity was cut into them
 
 
 @dataclass(frozen=True)
@@ -80,7 +81,9 @@ def encode_labels(labels: Labels, classes: int | None = None, held_out: int = 0)
     lone = [quoted(found.names[k]) for k in np.flatnonzero(np.bincount(row_classes) == 1)]
     if lone:
         notes.append(f"These classes have only one row each, so check their spelling: {listed(lone)}.")
-    return Targets(one_hot(row_classes, len(found.names)), found.names, notes)
+
+    cuts = 0 if classes is None else classes - 1
+    return Targets(one_hot(row_classes, len(found.names)), found.names, notes, cuts)
 
 
 def _check_gaps(labels: Labels, counts: NDArray[np.intp], numbers: NDArray[np.float64]) -> list[str]:

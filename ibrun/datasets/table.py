@@ -3,7 +3,7 @@
 import re
 from collections import defaultdict
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import partial
 
 import numpy as np
@@ -13,7 +13,7 @@ from numpy.typing import NDArray
 from ibrun.datasets.arrays import assemble
 from ibrun.datasets.cells import DecimalMark, evident_mark, fold, to_number
 from ibrun.datasets.columns import Categories, Fault, Numbers, read_column, settle_mark
-from ibrun.datasets.dataset import Dataset
+from ibrun.datasets.dataset import Dataset, one_hot
 from ibrun.datasets.features import Scaled, scale_features
 from ibrun.datasets.files import DataFile
 from ibrun.datasets.ids import Verdict, has_id_name, judge_id_name, judge_numbers
@@ -58,7 +58,7 @@ def read_table(source: DataFile) -> Dataset:
 
     scaled = _encode_inputs(table, selection.inputs)
     notes = [*_describe(table, selection, targets), *scaled.notes]
-    return assemble(Scaled(scaled.inputs, notes), targets)
+    return assemble(replace(scaled, notes=notes), targets)
 
 
 def _refuse_totals(table: Table) -> None:
@@ -205,7 +205,19 @@ def _encode_inputs(table: Table, inputs: dict[int, Numbers | Categories]) -> Sca
             encoded.append(f"{table.name(column)} ({content.count})")
 
     note = f"Encoded categories as 0/1 inputs: {listed(encoded)}."
-    return Scaled(np.ascontiguousarray(np.hstack(blocks)), [note, *scaled.notes])
+    unscaled = partial(_unscaled_inputs, list(inputs.values()))
+    return Scaled(np.ascontiguousarray(np.hstack(blocks)), [note, *scaled.notes], unscaled)
+
+
+def _unscaled_inputs(columns: list[Numbers | Categories]) -> NDArray[np.float64]:
+    """Return the numbers as they stand in the table, and a 0/1 input for every category."""
+    blocks: list[NDArray[np.floating]] = []
+    for content in columns:
+        if isinstance(content, Numbers):
+            blocks.append(content.values[:, None])
+        else:
+            blocks.append(one_hot(content.codes, content.count))
+    return np.hstack(blocks, dtype=np.float64)
 
 
 def _describe(table: Table, selection: _Selection, targets: Targets) -> list[str]:

@@ -1,0 +1,95 @@
+"""Running a certificate job: training the classifiers, and arranging their guarantees."""
+
+import math
+from pathlib import Path
+
+import numpy as np
+import torch
+import xarray as xr
+
+from ibrun.certificate.candidate import Candidate, Problem
+from ibrun.certificate.codes import plan_sent_network, plan_variational_network
+from ibrun.certificate.linear import linear_features, plan_linear, radial_features
+from ibrun.certificate.sample import CountedSample
+from ibrun.coding.computation import run_computations, seeded
+from ibrun.coding.sent_weights import plan_subspace, plan_two_part_and_compression
+from ibrun.coding.settings import CodingSettings
+from ibrun.runner.loop import Progress
+
+
+def certify(sample: CountedSample, seed: int, device: str, scratch: Path, progress: Progress) -> xr.Dataset:
+    """Train and certify each chosen classifier, going on from the checkpoints in ``scratch`` if there are any."""
+    # Layers draw from the global generator as they are built, and the caller's should stay as it was.
+    with torch.random.fork_rng(devices=[]):
+        candidates = _plan(Problem(sample), seed, device)
+
+    # Two of the codes share one computation.
+    computations = list(dict.fromkeys(candidate.computation for candidate in candidates.values()))
+    run_computations([computations], seed, scratch, f"certificate on {device}", progress)
+
+    return _results(sample, candidates).assign_attrs(engine=f"torch on {device}")
+
+
+def _plan(problem: Problem, seed: int, device: str) -> dict[str, Candidate]:
+    """Plan the chosen classifiers, and return them in the order in which they were named."""
+    message = problem.message
+    chosen = problem.sample.settings.classifiers
+    effort = problem.sample.settings.effort
+    coding = CodingSettings(effort=effort)
+    candidates = {}
+
+    if "linear" in chosen or "radial" in chosen:
+        features = linear_features(message.inputs)
+    if "linear" in chosen:
+        candidates["linear"] = plan_linear("linear", problem, features, effort)
+    if "radial" in chosen:
+        # The bandwidth is a row's usual length. Histograms are unit vectors, and plain features have unit variance.
+        bandwidth = 1 if message.has_images else math.sqrt(message.inputs.shape[1])
+        waves = radial_features(features, bandwidth, seeded(seed, "frequencies"))
+        candidates["radial"] = plan_linear("radial", problem, waves, effort)
+
+    if "variational" in chosen:
+        candidates["variational"] = plan_variational_network(problem, coding, seed, device)
+    if "subspace" in chosen:
+        subspace = plan_subspace(message, coding, seed, device)
+        candidates["subspace"] = plan_sent_network("subspace", problem, subspace)
+    if "two_part" in chosen or "compression" in chosen:
+        whole, pruned = plan_two_part_and_compression(message, coding, seed, device)
+        candidates["two_part"] = plan_sent_network("two_part", problem, whole)
+        candidates["compression"] = plan_sent_network("compression", problem, pruned)
+
+    return {name: candidates[name] for name in chosen}
+
+
+def _results(sample: CountedSample, candidates: dict[str, Candidate]) -> xr.Dataset:
+    """Collect each classifier's guarantee, its error on the test rows and its predictions."""
+    guarantees = [candidate.guarantee() for candidate in candidates.values()]
+    predictions = np.array([candidate.predictions for candidate in candidates.values()], np.int32)
+
+    test_rows = sample.test_rows
+    test_errors = np.full(len(candidates), np.nan)
+    if len(test_rows):
+        test_errors[:] = [sample.errors(classes, test_rows).mean(dtype=np.float64) for classes in predictions]
+
+    columns = {
+        "certified_error": [found.certified_error for found in guarantees],
+        "training_error": [found.training_error for found in guarantees],
+        "test_error": test_errors,
+        "examples": [found.examples for found in guarantees],
+        "complexity_nats": [candidate.nats for candidate in candidates.values()],
+        "kl_limit": [found.limit for found in guarantees],
+    }
+    variables = {name: xr.Variable("classifier", values) for name, values in columns.items()}
+    variables["predicted_class"] = xr.Variable(("classifier", "row"), predictions)
+    variables["counted_row"] = xr.Variable("example", sample.counted_rows)
+
+    return xr.Dataset(
+        variables,
+        coords={"classifier": list(candidates), "class_name": list(sample.data.classes)},
+        attrs={
+            "scaling_rows": len(sample.scaling_rows),
+            "distinct_rows": len(sample.distinct_rows),
+            "images": int(sample.data.image_shape is not None),
+            "exhaustive": int(sample.data.exhaustive),
+        },
+    )

@@ -1,0 +1,78 @@
+"""The settings of a certificate job, and what it needs of the machine."""
+
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, ClassVar
+
+from ibrun.certificate.sample import CountedSample, draw_counted_sample
+from ibrun.certificate.settings import CertificateSettings
+from ibrun.datasets.dataset import Dataset
+from ibrun.runner.task import Needs, Presentation, Task
+from ibrun.threads import thread_count
+from ibrun.training.sizes import Sample
+
+if TYPE_CHECKING:
+    import xarray as xr
+
+    from ibrun.runner.job import Job
+    from ibrun.runner.loop import Progress
+
+# What a job needs at most. A table of logits holds a float32 for each row and class.
+FIXED_MEMORY_BYTES = 8e8  # torch and the networks
+FIXED_DISK_BYTES = 3e7
+INPUT_COPIES = 6  # a user's inputs are also kept unscaled, and scaled again
+FEATURE_BYTES_PER_ROW = 6500  # the histograms, the radial features, and the coordinates of both along their axes
+LOGIT_TABLES = 8
+PREDICTION_BYTES_PER_ROW = 100
+
+
+@dataclass(frozen=True, kw_only=True)
+class Certificate(Task):
+    """Trains classifiers on a sample, and stores for each a bound on its error that needs no test rows."""
+
+    name: ClassVar[str] = "certificate"
+
+    sample: Sample
+    certificate: CertificateSettings
+
+    def counted_sample(self, data: Dataset) -> CountedSample:
+        """Draw the job's sample."""
+        return draw_counted_sample(data, self.sample.size(data.pool), self.certificate, self.seed)
+
+    def check(self, job: "Job", data: Dataset) -> Needs:
+        """Refuse a sample that is too small, say which rows are counted, and estimate the job's needs."""
+        sample = self.counted_sample(data)
+
+        notes = []
+        if len(sample.scaling_rows):
+            notes.append(
+                f"The certificate scales the inputs anew by {len(sample.scaling_rows):,} rows that it does not count, "
+                "and leaves out any column that is constant on those."
+            )
+        if len(sample.distinct_rows) < len(sample.counted_rows):
+            notes.append(
+                f"Only {len(sample.distinct_rows):,} of the {len(sample.counted_rows):,} counted rows have a new "
+                "input, so the certificate allows for the rest being copies. If every row is an independent draw, add "
+                "certificate.independent_rows=true."
+            )
+
+        rows = len(data.inputs)
+        state_bytes = LOGIT_TABLES * data.targets.nbytes + PREDICTION_BYTES_PER_ROW * rows
+        memory = FIXED_MEMORY_BYTES + INPUT_COPIES * data.inputs.nbytes + FEATURE_BYTES_PER_ROW * rows + state_bytes
+        return Needs(memory=memory, disk=FIXED_DISK_BYTES + state_bytes, notes=notes)
+
+    def run(self, job: "Job", data: Dataset, progress: "Progress") -> "xr.Dataset":
+        """Train the classifiers, and return their guarantees."""
+        import torch
+
+        from ibrun.certificate.run import certify
+        from ibrun.training.devices import resolve_device
+
+        torch.set_num_threads(thread_count())
+        return certify(self.counted_sample(data), self.seed, resolve_device(self.device), job.scratch, progress)
+
+    @staticmethod
+    def presentation() -> Presentation:
+        """Return the functions that show the guarantees."""
+        from ibrun.certificate.presentation import PRESENTATION
+
+        return PRESENTATION
