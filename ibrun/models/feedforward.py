@@ -11,6 +11,7 @@ from ibrun.datasets.dataset import Dataset
 from ibrun.errors import UserError
 from ibrun.models.activations import ACTIVATIONS, SOFTMAX, Activation
 from ibrun.models.model import Architecture, MeasuredLayer, Model, StackedModel
+from ibrun.models.sampling import Sampler
 from ibrun.options.settings import setting
 
 Values = TypeVar("Values", bound=Any)
@@ -21,6 +22,7 @@ STRIDE = 2
 PADDING = 2
 
 MOST_LAYERS = 100
+LEAST_NOISE = 1e-4  # below this, rounding to float32 is no longer small beside the noise
 TRUNCATION = 2  # initial weights lie within this many standard deviations
 
 
@@ -37,12 +39,25 @@ class Feedforward(Architecture):
     dropout: float = setting(0.0, "the share of the hidden activations that training sets to 0", between=(0.0, 0.99))
     batch_norm: bool = setting(False, "normalise each hidden layer's pre-activations over the batch")
     quantize_bits: int | None = setting(None, "round hidden activations, in training too", between=(1, 16))
+    noise: float = setting(0.0, "σ of the Gaussian noise that is added to every hidden unit", between=(0.0, 100.0))
 
     def __post_init__(self) -> None:
         if len(self.widths) + len(self.channels) > MOST_LAYERS:
             raise UserError(f"architecture.widths lists too many layers. The limit is {MOST_LAYERS}.")
         if self.depth and not self.widths:
             raise UserError(f"architecture.depth={self.depth} has no width to use. Give architecture.widths too.")
+        if self.noise:
+            self._check_noise()
+
+    def _check_noise(self) -> None:
+        """Raise a UserError unless the noisy layers' information can be measured."""
+        if self.noise < LEAST_NOISE:
+            raise UserError(f"architecture.noise={self.noise:g} is lost in rounding. Use 0, or {LEAST_NOISE} or more.")
+        if not self.hidden_widths:
+            raise UserError("architecture.noise is added to hidden layers, and there are none. Give some widths.")
+        for key in ("channels", "batch_norm", "quantize_bits"):
+            if getattr(self, key):
+                raise UserError(f"architecture.noise cannot go with architecture.{key}. Leave one of them out.")
 
     @property
     def hidden_widths(self) -> tuple[int, ...]:
@@ -58,6 +73,8 @@ class Feedforward(Architecture):
         activation = self.activation
         if self.quantize_bits:
             activation += f" in {self.quantize_bits} bits"
+        if self.noise:
+            activation += f", noise σ = {self.noise:g}"
         if self.batch_norm:
             activation += ", batch norm"
         if self.dropout:
@@ -93,6 +110,7 @@ class Feedforward(Architecture):
             init_scale=self.init_scale,
             dropout=self.dropout,
             batch_norm=self.batch_norm,
+            noise=self.noise,
         )
 
 
@@ -142,6 +160,7 @@ class Network(Model):
     init_scale: float = field(default=1.0, repr=False, compare=False)
     dropout: float = 0.0
     batch_norm: bool = False
+    noise: float = 0.0  # σ of the noise after each hidden activation, in training and evaluation alike
 
     @property
     def size(self) -> int:
@@ -163,13 +182,24 @@ class Network(Model):
 
     @cached_property
     def measured_layers(self) -> tuple[MeasuredLayer, ...]:
-        *hidden, last = self.layers
         measured = []
-        for number, layer in enumerate(hidden, 1):
+        for number, layer in enumerate(self.layers, 1):
+            is_output = number == len(self.layers)
+
+            # The output has no noise of its own, and its Gaussian is a projection of the last hidden layer's.
+            source = number - 1 if is_output else number
             measured.append(
-                MeasuredLayer(f"layer {number}", layer.units, self.activation, (layer.weights,), self.levels)
+                MeasuredLayer(
+                    name="output" if is_output else f"layer {number}",
+                    units=layer.units,
+                    activation=SOFTMAX if is_output else self.activation,
+                    weights=(layer.weights,),
+                    levels=self.levels,
+                    samples=self.noise > 0,
+                    noisy_input=self.noise > 0 and source > 1,
+                )
             )
-        return (*measured, MeasuredLayer("output", last.units, SOFTMAX, (last.weights,), self.levels))
+        return tuple(measured)
 
     @property
     def dense(self) -> bool:
@@ -214,3 +244,8 @@ class Network(Model):
         from ibrun.models.stacked_feedforward import StackedFeedforward
 
         return StackedFeedforward(self)
+
+    def sampler(self, parameters: NDArray[np.float32], inputs: NDArray[np.float32]) -> Sampler:
+        from ibrun.models.noisy_sampler import NoisySampler
+
+        return NoisySampler(self, parameters, inputs)

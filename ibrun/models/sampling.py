@@ -22,8 +22,8 @@ class Conditional(NamedTuple):
 class Gaussians(NamedTuple):
     """A Gaussian for each input."""
 
-    means: NDArray[np.float64]  # (row, unit)
-    covariances: NDArray[np.float64]  # (row, unit, unit)
+    means: NDArray[np.float64]  # (unit, row)
+    covariances: NDArray[np.float64]  # (unit, unit, row)
 
 
 class Sampler(ABC):

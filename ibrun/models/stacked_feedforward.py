@@ -31,7 +31,7 @@ class StackedFeedforward(StackedModel):
 
     def __init__(self, network: Network) -> None:
         self.network = network
-        self.pure = not (network.dropout or network.norms)
+        self.pure = not (network.dropout or network.norms or network.noise)
         self.trains_on_one_example = not network.norms
         self._first_norm = 2 * len(network.layers)  # its position among the tensors
         self.trainable = [True] * self._first_norm + [True, True, False, False] * len(network.norms)
@@ -58,6 +58,8 @@ class StackedFeedforward(StackedModel):
         for number, layer in enumerate(self.network.layers):
             if trace.pre_activations:
                 activations = self._activate(trace.pre_activations[-1])
+                if self.network.noise:
+                    activations = activations.add(torch.randn_like(activations), alpha=self.network.noise)
                 if training and self.network.dropout:
                     activations = _drop_out(activations, self.network.dropout)
                 trace.inputs.append(activations)

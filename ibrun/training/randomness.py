@@ -1,7 +1,8 @@
-"""Batch order and Langevin noise, for both engines.
+"""Batch order and Langevin noise for both engines, and the seeds of the fused engine's noisy layers.
 
 Each is a function of a network's key and a counter, so neither depends on threads, on other networks or on where a
 run was interrupted. A key's even streams shuffle the epochs, and its odd streams give the steps their noise.
+The streams of its complement give the layers theirs.
 """
 
 import numpy as np
@@ -72,3 +73,13 @@ def langevin_noise(key: np.uint64, step: int, noise: NDArray[np.float32]) -> Non
         noise[i] = radius * np.cos(angle)
         if i + 1 < len(noise):
             noise[i + 1] = radius * np.sin(angle)
+
+
+@compiled
+def layer_noise_seeds(key: np.uint64, step: int, rows: NDArray[np.uint32], seeds: NDArray[np.uint32]) -> None:
+    """Fill the first columns of ``seeds`` (2, example) with random bits for these rows of the dataset at this step."""
+    stream = _random_word(~key, step)
+    for i in range(len(rows)):
+        word = _random_word(stream, rows[i])
+        seeds[0, i] = word & _LOW_HALF
+        seeds[1, i] = word >> _HALF_BITS

@@ -7,7 +7,7 @@ from numpy.typing import NDArray
 
 from ibrun.datasets.dataset import Dataset
 from ibrun.models.feedforward import Network
-from ibrun.simd.vectors import aligned_zeros
+from ibrun.simd.vectors import aligned_zeros, round_up
 from ibrun.threads import parallel_map
 from ibrun.training.engine import NO_ROWS, Engine, Probe, fill_exact_std, row_spans
 from ibrun.training.ensemble import Ensemble
@@ -107,7 +107,14 @@ class FusedEngine(Engine):
         """Return this thread's memory."""
         if not hasattr(self._threads, "work"):
             gradient = aligned_zeros(self.model.size + len(self.model.layers))
-            self._threads.work = loops.Workspace(self._kernel, self._table, self._tile.allocate(), gradient)
+            noisy_units = self.model.unit_edges[-2] if self.model.noise else 0
+            noise = loops.LayerNoise(
+                units=noisy_units,
+                first_row=self._tile.output_row(0),
+                seeds=np.empty((2, self._tile.examples), np.uint32),
+                normals=np.empty((round_up(noisy_units, 2), self._tile.examples), np.float32),
+            )
+            self._threads.work = loops.Workspace(self._kernel, self._table, self._tile.allocate(), gradient, noise)
         return self._threads.work
 
 

@@ -38,7 +38,7 @@ from ibrun.simd.vectors import (
     blocks,
     loop,
 )
-from ibrun.training.fused.activations import NONLINEARITIES, WITH_KEPT_SLOPES
+from ibrun.training.fused.activations import NONLINEARITIES, WITH_KEPT_SLOPES, Sloped
 from ibrun.training.fused.tile import BACKWARD, COUNT_BITS, FORWARD, LOSS, NORMS, PAIR, Tile
 
 # Matrix products are computed for a block of units at a time, whose sums stay in registers.
@@ -274,11 +274,23 @@ class _PassWriter:
                     if layer == self.last_layer:
                         outputs.store(pre_activations, offsets)
                     elif self.tile.keeps_slopes:
-                        activated = WITH_KEPT_SLOPES[self.activation](pre_activations)
-                        outputs.store(activated.output, offsets)
+                        activated = self.sloped(pre_activations)
+                        output = activated.output
+                        if self.tile.network.noise:
+                            output = outputs.load(offsets).fma(self.tile.network.noise, output)
+                        outputs.store(output, offsets)
                         self.slopes(layer, scratch, block).store(activated.slope, offsets)
                     else:
                         outputs.store(NONLINEARITIES[self.activation].forward(pre_activations), offsets)
+
+    def sloped(self, pre_activations: Vectors) -> Sloped:
+        """Apply the activation function, and find its slope."""
+        if self.activation in WITH_KEPT_SLOPES:
+            return WITH_KEPT_SLOPES[self.activation](pre_activations)
+        nonlinearity = NONLINEARITIES[self.activation]
+        output = nonlinearity.forward(pre_activations)
+        ones = Vectors.constant(self.builder, 1.0, len(output.registers))
+        return Sloped(output, nonlinearity.backward(output, ones))
 
     def each_class(self, scratch: FloatPointer) -> Iterator[tuple[FloatPointer, FloatPointer]]:
         """Loop over the classes, yielding the row of each one's output and that of its target."""

@@ -6,18 +6,29 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ibrun.simd.compiling import FLUSH_DENORMALS, call_kernel, compiled, copy_vector, inlined, swap_float_mode
+from ibrun.simd.normals import fill_normals
 from ibrun.simd.vectors import LANES
 from ibrun.training.fused.tile import BACKWARD, COUNT_BITS, FORWARD, LOSS, NORMS, PAIR
 from ibrun.training.optimizers.adam import BETAS, EPSILON
 from ibrun.training.optimizers.schedules import rate_factor
-from ibrun.training.randomness import batch_order, langevin_noise
+from ibrun.training.randomness import batch_order, langevin_noise, layer_noise_seeds
 
 Singles = NDArray[np.float32]
 Rows = NDArray[np.uint32]
 
 _BYTES = 4  # of a float, and of a row's number
+PROBE_KEY = np.uint64(0)  # seeds the noise of the layers in a probe
 
 _rate_factor = inlined(rate_factor)
+
+
+class LayerNoise(NamedTuple):
+    """Memory for the noise of a tile's hidden units. A network without noise has no ``units``."""
+
+    units: int
+    first_row: int  # in the scratch memory
+    seeds: NDArray[np.uint32]  # (2, example)
+    normals: Singles  # (unit, example), for an even number of units
 
 
 class Workspace(NamedTuple):
@@ -27,6 +38,7 @@ class Workspace(NamedTuple):
     table: Singles  # (row, column): inputs, then targets
     scratch: Singles  # (vector, row, lane)
     gradient: Singles  # of the parameters, followed by one squared norm for each layer
+    noise: LayerNoise
 
 
 class UpdateRule(NamedTuple):
@@ -93,6 +105,23 @@ def _run_kernel(work: Workspace, parameters: Singles, rows: Rows, start: int, co
         (passes << COUNT_BITS) + count,
     )
     call_kernel(work.kernel, arguments)
+
+
+@compiled
+def _draw_layer_noise(work: Workspace, key: np.uint64, step: int, rows: Rows, start: int, count: int) -> None:
+    """Put standard normal numbers in the hidden units' rows, for the whole pairs of vectors that the kernel reads."""
+    noise = work.noise
+    vectors = -(-count // (PAIR * LANES)) * PAIR
+    layer_noise_seeds(key, step, rows[start : start + vectors * LANES], noise.seeds)
+    fill_normals(noise.seeds, vectors * LANES, noise.normals)
+
+    source = np.int64(noise.normals.ctypes.data)
+    target = np.int64(work.scratch.ctypes.data)
+    for vector in range(vectors):
+        for unit in range(noise.units):
+            place = unit * noise.normals.shape[1] + vector * LANES
+            row = vector * work.scratch.shape[1] + noise.first_row + unit
+            copy_vector(source + _BYTES * place, target + _BYTES * LANES * row)
 
 
 @inlined
@@ -182,7 +211,10 @@ def train(work: Workspace, learner: Learner, rule: UpdateRule, batch: int, step:
             # Sum the gradient over the batch, a tile at a time.
             end = min(start + batch, examples)
             for first in range(start, end, tile):
-                _run_kernel(work, parameters, order, first, min(tile, end - first), FORWARD | BACKWARD)
+                count = min(tile, end - first)
+                if work.noise.units:
+                    _draw_layer_noise(work, learner.key, step, order, first, count)
+                _run_kernel(work, parameters, order, first, count, FORWARD | BACKWARD)
             if step >= tally_start:
                 _add_to_tally(stops.running_sums, work.gradient, end - start, step == tally_start)
 
@@ -267,7 +299,9 @@ def probe(
             start = layout.spans[number, 0]
             count = layout.spans[number, 1] - start
 
-            # Go forward, and copy out what the tile holds.
+            # Go forward, and copy out what the tile holds. A row has the same noise in every probe.
+            if work.noise.units:
+                _draw_layer_noise(work, PROBE_KEY, 0, rows, start, count)
             _run_kernel(work, parameters, rows, start, count, FORWARD | LOSS)
             position = start - layout.first_kept
             if 0 <= position < kept:

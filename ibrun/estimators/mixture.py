@@ -1,0 +1,117 @@
+"""The true information of layers that sample, between Monte Carlo bounds (after Goldfeld et al. 2019)."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import ClassVar
+
+import numpy as np
+from numpy.typing import NDArray
+from scipy.special import log_softmax
+
+from ibrun.estimators.binning import Binning
+from ibrun.estimators.estimator import Estimate, Estimator, LayerValues, SamplingEstimator
+from ibrun.estimators.labels import Labels, likeliest_classes
+from ibrun.estimators.mixture_bounds import Passes, bounded_information, draw_points, exact_information
+from ibrun.models.activations import SOFTMAX
+from ibrun.models.model import MeasuredLayer
+from ibrun.models.sampling import Conditional, Sampler
+from ibrun.options.settings import setting
+
+
+@dataclass(frozen=True, kw_only=True)
+class Mixture(SamplingEstimator):
+    """X is uniform on the measured rows, and both p(t|x) and p(t) are mixtures of Gaussians over the passes.
+
+    The time of one snapshot grows as draws × rows × passes.
+    """
+
+    name: ClassVar[str] = "mixture"
+    variables: ClassVar[dict[str, str]] = {
+        "mi_xt": "upper bound on I(X;T)",
+        "mi_ty": "lower bound on I(T;Y)",
+        "mi_xt_lower": "lower bound on I(X;T)",
+        "mi_ty_upper": "upper bound on I(T;Y)",
+        "mi_xt_error": "Monte Carlo standard error of mi_xt",
+    }
+
+    draws: int = setting(256, "values of each layer at which densities are compared", between=(16, 10**5))
+    passes: int = setting(8, "of every input, for p(t)", between=(2, 256))
+    own_passes: int = setting(512, "of each draw's own input, for p(t|x)", between=(8, 4096))
+
+    def caption(self) -> str:
+        return f"bounds on the true information from {self.draws:,} draws"
+
+    def estimate(self, layer: LayerValues, labels: Labels) -> Estimate:
+        """Measure a deterministic layer before those that sample, as it would be measured in any other network."""
+        unknown = {name: np.full(len(layer.block), np.nan) for name in self.variables}
+        return unknown | self._ordinary.estimate(layer, labels)
+
+    @property
+    def _ordinary(self) -> Estimator:
+        return Binning()
+
+    def estimate_network(
+        self, sampler: Sampler, layers: Sequence[MeasuredLayer], labels: Labels, generator: np.random.Generator
+    ) -> dict[int, dict[str, float]]:
+        targets = _targets(labels)
+        every_row = np.arange(len(targets))
+
+        # Draws are spread evenly over the inputs and the classes.
+        drawn_rows = labels.order[_evenly(self.draws, len(targets), generator)].astype(np.int64)
+
+        # One pass is all that there is to know, unless noise goes on through further layers.
+        is_chain = any(layer.noisy_input for layer in layers)
+        passes = self.passes if is_chain else 1
+        own_passes = max(self.own_passes, passes) if is_chain else 1
+        everyone = sampler.draw(every_row.repeat(passes), generator)
+        owners = sampler.draw(drawn_rows.repeat(own_passes), generator)
+        approximations = sampler.approximations()
+
+        estimates: dict[int, dict[str, float]] = {}
+        for number, layer in enumerate(layers):
+            if not layer.samples:
+                continue
+            if everyone[number].scales is None:
+                assert layer.activation == SOFTMAX
+                logits = everyone[number].means[:, ::passes]
+                estimates[number] = _decoded(logits, targets, estimates[number - 1])
+                continue
+
+            draws = draw_points(drawn_rows, _by_pass(owners[number], own_passes), generator)
+            if layer.noisy_input:
+                all_passes = _by_pass(everyone[number], passes)
+                estimates[number] = bounded_information(draws, all_passes, approximations.get(number), targets)
+            else:
+                first_pass = Passes(*(values[..., :1] for values in _by_pass(everyone[number], passes)))
+                estimates[number] = exact_information(draws, first_pass, targets)
+        return estimates
+
+
+def _targets(labels: Labels) -> NDArray[np.float32]:
+    """Return p(y|x) as (row, class)."""
+    if len(labels.soft):
+        return labels.soft.astype(np.float32)
+    return np.eye(len(labels.edges) - 1, dtype=np.float32)[likeliest_classes(labels)]
+
+
+def _evenly(count: int, rows: int, generator: np.random.Generator) -> NDArray[np.int64]:
+    """Draw one position from each of ``count`` equal parts of range(rows)."""
+    return (np.arange(count) * rows + generator.integers(rows, size=count)) // count
+
+
+def _by_pass(layer: Conditional, passes: int) -> Passes:
+    """Give the passes of each row, which follow one another, an axis of their own."""
+    assert layer.scales is not None
+    means = layer.means.reshape(len(layer.means), -1, passes)
+    if layer.scales.shape[1] == 1:
+        return Passes(means, layer.scales[..., None])
+    return Passes(means, layer.scales.reshape(len(layer.scales), -1, passes))
+
+
+def _decoded(logits: NDArray[np.float32], targets: NDArray[np.float32], before: dict[str, float]) -> dict[str, float]:
+    """Bound a softmax that is not Gaussian. It holds no more than the layer before, and no less than it predicts."""
+    prior = targets.mean(axis=0, dtype=np.float64)
+    log_ratios = log_softmax(logits.T.astype(np.float64), axis=1) - np.log(np.where(prior > 0, prior, 1))
+    predicted = (targets * log_ratios).sum(axis=1).mean() / np.log(2)
+    lower = float(np.clip(predicted, 0, min(before["mi_xt"], before["mi_ty_upper"])))
+    return before | {"mi_xt_lower": lower, "mi_ty": lower}
