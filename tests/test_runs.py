@@ -155,10 +155,10 @@ def test_own_data_with_repeated_inputs_and_a_changed_file(ibrun_in, no_figures):
     line = f"{TINY} dataset=file dataset.path==a.csv dataset.label=kind output=out"
     assert "the sample's H(X) ceiling" in ibrun_in(line)[1]
     assert ibrun.load("out").mi_xt[..., 0].values == pytest.approx(1.521928)
-    Path("=a.csv").write_text("x;Kind\n" + "0;no\n1;yes\n" * 20)
+    Path("=a.csv").write_text("x;Kind\n" + "0;no\n1;yes\n2;yes\n" * 20)
     assert "not what these networks were trained on" in ibrun_in("measure out estimator=adaptive")[2]
     assert "Reusing" not in ibrun_in(line)[1]
-    Path("b.csv").write_text("x;Kind\n" + "0;no\n1;yes\n" * 10)
+    Path("b.csv").write_text("x;Kind\n" + "0;no\n1;yes\n2;yes\n" * 10)
     ibrun_in(line.replace("=a.csv", "=a.csv,b.csv").replace("=out", "=both"))
     assert pd.read_csv("both/comparison.csv")["dataset.path"].tolist() == ["'=a.csv", "b.csv"]
 

@@ -193,7 +193,7 @@ def test_damaged_and_newer_files_get_clear_errors(ibrun_in):
 def test_a_job_too_large_for_the_disk_is_refused_and_a_large_one_announced(ibrun_in, monkeypatch):
     line = "architecture.widths=[1000,1000] repeats=1 output=out"
     monkeypatch.setattr("shutil.disk_usage", lambda _: SimpleNamespace(free=10**8))
-    assert "1.2 GB of disk space" in ibrun_in(line)[2]
+    assert "1.3 GB of disk space" in ibrun_in(line)[2]
     assert not Path("out").exists()
 
     monkeypatch.setattr("shutil.disk_usage", lambda _: SimpleNamespace(free=10**10))

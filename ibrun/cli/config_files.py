@@ -38,6 +38,10 @@ class Composition:
     users_keys: dict[str, Path]  # the dotted keys and the groups that the user's files set, each with its file
 
 
+# Hydra takes a tenth of a second over each. The shipped files do not change, so a process composes them once.
+_shipped_compositions: dict[tuple[str, ...], Composition] = {}
+
+
 def suggestion(word: str, known: Sequence[str]) -> str:
     """Return a sentence that offers the nearest known word, if one is near."""
     word = word.lower()
@@ -86,7 +90,7 @@ class ConfigFiles:
     def __init__(self, config_dir: Path | None) -> None:
         self.folder = config_dir
         self.groups = all_options(config_dir)
-        self._composed: dict[tuple[str, ...], Composition] = {}
+        self._composed = _shipped_compositions if config_dir is None else {}
 
     def compose(self, chosen: dict[str, Any]) -> Composition:
         """Compose the options that ``chosen`` names for some of the groups. Its other keys are passed over."""
