@@ -9,7 +9,7 @@ defaults:
   - sample: p85
   - batch: b256
   - optimizer: sgd
-  - estimator: binning
+  - estimator: auto
   - study: null
   - protocol: text
   - experiment: null

@@ -45,14 +45,16 @@ def test_every_option_composes(ibrun_in, group):
 @pytest.mark.parametrize(
     ("protocol", "expected"),
     [
-        ("text", ("sgd", 0.004, 256, 0.85, 30, None, "fan_in")),
+        ("text", ("sgd", 0.004, 256, 0.85, None, None, "fan_in")),
         ("published", ("adam", 0.0004, None, 0.85, 49, None, "fan_in")),
         ("released", ("adam", 0.0004, 512, 0.8, 29, None, "fan_in")),
         ("saxe", ("adam", 0.0004, 256, 0.8, None, 0.07, "fan_out")),
         ("published optimizer=sgd batch=b32 sample.fraction=0.1", ("sgd", 0.004, 32, 0.1, 49, None, "fan_in")),
         ("saxe estimator.bins=10 architecture=tapered", ("adam", 0.0004, 256, 0.8, 10, None, "fan_out")),
+        ("saxe estimator=auto", ("adam", 0.0004, 256, 0.8, None, None, "fan_out")),
+        ("mnist estimator.bins=10", ("adam", 0.0004, 256, 1, 10, None, "fan_in")),
         ("saxe_mnist optimizer=adam", ("adam", 0.0004, 128, 1, None, None, "fan_in")),
-        ("text experiment=figure_2", ("sgd", 0.004, 256, 0.85, 30, None, "fan_in")),
+        ("text experiment=figure_2", ("sgd", 0.004, 256, 0.85, None, None, "fan_in")),
     ],
 )
 def test_protocols_set_their_keys_and_what_is_typed_wins(ibrun_in, protocol, expected):
@@ -172,7 +174,7 @@ GLOBAL = "# @package _global_\n"
         ("mine", f"{GLOBAL}epochs: [7\n", "Cannot read"),
         ("mnist", f"{GLOBAL}epochs: 7\n", "Rename"),
         ("mine", f"{GLOBAL}theory:\n  delta: 0.3\n", "no effect"),
-        ("mine", f"{GLOBAL}estimator:\n  variance: 0.3\n", "estimator=kde"),
+        ("mine", f"{GLOBAL}estimator:\n  bins: 9\n  variance: 0.3\n", "estimator=kde"),
         ("mine", f"{GLOBAL}defaults:\n  - override /hydra/launcher: joblib\n", "command line"),
         ("mine", f"{GLOBAL}hydra:\n  run:\n    dir: here\n", "output=DIR"),
         ("mine", f"{GLOBAL}hydra:\n  sweeper:\n    params:\n      epocs: 1,2\n", "epocs"),

@@ -4,6 +4,3 @@ defaults:
   - override /optimizer: adam
   - override /batch: b256
   - override /sample: all
-
-estimator:
-  variance: 0.1 # if estimator=kde is chosen

@@ -4,6 +4,7 @@ defaults:
   - override /optimizer: adam
   - override /batch: full
   - override /sample: p85
+  - override /estimator: binning
 
 estimator:
   bins: 49

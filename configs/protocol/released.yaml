@@ -4,6 +4,7 @@ defaults:
   - override /optimizer: adam
   - override /batch: b512
   - override /sample: p80
+  - override /estimator: binning
 
 estimator:
   bins: 29

@@ -4,6 +4,7 @@ defaults:
   - override /optimizer: adam
   - override /batch: b256
   - override /sample: p80
+  - override /estimator: binning
 
 architecture:
   init: fan_out

@@ -1,3 +1,3 @@
 # @package _global_
-# What the paper says, which is what config.yaml chooses: SGD, 85% of the data, 30 bins.
+# What the paper says, which is what config.yaml chooses: SGD, 85% of the data, and 30 bins on the paper's tasks.
 {}

@@ -59,6 +59,8 @@ def compose(files: ConfigFiles, chosen: dict[str, Any], stored: Settings | None 
     for group in groups.keys() - set(OVERLAYS):
         own = files.compose({group: groups[group]}).keys[group]
         shared = keys[group] if isinstance(keys.get(group), dict) else {}
+        if (group, groups[group]) == ("estimator", "auto"):  # a protocol's or a stored run's bins would undo the choice
+            shared = {}
         keys[group] = {key: value for key, value in shared.items() if key not in _CHOICE_KEYS} | own
 
     keys["study"] = _study_keys(files, chosen.get("study", keys.get("study"))) | keys.pop("theory", {})

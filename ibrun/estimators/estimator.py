@@ -56,12 +56,40 @@ def split_layers(block: NDArray[np.float32], layers: Sequence[MeasuredLayer], de
 
 
 @dataclass(frozen=True, kw_only=True)
+class DataFacts:
+    """What an estimator may need to know of the data. The defaults describe a sample that the network has not seen."""
+
+    exhaustive: bool = False  # the task lists its whole input distribution
+    complete: bool = False  # the measured rows are all of that list
+    held_out: bool = True  # some measured rows were not trained on; ``Labels.unseen`` says which
+    images: bool = False  # the inputs are pixels
+
+
+@dataclass(frozen=True, kw_only=True)
 class Estimator(Option):
     """The group of options that choose how information is estimated."""
 
     group: ClassVar[str] = "estimator"
     # What ``estimate`` returns, and the meaning that results store with each.
     variables: ClassVar[dict[str, str]] = {"mi_xt": "I(X;T)", "mi_ty": "I(T;Y)"}
+
+    def for_data(self, facts: DataFacts) -> "Estimator":
+        """Return the estimator that measures such data. All other methods are called on that one."""
+        return self
+
+    @property
+    def gives_bounds(self) -> bool:
+        """Whether the unseen rows alone are scored, for an upper bound ``mi_xt`` and a lower bound ``mi_ty``."""
+        return False
+
+    @property
+    def has_ceiling(self) -> bool:
+        """Whether ``mi_xt`` cannot pass H(X) on the measured rows."""
+        return True
+
+    def notes(self) -> list[str]:
+        """Return what the user should be told before a job starts."""
+        return []
 
     def check(self, layers: Sequence[MeasuredLayer], rows: int) -> None:
         """Raise a UserError if these layers cannot be measured on so many rows. This runs before any training."""

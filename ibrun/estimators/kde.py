@@ -1,19 +1,21 @@
 """Kernel bounds on the information in T = h + N(0, σ²I) (Kolchinsky & Tracey 2017)."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import ClassVar
 
 import numpy as np
 from numpy.typing import NDArray
 
 from ibrun.errors import UserError
-from ibrun.estimators.estimator import Estimate, Estimator, LayerValues
+from ibrun.estimators.estimator import DataFacts, Estimate, Estimator, LayerValues
 from ibrun.estimators.kernel_sums import kernel_sums
 from ibrun.estimators.labels import Labels
 from ibrun.models.model import MeasuredLayer
 from ibrun.options.settings import setting
 
+VARIANCE = 0.001  # Saxe et al.'s for the 12-bit task
+IMAGE_VARIANCE = 0.1  # and theirs for MNIST
 MOST_ROWS = 200_000  # the time grows with the square of the rows
 _NEGLIGIBLE = 1e-12  # of the largest weight
 
@@ -31,10 +33,17 @@ class KernelBounds(Estimator):
         "mi_ty_lower": "I(T;Y) from the lower kernel bound",
     }
 
-    variance: float = setting(0.001, "σ² of the noise that the bounds assume", between=(1e-18, 1e18))
+    variance: float | None = setting(
+        None, f"σ² of the added noise; null is {IMAGE_VARIANCE} for images, else {VARIANCE}", between=(1e-18, 1e18)
+    )
+
+    def for_data(self, facts: DataFacts) -> Estimator:
+        if self.variance is not None:
+            return self
+        return replace(self, variance=IMAGE_VARIANCE if facts.images else VARIANCE)
 
     def caption(self) -> str:
-        return f"kernel upper bound, σ² = {self.variance:g}"
+        return f"kernel upper bound, σ² = {self.variance or VARIANCE:g}"
 
     def check(self, layers: Sequence[MeasuredLayer], rows: int) -> None:
         if rows > MOST_ROWS:
@@ -61,7 +70,8 @@ class KernelBounds(Estimator):
         """Return (U(8), U(2)) in bits, for points (unit, point) of these weights."""
         present = weights > _NEGLIGIBLE * weights.max()
         weights = weights[present] / weights.max()
-        sums = kernel_sums(points[:, present], weights.astype(np.float32), 1 / (8 * self.variance), device)
+        scale = 1 / (8 * (self.variance or VARIANCE))
+        sums = kernel_sums(points[:, present], weights.astype(np.float32), scale, device)
         return -(np.log2(sums / weights.sum()) * weights).sum(axis=1) / weights.sum()
 
 

@@ -18,10 +18,11 @@ class Labels(NamedTuple):
     row_entropy: NDArray[np.float64]  # H(Y|row) in bits; likewise empty if the labels are hard
     entropy: float  # H(Y) in bits
     increments: NDArray[np.float64]  # how much c·log2(c) grows as a count c grows by one
+    unseen: NDArray[np.bool_]  # for each row, whether the network did not train on it
 
 
-def arrange_labels(targets: NDArray[np.floating]) -> Labels:
-    """Arrange p(y|x), given as (row, class)."""
+def arrange_labels(targets: NDArray[np.floating], unseen: NDArray[np.bool_] | None = None) -> Labels:
+    """Arrange p(y|x), given as (row, class). Without ``unseen``, the network trained on none of the rows."""
     classes = targets.argmax(axis=1)
     class_sizes = np.bincount(classes, minlength=targets.shape[1])
     is_soft = (targets.max(axis=1) < 1).any()
@@ -34,6 +35,7 @@ def arrange_labels(targets: NDArray[np.floating]) -> Labels:
         row_entropy=-(soft * np.log2(np.where(soft > 0, soft, 1))).sum(axis=1),
         entropy=float(entropy(mass / mass.sum())),
         increments=_increments(len(targets)),
+        unseen=np.ones(len(targets), bool) if unseen is None else unseen,
     )
 
 
@@ -42,6 +44,14 @@ def likeliest_classes(labels: Labels) -> NDArray[np.int64]:
     classes = np.empty(len(labels.order), np.int64)
     classes[labels.order] = np.repeat(np.arange(len(labels.edges) - 1), np.diff(labels.edges))
     return classes
+
+
+def class_probabilities(labels: Labels, rows: NDArray[np.intp]) -> NDArray[np.float32]:
+    """Return p(y|x) for these rows, as (class, row)."""
+    if len(labels.soft):
+        return np.ascontiguousarray(labels.soft[rows].T, np.float32)
+    classes = np.arange(len(labels.edges) - 1)
+    return (classes[:, None] == likeliest_classes(labels)[rows]).astype(np.float32)
 
 
 @lru_cache(maxsize=1)

@@ -39,6 +39,10 @@ def complete(kind: type, given: dict[str, Any], path: str) -> Settings:
     target, keys = _choice(kind, given)
     found = import_target(target)
     chosen = _option_class(kind, found, target)
+    meant = chosen.gives_way_to(keys)
+    if meant is not None:
+        return complete(kind, {"name": meant} | keys, path)
+
     settings = _complete_fields(chosen, chosen.settle(keys), path)
     if issubclass(chosen, Wrapper):
         settings |= _function_keys(chosen, found, keys, path)

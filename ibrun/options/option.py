@@ -31,6 +31,11 @@ class Option(ABC):
         return keys
 
     @classmethod
+    def gives_way_to(cls, keys: dict[str, Any]) -> str | None:
+        """Return the name of another shipped option, if these keys show that it is the one that is meant."""
+        return None
+
+    @classmethod
     def wrapper(cls) -> "type[Wrapper] | None":
         """Return the class that makes an option of this group out of a user's plain function, if there is one."""
         return None

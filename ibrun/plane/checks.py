@@ -32,10 +32,10 @@ _TRIAL_ROWS = 500
 
 def check_job(task: Plane, job: Job, setup: Setup) -> Needs:
     """Raise a UserError if the job cannot run, and estimate what it needs."""
-    check_sampling(task.estimator, setup.model.measured_layers)
-    task.estimator.check(setup.model.measured_layers, setup.measured_rows)
+    check_sampling(setup.estimator, setup.model.measured_layers)
+    setup.estimator.check(setup.model.measured_layers, setup.measured_rows)
     if SOURCE in job.settings["estimator"]:
-        _try_estimator(task, setup)
+        _try_estimator(setup)
 
     task.check_training(setup.model, setup.data, task.device)
     if job.source and (job.source / RESULTS).exists() and not (job.source / SCRATCH).exists():
@@ -67,23 +67,23 @@ def check_weights(folder: Path, model: Model) -> None:
                 raise damaged_weights(place)
 
 
-def _try_estimator(task: Plane, setup: Setup) -> None:
+def _try_estimator(setup: Setup) -> None:
     """Run a user's estimator on made-up activations of each layer's width, so that a fault shows before training."""
     layers = setup.model.measured_layers
     generator = stream(0, "trial")
     rows = generator.permutation(len(setup.data.targets))[: min(_TRIAL_ROWS, setup.measured_rows)]
     block = generator.random((1, setup.model.unit_edges[-1], len(rows)), np.float32)
-    records = np.empty(1, record_type(len(layers), task.estimator))
+    records = np.empty(1, record_type(len(layers), setup.estimator))
     with blaming("A trial of the estimator"):
         labels = arrange_labels(setup.data.targets[rows])
-        estimate_layers(records, task.estimator, split_layers(block, layers, "cpu"), labels)
+        estimate_layers(records, setup.estimator, split_layers(block, layers, "cpu"), labels)
 
 
 def _needs(task: Plane, setup: Setup, trains: bool) -> Needs:
     """Estimate the job's peak memory and disk space."""
     data = setup.data
     ensemble = _FLOAT * task.repeats * setup.model.size
-    record = record_type(len(setup.model.measured_layers), task.estimator).itemsize
+    record = record_type(len(setup.model.measured_layers), setup.estimator).itemsize
     records = task.repeats * record * len(task.measured_epochs(setup))
     weights = ensemble * len(task.weight_epochs(setup)) if trains else 0
 
@@ -94,7 +94,7 @@ def _needs(task: Plane, setup: Setup, trains: bool) -> Needs:
 
     memory = BASE_MEMORY + dataset + _ENSEMBLE_COPIES * ensemble + _RECORD_COPIES * records + views + activations
     disk = weights + _CHECKPOINT_COPIES * ensemble + 2 * records + _FIGURE_BYTES
-    notes = []
+    notes = setup.estimator.notes()
     if weights > _ANNOUNCED_BYTES:
         notes.append(f"A job will write {size_text(weights)} of weights. Lower measure.points to keep fewer.")
     return Needs(memory, disk, notes)

@@ -50,7 +50,8 @@ def view_of(data: Dataset, sample: NDArray[np.uint32], measured_on: str) -> View
     measured = {"train": training, "test": test, "all": range(len(rows))}[measured_on]
     if not measured:
         raise UserError("measure.data=test has no rows, as every input is trained on. Lower sample.fraction.")
-    labels = arrange_labels(data.targets[rows[measured.start : measured.stop]])
+    positions = np.arange(measured.start, measured.stop)
+    labels = arrange_labels(data.targets[rows[positions]], unseen=(test.start <= positions) & (positions < test.stop))
     return View(rows, training, test, measured, data.labels[rows].astype(np.int32), labels)
 
 
@@ -81,9 +82,20 @@ class Meter:
         self.views = [view_of(setup.data, sample, setup.measured_on) for sample in samples]
         self.record_type = record_type(len(setup.model.measured_layers), estimator, engine.variables)
 
+    def scored_rows(self, view: View) -> NDArray[np.uint32]:
+        """Return the rows of the dataset that a network's estimates describe. Bounds describe its test rows alone."""
+        if self.estimator.gives_bounds and view.labels.unseen.any():
+            return view.measured_rows[view.labels.unseen]
+        return view.measured_rows
+
     def ceilings(self) -> list[float]:
-        """Return H(X) on each network's measured rows."""
-        return [input_entropy(self.setup.data.identities[view.measured_rows]) for view in self.views]
+        """Return H(X) on each network's scored rows."""
+        return [input_entropy(self.setup.data.identities[self.scored_rows(view)]) for view in self.views]
+
+    def label_entropies(self) -> list[float]:
+        """Return H(Y) on each network's scored rows."""
+        targets = self.setup.data.targets
+        return [entropy(targets[self.scored_rows(view)].sum(axis=0, dtype=np.float64)) for view in self.views]
 
     def measure(self, snapshots: NDArray[np.float32]) -> NDArray[np.void]:
         """Return records (epoch, network) for parameters (network, epoch, parameter)."""

@@ -53,8 +53,13 @@ def assemble(
     estimator: Estimator,
     ceilings: ArrayLike,
     objective_variables: Mapping[str, tuple[str, str]] | None = None,
+    *,
+    label_entropies: ArrayLike | None = None,
 ) -> xr.Dataset:
-    """Make a dataset of records (epoch, network). ``ceilings`` is H(X) on each network's measured rows."""
+    """Make a dataset of records (epoch, network).
+
+    ``ceilings`` is H(X) on each network's measured rows, and ``label_entropies`` is H(Y) on them.
+    """
     coordinates = {
         "network": np.arange(records.shape[1]),
         "epoch": np.asarray(epochs),
@@ -74,8 +79,11 @@ def assemble(
     results["layer_width"] = ("layer", widths, {"long_name": "units in the layer; the last is the output"})
     results["layer_name"] = ("layer", [layer.name for layer in layers])
     results["ceiling"] = ("network", ceilings, {"long_name": "H(X) on the measured rows", "units": "bits"})
+    if label_entropies is not None:
+        attributes = {"long_name": "H(Y) on the measured rows", "units": "bits"}
+        results["label_entropy"] = ("network", label_entropies, attributes)
 
-    results["at_ceiling"] = results.mi_xt >= results.ceiling - CEILING_MARGIN
+    results["at_ceiling"] = (results.mi_xt >= results.ceiling - CEILING_MARGIN) & estimator.has_ceiling
     results["at_ceiling"].attrs = {"long_name": f"I(X;T) is within {CEILING_MARGIN} bits of the ceiling"}
 
     blank = results.weight_norm.isel(layer=0, drop=True).isnull()
@@ -90,6 +98,7 @@ def measurement_attributes(
     """Describe a measurement. ``exhaustive`` says that the measured rows are the whole input distribution."""
     return {
         "estimator": estimator.caption(),
+        "bounds": int(estimator.gives_bounds),
         "measured_on": measured_on,
         "measured_rows": measured_rows,
         "exhaustive": int(exhaustive),

@@ -33,7 +33,7 @@ def run_job(task: Plane, job: Job, setup: Setup, progress: Progress) -> xr.Datas
     by_input = source is None or bool(source.attrs.get("split_by_input", False))
     networks = range(task.repeats)
     samples = np.stack([training_rows(setup.data, task.seed, i, setup.examples, by_input) for i in networks])
-    meter = Meter(engine, setup, samples, task.estimator)
+    meter = Meter(engine, setup, samples, setup.estimator)
 
     if job.source is None:
         results = _train(task, job, meter, draw_ensemble(setup.model, task.seed, samples), progress)
@@ -43,9 +43,9 @@ def run_job(task: Plane, job: Job, setup: Setup, progress: Progress) -> xr.Datas
     results.attrs["split_by_input"] = int(by_input)
     results.attrs["engine"] = f"{engine.name} on {engine.device}"
     results.attrs |= measurement_attributes(
-        task.estimator,
-        measured_on=setup.measured_on,
-        measured_rows=len(meter.views[0].measured),
+        setup.estimator,
+        measured_on="test" if setup.estimator.gives_bounds else setup.measured_on,
+        measured_rows=len(meter.scored_rows(meter.views[0])),
         examples=setup.examples,
         batch=setup.batch,
         exhaustive=setup.data.exhaustive and setup.measured_on == "all",
@@ -93,7 +93,8 @@ def _measure_again(task: Plane, job: Job, meter: Meter, source: Path, progress: 
 
 
 def _as_results(records: NDArray[np.void], epochs: Epochs, meter: Meter) -> xr.Dataset:
-    return assemble(records, epochs, meter.setup.model.measured_layers, meter.estimator, meter.ceilings())
+    layers = meter.setup.model.measured_layers
+    return assemble(records, epochs, layers, meter.estimator, meter.ceilings(), label_entropies=meter.label_entropies())
 
 
 def _measuring_pace(meter: Meter) -> Pace:

@@ -7,7 +7,7 @@ import numpy as np
 
 from ibrun.datasets.dataset import Dataset
 from ibrun.errors import UserError
-from ibrun.estimators.estimator import Estimator
+from ibrun.estimators.estimator import DataFacts, Estimator
 from ibrun.models.model import Model
 from ibrun.options.building import Settings
 from ibrun.options.settings import setting
@@ -43,6 +43,7 @@ class Setup:
     examples: int  # in each training sample
     batch: int
     measured_on: str  # "train", "test" or "all"
+    estimator: Estimator  # the one that suits this data
 
     @property
     def rows(self) -> int:
@@ -86,7 +87,14 @@ class Plane(Task, TrainingSettings):
             measured_on = "test" if data.held_out else "all"
 
         examples = self.sample.size(data.pool)
-        setup = Setup(data, self.architecture.build(data), examples, self.batch.within(examples), measured_on)
+        facts = DataFacts(
+            exhaustive=data.exhaustive,
+            complete=data.exhaustive and measured_on == "all",
+            held_out=measured_on != "train" and (data.held_out > 0 or examples < data.pool),
+            images=data.image_shape is not None,
+        )
+        model = self.architecture.build(data)
+        setup = Setup(data, model, examples, self.batch.within(examples), measured_on, self.estimator.for_data(facts))
         if not setup.measured_rows:
             raise UserError("measure.data=test has no rows, as all are trained on. Lower sample.fraction.")
         return setup

@@ -83,7 +83,7 @@ class Figure6(Study):
     def check_job(self, task: Plane, setup: Setup) -> None:
         from ibrun.estimators.binning import Binning
 
-        if type(task.estimator) is not Binning:  # a subclass may count other cells than those of its grid
+        if type(setup.estimator) is not Binning:  # a subclass may count other cells than those of its grid
             raise UserError("The study figure_6 fits a layer's β to its equal bins. Use estimator=binning.")
 
     def memory(self, task: Plane, setup: Setup) -> float:
@@ -114,7 +114,7 @@ def _fitted_betas(run: TrainedRun) -> list[float]:
     from ibrun.estimators.binning import Binning
     from ibrun.estimators.counting import grid_codes
 
-    binning = run.task.estimator
+    binning = run.task.set_up(run.data).estimator
     assert isinstance(binning, Binning)
     engine = run.make_engine()
 
