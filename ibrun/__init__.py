@@ -1,6 +1,7 @@
 """An experiment runner for the information theory of deep learning.
 
-``ibrun.load`` opens results, ``ibrun.Recorder`` measures a model of your own, and ``ibrun.theory`` has the formulas.
+``ibrun.run`` does what the command does, and ``ibrun.load`` opens results. ``ibrun.summary``, ``ibrun.phases`` and
+``ibrun.plot`` show them, ``ibrun.Recorder`` measures a model of your own, and ``ibrun.theory`` has the formulas.
 Each is imported on first use, which keeps the command line quick to start.
 """
 
@@ -12,14 +13,21 @@ from ibrun.version import VERSION as __version__
 
 if TYPE_CHECKING:
     from ibrun import theory
+    from ibrun.analysis.by_network import phases, summary
+    from ibrun.analysis.layers import select_layer
+    from ibrun.cli.from_python import run
     from ibrun.plane.recorder import Recorder
     from ibrun.runner.load import load
 
-__all__ = ["Recorder", "UserError", "__version__", "load", "theory"]
+__all__ = ["Recorder", "UserError", "__version__", "load", "phases", "run", "select_layer", "summary", "theory"]
 
 _HOMES = {
     "Recorder": "ibrun.plane.recorder:Recorder",
     "load": "ibrun.runner.load:load",
+    "phases": "ibrun.analysis.by_network:phases",
+    "run": "ibrun.cli.from_python:run",
+    "select_layer": "ibrun.analysis.layers:select_layer",
+    "summary": "ibrun.analysis.by_network:summary",
     "theory": "ibrun.theory:",
 }
 

@@ -7,6 +7,14 @@ class UserError(Exception):
     """A problem that the user can mend. The message names the cause and the remedy, in a line or two."""
 
 
+class JobsFailed(UserError):
+    """Some of a command's jobs or studies failed. ``failures`` has the cause of each, and the rest have finished."""
+
+    def __init__(self, message: str, failures: dict[str, str] | None = None) -> None:
+        super().__init__(message)
+        self.failures = failures or {}
+
+
 def explain(error: BaseException) -> str:
     """Give the cause of an error, and its remedy if one is known."""
     if isinstance(error, UserError):

@@ -12,13 +12,12 @@ from hydra.core.override_parser.types import QuotedString
 from hydra.errors import HydraException
 
 from ibrun.errors import UserError
-from ibrun.options.settings import as_typed
-from ibrun.runner.index import Coordinates
+from ibrun.runner.index import Coordinates, as_coordinate
 
 MOST_JOBS = 10_000
-# Paths and the names of columns are taken as typed, outside the grammar.
-TEXT_KEYS = ("output", "dataset.path", "dataset.root", "dataset.label")
-TEXT_LIST_KEYS = ("dataset.ignore", "dataset.inputs")
+# Paths, titles and the names of columns are taken as typed, outside the grammar.
+TEXT_KEYS = ("output", "dataset.path", "dataset.root", "dataset.label", "figure.title")
+TEXT_LIST_KEYS = ("dataset.ignore", "dataset.inputs", "figure.formats")
 
 Choices = dict[str, list[Any]]  # each key's values; more than one is a sweep
 
@@ -48,20 +47,17 @@ def combinations(choices: Choices) -> list[dict[str, Any]]:
 
 
 def coordinates(choices: Choices, chosen: dict[str, Any]) -> Coordinates:
-    """Pick the swept keys out of one combination. A key whose values are not all numbers has them as text."""
-    found = {}
-    for key, values in choices.items():
-        if len(values) > 1:
-            numeric = all(type(value) in (int, float) for value in values)
-            found[key] = chosen[key] if numeric else as_typed(chosen[key])
-    return found
+    """Pick the swept keys out of one combination."""
+    return {key: as_coordinate(chosen[key]) for key, values in choices.items() if len(values) > 1}
 
 
 def _values(key: str, text: str) -> list[Any]:
     """Read the value or values of one key."""
     if key in TEXT_KEYS and text != "null" and text[0] not in "'\"":
-        is_one_path = key == "output" or Path(text).exists()
-        return [text] if is_one_path else text.split(",")
+        is_one_value = key in ("output", "figure.title") or Path(text).exists()
+        return [text] if is_one_value else text.split(",")
+    if key == "figure.size" and text[0].isdigit():  # it cannot be swept, so its brackets may be left out
+        text = f"[{text}]"
 
     try:
         values = _lists_of_names(text) if key in TEXT_LIST_KEYS and text != "null" else _in_grammar(text)

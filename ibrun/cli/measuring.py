@@ -11,8 +11,8 @@ from ibrun.cli.refusals import COMMAND_KEYS, check_sweepable
 from ibrun.commands.plan import Experiment, Plan, Point
 from ibrun.errors import UserError
 from ibrun.options.building import SOURCE, TARGET, Settings
-from ibrun.options.settings import as_typed, flatten
-from ibrun.runner.index import Sweep, read_index
+from ibrun.options.settings import flatten
+from ibrun.runner.index import Sweep, as_coordinate, read_index
 from ibrun.runner.results import read_results, stored_settings
 
 MEASURING_KEYS = ("estimator", "measure.data", "measure.points", "dataset.root", "dataset.path", "device", "engine")
@@ -93,11 +93,7 @@ def _told_apart(points: list[Point]) -> list[Point]:
 
     places = []
     for point, own in zip(points, values, strict=True):
-        extra = {key: own.get(key) for key in added}
-        extra = {
-            key: value if type(value) in (int, float) or value is None else as_typed(value)
-            for key, value in extra.items()
-        }
+        extra = {key: None if own.get(key) is None else as_coordinate(own[key]) for key in added}
         places.append(point.coordinates | extra)
     varying = [key for key in places[0] if len({place[key] for place in places}) > 1]
     return [

@@ -5,12 +5,14 @@ from pathlib import Path
 
 import pandas as pd
 
+from ibrun.options.settings import as_typed
 from ibrun.plane.captions import plane_caption
 from ibrun.plane.figures.plane import planes
 from ibrun.plane.paths import mean_paths, stacked
 from ibrun.plane.runs import open_run
 from ibrun.plotting.outcomes import outcomes
-from ibrun.plotting.rendering import FORMATS, Drawing, render
+from ibrun.plotting.rendering import Drawing, figure_files, render
+from ibrun.plotting.settings import figure_settings
 from ibrun.plotting.style import styled
 from ibrun.plotting.tables import csv_bytes
 from ibrun.runner.files import Files
@@ -39,7 +41,7 @@ def comparison_names(index: Index, sweep: Sweep) -> list[str]:
     stem = comparison_stem(index, sweep)
     suffixes = [suffix for suffix, _ in _pages(sweep.jobs, _grid_columns(sweep))]
     figures = [f"{stem}{part}{suffix}" for part in ("", "_outcomes") for suffix in suffixes]
-    return [f"{stem}.csv", *(f"{figure}.{kind}" for figure in figures for kind in FORMATS)]
+    return [f"{stem}.csv", *(name for figure in figures for name in figure_files(figure))]
 
 
 def sweep_table(jobs: list[Entry], summaries: dict[str, Summary]) -> pd.DataFrame:
@@ -48,7 +50,10 @@ def sweep_table(jobs: list[Entry], summaries: dict[str, Summary]) -> pd.DataFram
     for job in jobs:
         if job.folder in summaries:
             summary = summaries[job.folder]
-            rows.append(job.coordinates | presentation_of(summary["task"]).sweep_row(summary) | {"folder": job.folder})
+            swept = {
+                key: as_typed(value) if isinstance(value, bool) else value for key, value in job.coordinates.items()
+            }
+            rows.append(swept | presentation_of(summary["task"]).sweep_row(summary) | {"folder": job.folder})
     return pd.DataFrame(rows)
 
 
@@ -57,8 +62,10 @@ def compare(folder: Path, sweep: Sweep, stem: str, summaries: dict[str, Summary]
     """Make a sweep's table, its planes side by side if its jobs have planes, and a figure of its outcomes."""
     jobs = [job for job in sweep.jobs if job.folder in summaries]
     files = {f"{stem}.csv": csv_bytes(sweep_table(jobs, summaries))}
-    columns = _grid_columns(sweep)
+    if not figure_settings().formats:
+        return files
 
+    columns = _grid_columns(sweep)
     for suffix, page in _pages(jobs, columns):
         opened = [open_run(folder, job) for job in page]
         runs = [run for run in opened if run is not None]

@@ -8,11 +8,14 @@ from ibrun.commands.layout import Layout, lay_out
 from ibrun.commands.plan import Plan
 from ibrun.commands.present import Failures, present_folder
 from ibrun.errors import UserError, explain
-from ibrun.options.building import build
+from ibrun.options.building import TARGET, build
+from ibrun.plotting.settings import drawing_with
+from ibrun.progress import with_progress
 from ibrun.runner.files import locked
 from ibrun.runner.index import Entry
 from ibrun.runner.job import Job
 from ibrun.runner.launching import Launcher, run_jobs
+from ibrun.runner.ledger import Ledger, fingerprint
 from ibrun.runner.output import OutputFolder
 from ibrun.runner.resources import check_memory, check_resources
 from ibrun.runner.results import RESULTS
@@ -25,8 +28,8 @@ from ibrun.training.devices import resolve_device
 Members = list[tuple[Entry, Study, Task]]  # the points of one experiment that has a study
 
 
-def execute(plan: Plan, launcher: Launcher | None) -> int:
-    """Do all that the plan asks for. Returns the exit status: 1 if anything failed."""
+def execute(plan: Plan, launcher: Launcher | None) -> Failures:
+    """Do all that the plan asks for, and return what failed."""
     if (plan.output / RESULTS).exists():
         raise UserError(f"{plan.output} is a job's own folder. Choose another output, such as the folder above it.")
 
@@ -34,7 +37,8 @@ def execute(plan: Plan, launcher: Launcher | None) -> int:
     output = OutputFolder(plan.output)
     layout = lay_out(plan, output.index)
     studies = _studies(plan, layout)
-    _check_files(output, layout, studies)
+    with drawing_with(plan.settings.figure):
+        _check_files(output, layout, studies)
     _check_studies(studies)
     notes = _check_jobs(plan, layout, local_jobs=launcher.local_jobs if launcher else 1)
     for note in notes:
@@ -46,7 +50,7 @@ def execute(plan: Plan, launcher: Launcher | None) -> int:
         failures = _run_due_jobs(plan, layout, launcher)
         failures |= _tabulate(output, studies)
         drawn = {name: members[0][1] for name, members in studies.items()}
-        return present_folder(output, drawn, failures, animate=plan.settings.animate, again=False)
+        return present_folder(output, drawn, failures, plan.settings, again=False)
 
 
 def _studies(plan: Plan, layout: Layout) -> dict[str, Members]:
@@ -90,7 +94,7 @@ def _check_jobs(plan: Plan, layout: Layout, local_jobs: int) -> list[str]:
         resolve_device("cuda")
 
     needs = []
-    for job in layout.due:
+    for job in with_progress(layout.due, "checking"):
         try:
             needs.append(_needs(job))
         except UserError as error:
@@ -122,12 +126,21 @@ def _run_due_jobs(plan: Plan, layout: Layout, launcher: Launcher | None) -> Fail
 
 
 def _tabulate(output: OutputFolder, studies: dict[str, Members]) -> Failures:
-    """Write each study's tables."""
+    """Write each study's tables, unless they are current. A user's own study, which may read anything, always runs."""
     failures = {}
+    ledger = Ledger(output.path)
     for sweep in output.index.sweeps:
-        if sweep.experiment in studies:
-            try:
-                output.write(products.tabulate(output.path, sweep, studies[sweep.experiment]))
-            except Exception as error:  # the other studies and the jobs' own files are still worth making
-                failures[sweep.experiment] = explain(error)
+        if sweep.experiment not in studies:
+            continue
+        product = f"tables of {sweep.experiment}"
+        source = fingerprint([output.path / job.folder / RESULTS for job in sweep.jobs], sweep)
+        if ledger.is_current(product, source) and TARGET not in (sweep.study or {}):
+            continue
+
+        try:
+            files = products.tabulate(output.path, sweep, studies[sweep.experiment])
+            output.write(files)
+            ledger.record(product, source, files)
+        except Exception as error:  # the other studies and the jobs' own files are still worth making
+            failures[sweep.experiment] = explain(error)
     return failures

@@ -1,10 +1,11 @@
 """What a command asks for, as the command line hands it down."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 
 from ibrun.options.building import Settings
 from ibrun.options.settings import setting
+from ibrun.plotting.settings import FigureSettings
 from ibrun.runner.index import Coordinates
 
 
@@ -15,6 +16,7 @@ class CommandSettings:
     output: str | None = setting(None, "a folder; null names one under outputs/ after the command")
     fresh: bool = setting(False, "compute finished jobs again")
     animate: bool = setting(False, "also draw each job's information plane as a GIF")
+    figure: FigureSettings = field(default_factory=FigureSettings)
 
 
 @dataclass(frozen=True)

@@ -1,7 +1,6 @@
 """Everything in an output folder that is made from results, and what the terminal says of it."""
 
 import os
-import sys
 from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
@@ -11,14 +10,17 @@ from typing import TypeVar
 from joblib import Parallel, delayed
 
 from ibrun.commands.comparison import compare, comparison_stem, is_compared, sweep_table
+from ibrun.commands.plan import CommandSettings
 from ibrun.errors import UserError, explain
 from ibrun.options.building import TARGET, from_keys
+from ibrun.plotting.settings import FigureSettings, drawing_with, figure_settings
 from ibrun.plotting.tables import text_table
 from ibrun.runner.files import Files, locked
 from ibrun.runner.index import Sweep, read_index
-from ibrun.runner.job_files import present_job, presentation_of
+from ibrun.runner.job_files import is_drawn, present_job, presentation_of
+from ibrun.runner.ledger import Ledger, fingerprint
 from ibrun.runner.output import OutputFolder
-from ibrun.runner.results import SUMMARY
+from ibrun.runner.results import RESULTS, SUMMARY
 from ibrun.runner.task import Summary
 from ibrun.studies import products
 from ibrun.studies.report import make_report
@@ -32,23 +34,25 @@ _DRAWINGS_PER_WORKER = 2  # that make it worth starting a process
 
 
 def present_folder(
-    output: OutputFolder, studies: dict[str, Study], failures: Failures, *, animate: bool, again: bool
-) -> int:
-    """Make the jobs' files, then the sweeps', and say what was found. Returns the exit status.
+    output: OutputFolder, studies: dict[str, Study], failures: Failures, settings: CommandSettings, *, again: bool
+) -> Failures:
+    """Make the jobs' files, then the sweeps', and say what was found. Returns all that has failed.
 
     Args:
         output: The folder, whose lock the caller holds.
         studies: The study to draw for each experiment that has one.
         failures: What has failed so far. Further failures are added.
-        animate: Whether to draw each job's GIF too.
-        again: Whether to make a job's files even if it has them.
+        settings: The command's keys, which say what to draw and how.
+        again: Whether to make files even if they are current.
     """
     index = output.index
-    summaries = _present_jobs(output, failures, animate=animate, again=again)
-    _present_sweeps(output, studies, summaries, failures)
+    with drawing_with(settings.figure):
+        summaries = _present_jobs(output, failures, animate=settings.animate, again=again)
+        _present_sweeps(output, studies, summaries, failures, again=again)
 
     if index.report:
-        files, verdicts = make_report(output.path, index, failures)
+        with drawing_with(settings.figure):
+            files, verdicts = make_report(output.path, index, failures)
         output.write(files)
         print(verdicts)
     else:
@@ -59,12 +63,10 @@ def present_folder(
         only_job = len(index.sweeps) == len(index.sweeps[0].jobs) == 1 and not index.sweeps[0].study
         place = output.path / next(iter(summaries)) if only_job else output.path
         print(f"Files are in {os.path.normpath(place)}")
-    for name, cause in failures.items():
-        print(f"ibrun: {output.path.name if name == '.' else name} failed: {cause}", file=sys.stderr)
-    return int(bool(failures))
+    return failures
 
 
-def redraw(folder: Path, *, animate: bool) -> int:
+def redraw(folder: Path, settings: CommandSettings) -> Failures:
     """Do ``ibrun plot``. It imports no code that the results name, so a user's own study keeps the figure it has."""
     read_index(folder)  # refuses a folder without results before the lock would create it
     with locked(folder):
@@ -83,7 +85,7 @@ def redraw(folder: Path, *, animate: bool) -> int:
 
         cause = f"It has not finished. Run this again: {index.command}"
         failures = {job.folder: cause for sweep in index.sweeps for job in sweep.jobs if job.folder not in done}
-        return present_folder(output, studies, failures, animate=animate, again=True)
+        return present_folder(output, studies, failures, settings, again=True)
 
 
 def _present_jobs(output: OutputFolder, failures: Failures, *, animate: bool, again: bool) -> dict[str, Summary]:
@@ -91,8 +93,14 @@ def _present_jobs(output: OutputFolder, failures: Failures, *, animate: bool, ag
     folder = output.path.absolute()  # a worker process may have another working folder
     finished = [job.folder for sweep in output.index.sweeps for job in sweep.finished(folder)]
     names = [name for name in dict.fromkeys(finished) if name not in failures]
-    present = partial(present_job, figures=not output.index.report, animate=animate, again=again)
-    due = [name for name in names if again or animate or not (folder / name / SUMMARY).exists()]
+    figures = bool(figure_settings().formats) and not output.index.report
+    present = partial(present_job, figures=figures, animate=animate, again=again)
+
+    def is_due(name: str) -> bool:
+        lacks_summary = not (folder / name / SUMMARY).exists()
+        return again or animate or lacks_summary or (figures and not is_drawn(folder / name))
+
+    due = list(filter(is_due, names))
 
     summaries = _call_all({name: partial(present, folder / name) for name in names}, failures, drawings=len(due))
     failures |= {name: summary["failure"] for name, summary in summaries.items() if "failure" in summary}
@@ -100,31 +108,42 @@ def _present_jobs(output: OutputFolder, failures: Failures, *, animate: bool, ag
 
 
 def _present_sweeps(
-    output: OutputFolder, studies: dict[str, Study], summaries: dict[str, Summary], failures: Failures
+    output: OutputFolder, studies: dict[str, Study], summaries: dict[str, Summary], failures: Failures, *, again: bool
 ) -> None:
-    """Draw each sweep's study and comparison."""
+    """Draw each sweep's study and comparison, or unless ``again`` only those that are missing or outdated."""
     folder = output.path.absolute()
     shipped: dict[str, Callable[[], Files]] = {}
     users_own: dict[str, Callable[[], Files]] = {}  # worker processes could not import these
+    sources: dict[str, str] = {}  # the fingerprint of what each is drawn from
     for sweep in output.index.sweeps:
         sound = replace(sweep, jobs=[job for job in sweep.jobs if job.folder in summaries])
         if not sound.jobs:
             continue
-        if sweep.experiment in studies and sweep.experiment not in failures:
+        inputs = [folder / job.folder / name for job in sound.jobs for name in (RESULTS, SUMMARY)]
+        source = fingerprint(inputs, sweep, figure_settings())
+
+        if sweep.experiment in studies and sweep.experiment not in failures and figure_settings().formats:
             calls = users_own if TARGET in (sweep.study or {}) else shipped
             calls[sweep.experiment] = partial(products.draw, folder, sound, studies[sweep.experiment])
+            sources[sweep.experiment] = source
         if is_compared(output.index, sweep):
             stem = comparison_stem(output.index, sweep)
             shipped[stem] = partial(compare, folder, sweep, stem, summaries)
+            sources[stem] = source
 
-    drawn = _call_all(shipped, failures, drawings=len(shipped)) | _call_all(users_own, failures, drawings=0)
+    ledger = Ledger(folder)
+    due = {name: call for name, call in shipped.items() if again or not ledger.is_current(name, sources[name])}
+    drawn = _call_all(due, failures, drawings=len(due)) | _call_all(users_own, failures, drawings=0)
+
     output.write({name: content for files in drawn.values() for name, content in files.items()})
+    for name, files in drawn.items():
+        ledger.record(name, sources[name], files)
 
 
 def _call_all(calls: dict[str, Callable[[], Result]], failures: Failures, drawings: int) -> dict[str, Result]:
     """Make the calls, on all cores if enough of them draw. One that fails joins ``failures`` and stops no other."""
     workers = max(1, min(thread_count(), drawings // _DRAWINGS_PER_WORKER))
-    outcomes = Parallel(workers)(delayed(_guarded)(call) for call in calls.values())
+    outcomes = Parallel(workers)(delayed(_guarded)(call, figure_settings()) for call in calls.values())
 
     results = {}
     for name, (result, cause) in zip(calls, outcomes, strict=True):
@@ -135,10 +154,11 @@ def _call_all(calls: dict[str, Callable[[], Result]], failures: Failures, drawin
     return results
 
 
-def _guarded(call: Callable[[], Result]) -> tuple[Result | None, str | None]:
-    """Return a call's result, or else the cause of its failure."""
+def _guarded(call: Callable[[], Result], figure: FigureSettings) -> tuple[Result | None, str | None]:
+    """Return a call's result, or else the cause of its failure. A worker process has to be told the ``figure`` keys."""
     try:
-        return call(), None
+        with drawing_with(figure):
+            return call(), None
     except Exception as error:
         return None, explain(error)
 

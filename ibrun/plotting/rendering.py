@@ -8,11 +8,13 @@ from typing import NamedTuple
 from matplotlib.figure import Figure
 
 from ibrun.plotting.captions import SEPARATOR
+from ibrun.plotting.settings import figure_settings
 from ibrun.plotting.style import GREY, plain_ticks
 
-FORMATS = ("png", "pdf")
 _CAPTION_CHARACTERS_PER_INCH = 16
-_TITLE_CHARACTERS = 40
+_TITLE_CHARACTERS = 40  # in a line above a panel
+_HEADING_CHARACTERS_PER_INCH = 9
+_HEADING_LINE_INCHES = 0.23
 
 
 class Drawing(NamedTuple):
@@ -23,11 +25,14 @@ class Drawing(NamedTuple):
 
 
 def finish(drawing: Drawing) -> None:
-    """Add the caption, and fix the layout, which each file would otherwise work out again."""
+    """Add the size, title and caption, and fix the layout, which each file would otherwise work out again."""
     figure = drawing.figure
-    unbroken = [fact.replace(" ", "\N{NO-BREAK SPACE}") for fact in drawing.caption.split(SEPARATOR)]
-    width = int(figure.get_figwidth() * _CAPTION_CHARACTERS_PER_INCH)
-    figure.supxlabel(textwrap.fill(SEPARATOR.join(unbroken), width, break_on_hyphens=False), fontsize=7.5, color=GREY)
+    settings = figure_settings()
+    if settings.size is not None:
+        figure.set_size_inches(*settings.size)
+    if settings.title:
+        _add_title(figure, settings.title, may_grow=settings.size is None)
+    _add_caption(figure, drawing.caption)
 
     for axes in figure.axes:
         lines = [textwrap.fill(line, _TITLE_CHARACTERS) for line in axes.get_title().splitlines()]
@@ -42,14 +47,42 @@ def finish(drawing: Drawing) -> None:
     figure.set_layout_engine("none")
 
 
+def _add_title(figure: Figure, title: str, may_grow: bool) -> None:
+    """Put the title in a strip of its own. Matplotlib would draw it over a legend above the panels."""
+    lines = textwrap.wrap(title, int(figure.get_figwidth() * _HEADING_CHARACTERS_PER_INCH))
+    strip = _HEADING_LINE_INCHES * (len(lines) + 0.5)
+    if may_grow:
+        figure.set_figheight(figure.get_figheight() + strip)
+
+    top = max(1 - strip / figure.get_figheight(), 0.5)  # of all else, as a share of the height
+    figure.suptitle("\n".join(lines), y=(1 + top) / 2, va="center", fontsize=13)
+    figure.set_layout_engine("constrained", rect=(0, 0, 1, top))
+    for legend in figure.legends:
+        legend.set_bbox_to_anchor((0, 0, 1, top), figure.transFigure)
+
+
+def _add_caption(figure: Figure, caption: str) -> None:
+    """Write the caption under the panels. Lines break between its facts, unless one fact is too long for a line."""
+    width = int(figure.get_figwidth() * _CAPTION_CHARACTERS_PER_INCH)
+    facts = []
+    for fact in caption.split(SEPARATOR):
+        facts.append(fact.replace(" ", "\N{NO-BREAK SPACE}") if len(fact) < width else fact)
+    figure.supxlabel(textwrap.fill(SEPARATOR.join(facts), width, break_on_hyphens=False), fontsize=7.5, color=GREY)
+
+
+def figure_files(stem: str) -> list[str]:
+    """Name a figure's file in each of ``figure.formats``."""
+    return [f"{stem}.{kind}" for kind in dict.fromkeys(figure_settings().formats)]
+
+
 def render(drawing: Drawing, stem: str) -> dict[str, bytes]:
-    """Return the contents of ``stem.png`` and ``stem.pdf``. Call it, like all drawing, under ``styled``."""
+    """Return the contents of a figure's files, by name. Call it, like all drawing, under ``styled``."""
     files = {}
     with warnings.catch_warnings():
         warnings.filterwarnings("ignore", "Glyph")  # a label in a script that the font lacks
         finish(drawing)
-        for kind in FORMATS:
+        for name in figure_files(stem):
             content = io.BytesIO()
-            drawing.figure.savefig(content, format=kind)
-            files[f"{stem}.{kind}"] = content.getvalue()
+            drawing.figure.savefig(content, format=name.rpartition(".")[2])
+            files[name] = content.getvalue()
     return files

@@ -1,5 +1,6 @@
 """The look that all figures share, and the pieces that they are built from."""
 
+import io
 import math
 import textwrap
 from collections.abc import Sequence
@@ -13,6 +14,8 @@ from matplotlib.axes import Axes
 from matplotlib.axis import Axis
 from matplotlib.figure import Figure
 from numpy.typing import NDArray
+
+from ibrun.plotting.settings import figure_settings
 
 # Okabe and Ito's colours, which stay distinct under colour blindness.
 COLOURS = ("#0072B2", "#E69F00", "#009E73", "#D55E00", "#56B4E9", "#CC79A7", "#000000", "#999999")
@@ -42,8 +45,23 @@ _STYLE: Any = {
 }
 styled = mpl.rc_context(_STYLE)  # a decorator, so that a program that calls ibrun keeps its own style
 
+_SCREEN_PIXELS_PER_INCH = 100
 _SINGLE_PANEL = (5.6, 4.3)  # inches
 _SUPERSCRIPTS = str.maketrans("-0123456789", "⁻⁰¹²³⁴⁵⁶⁷⁸⁹")
+
+
+class StyledFigure(Figure):
+    """A figure that keeps ibrun's style whenever it is saved, and that a notebook shows without pyplot."""
+
+    @styled
+    def savefig(self, *arguments: Any, **keywords: Any) -> None:
+        super().savefig(*arguments, **keywords)
+
+    def _repr_png_(self) -> tuple[bytes, dict[str, int]]:
+        """Return the picture for Jupyter, with the width at which to show it."""
+        picture = io.BytesIO()
+        self.savefig(picture, format="png")
+        return picture.getvalue(), {"width": round(self.get_figwidth() * _SCREEN_PIXELS_PER_INCH)}
 
 
 def series_colours(count: int) -> list[Any]:
@@ -109,7 +127,8 @@ def panels(
     rows = math.ceil(count / columns)
     width, height = size if count > 1 else _SINGLE_PANEL
 
-    figure = Figure((width * columns + 0.9, height * rows + 0.7))
+    inches: Any = figure_settings().size or (width * columns + 0.9, height * rows + 0.7)
+    figure = StyledFigure(inches)
     grid = list(figure.subplots(rows, columns, squeeze=False, **sharing).flat)
     for spare in grid[count:]:
         spare.remove()

@@ -9,6 +9,7 @@ from typing import Any
 
 from ibrun.errors import UserError
 from ibrun.options.building import Settings
+from ibrun.options.settings import as_typed
 from ibrun.runner import format_1
 from ibrun.runner.files import json_bytes, write_files
 from ibrun.runner.results import FORMAT_VERSION, RESULTS, check_format
@@ -63,6 +64,11 @@ def slug(text: str) -> str:
     return safe.strip("._-")[:_LONGEST_NAME]
 
 
+def as_coordinate(value: Any) -> Any:
+    """Return a swept value as it is stored: with its own type, except that null and lists are text."""
+    return value if isinstance(value, int | float | str) else as_typed(value)
+
+
 def label(coordinates: Coordinates) -> str:
     """Name a job as in "depth=3, sample=p05". A key keeps its group where it would otherwise be unclear."""
     ends = [key.rpartition(".")[2] for key in coordinates]
@@ -70,7 +76,7 @@ def label(coordinates: Coordinates) -> str:
     for (key, value), end in zip(coordinates.items(), ends, strict=True):
         unclear = end in ("name", "size", "width", "path", "data") or ends.count(end) > 1
         if value is not None:
-            parts.append(f"{key if unclear else end}={value}")
+            parts.append(f"{key if unclear else end}={as_typed(value)}")
     return ", ".join(parts)
 
 
@@ -110,7 +116,12 @@ def read_index(folder: Path) -> Index:
 
 
 def _from_format_1(folder: Path, stored: dict[str, Any]) -> dict[str, Any]:
-    """Add the record of written files, and give each study its name as its settings."""
+    """Add the record of written files, give each study its name as its settings, and truth values their type."""
+    truth = {"true": True, "false": False}
+    for sweep in stored["sweeps"]:
+        for job in sweep["jobs"]:
+            job["coordinates"] = {key: truth.get(value, value) for key, value in job["coordinates"].items()}
+
     names = format_1.written_names(stored, [slug(sweep["experiment"]) for sweep in stored["sweeps"]])
     files = {name: [checksum((folder / name).read_bytes())] for name in names if (folder / name).is_file()}
     sweeps = [sweep | {"study": sweep["study"] and {"name": sweep["study"]}} for sweep in stored["sweeps"]]

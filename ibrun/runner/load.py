@@ -1,61 +1,116 @@
-"""``ibrun.load``: opening a job or a whole sweep as one dataset."""
+"""``ibrun.load``: opening a job, a sweep or several of them as one dataset."""
 
-from itertools import product
+import os
+from collections.abc import Iterable, Mapping
 from pathlib import Path
+from typing import Any
 
-import pandas as pd
+import numpy as np
 import xarray as xr
 
 from ibrun.errors import UserError
+from ibrun.runner.grid import Placed, axes_of, stack
 from ibrun.runner.index import Sweep, read_index
-from ibrun.runner.results import read_results
+from ibrun.runner.results import read_results, stored_settings
+
+Folder = str | os.PathLike[str]
+
+RUN = "run"  # the dimension along which several folders lie
+_PER_TRAINING = ("weights_folder", "weights_checksum")  # attributes that are untrue of joined ensembles
 
 
-def load(folder: str | Path, experiment: str | None = None) -> xr.Dataset:
+def load(folder: Folder | Iterable[Folder] | Mapping[str, Folder], experiment: str | None = None) -> xr.Dataset:
     """Open a job, or a whole sweep with each swept key as a dimension. No code of the run's author is imported.
 
-    Where jobs differ in layers, epochs or networks, or one is unfinished, the gaps are NaN.
+    Several folders lie along the dimension ``run``, under their names or under the keys of a dict. A list of single
+    jobs that differ only in their seed becomes one ensemble instead. Where jobs differ in layers, epochs or networks,
+    or one is unfinished, the gaps are NaN.
 
     Args:
-        folder: An output folder, or a job's folder inside one.
+        folder: An output folder, a job's folder inside one, or a list or dict of such folders.
         experiment: Which experiment to open, in a folder that holds several, as ``ibrun paper`` makes.
 
     Example:
         ``ibrun.load("outputs/tishby_12bit").mi_xt.mean("network")`` is I(X;T) in bits, by epoch and layer.
     """
-    folder = Path(folder).expanduser()
+    if isinstance(folder, str | os.PathLike):
+        path = Path(folder).expanduser()
+        sweep = _chosen_sweep(path, experiment)
+        jobs = [Placed(job.coordinates, job.folder, read_results(path / job.folder)) for job in sweep.finished(path)]
+        return stack(jobs, axes_of([job.coordinates for job in sweep.jobs]))
+
+    named = folder if isinstance(folder, Mapping) else by_name(folder)
+    jobs = open_jobs(named, experiment)
+    if not isinstance(folder, Mapping) and _are_seeds(jobs):
+        return _one_ensemble([job.results for job in jobs])
+    return stack(jobs, axes_of([job.coordinates for job in jobs]))
+
+
+def by_name(folders: Iterable[Folder]) -> dict[str, Folder]:
+    """Name each folder by as few of the last parts of its path as tell them all apart."""
+    paths = list(dict.fromkeys(Path(folder).expanduser().resolve() for folder in folders))
+    length = 1
+    while len({path.parts[-length:] for path in paths}) < len(paths):
+        length += 1
+    return {Path(*path.parts[-length:]).as_posix(): path for path in paths}
+
+
+def open_jobs(folders: Mapping[str, Folder], experiment: str | None) -> list[Placed]:
+    """Read the finished jobs of several folders. Each has its folder's name as the coordinate ``run``."""
+    jobs = []
+    for name, folder in folders.items():
+        path = Path(folder).expanduser()
+        for job in _chosen_sweep(path, experiment).finished(path):
+            own = path / job.folder
+            jobs.append(Placed({RUN: name} | job.coordinates, os.path.normpath(own), read_results(own)))
+    if not jobs:
+        raise UserError("There is no folder to open. Give at least one.")
+
+    tasks = sorted({stored_settings(job.results)["task"] for job in jobs})
+    if len(tasks) > 1:
+        raise UserError(f"These folders hold different tasks ({', '.join(tasks)}). Give folders of one task.")
+    return jobs
+
+
+def _chosen_sweep(folder: Path, experiment: str | None) -> Sweep:
+    """Find the experiment that is meant, and check that it has results."""
     index = read_index(folder)
-    sweeps = [sweep for sweep in index.sweeps if experiment in (None, sweep.experiment)]
+    if not index.sweeps:
+        raise UserError(f"{folder} holds a comparison, and no results. Give the folders that it compares.")
+
+    is_job = not index.command  # a job's own folder does not know its experiment
+    sweeps = [sweep for sweep in index.sweeps if is_job or experiment in (None, sweep.experiment)]
     if len(sweeps) != 1:
         names = ", ".join(sweep.experiment for sweep in index.sweeps)
-        raise UserError(f"Choose an experiment of {folder} with load(folder, experiment=...): {names}.")
-
-    jobs = sweeps[0].finished(folder)
-    if not jobs:
+        raise UserError(f"Choose an experiment of {folder} with experiment=NAME: {names}.")
+    if not sweeps[0].finished(folder):
         raise UserError(f"No job in {folder} has finished. Run its command again: {index.command}")
-    if not jobs[0].coordinates:
-        return read_results(folder / jobs[0].folder)
-    return _stack(folder, sweeps[0])
+    return sweeps[0]
 
 
-def _stack(folder: Path, sweep: Sweep) -> xr.Dataset:
-    """Put a sweep's jobs on a grid. A job that does not take a key stands at each of that key's values."""
-    axes = {}
-    for key in sweep.jobs[0].coordinates:
-        values = [job.coordinates[key] for job in sweep.jobs]
-        axes[key] = [value for value in dict.fromkeys(values) if value is not None]
+def _are_seeds(jobs: list[Placed]) -> bool:
+    """Say whether these are single jobs that differ only in their seed, and were measured at the same epochs."""
+    if any(list(job.coordinates) != [RUN] or stored_settings(job.results)["task"] != "plane" for job in jobs):
+        return False
+    if any(_apart_from_seed(job.results) != _apart_from_seed(jobs[0].results) for job in jobs):
+        return False
 
-    parts = []
-    places = []
-    for job in sweep.finished(folder):
-        results = read_results(folder / job.folder)
-        results = results.assign(config=results.attrs["config"], folder=job.folder)
-        spans = [axes[key] if value is None else [value] for key, value in job.coordinates.items()]
-        for place in product(*spans):
-            parts.append(results)
-            places.append(place)
+    # Two folders of one training would count the same networks twice.
+    trainings = [job.results.attrs.get("weights_checksum", job.folder) for job in jobs]
+    return len(set(trainings)) == len(jobs)
 
-    stacked = xr.concat(parts, "job", data_vars="all", join="outer", combine_attrs="drop_conflicts")
-    grid = pd.MultiIndex.from_tuples(places, names=list(axes))
-    unstacked = stacked.assign_coords(xr.Coordinates.from_pandas_multiindex(grid, "job")).unstack("job")
-    return unstacked.reindex(axes).transpose(*axes, ...)
+
+def _apart_from_seed(results: xr.Dataset) -> dict[str, Any]:
+    """Collect all that jobs must share to be one ensemble."""
+    shared = {name: results.attrs[name] for name in ("batch_size", "train_examples", "estimator", "measured_rows")}
+    shared["settings"] = stored_settings(results) | {"seed": None}
+    shared["epochs"] = results.epoch.values.tolist()
+    shared["widths"] = results.layer_width.values.tolist()
+    return shared
+
+
+def _one_ensemble(parts: list[xr.Dataset]) -> xr.Dataset:
+    """Join ensembles, and number their networks anew. The attributes are those of the first."""
+    joined = xr.concat(parts, "network", data_vars="minimal", coords="minimal", compat="override", join="exact")
+    joined.attrs = {name: value for name, value in parts[0].attrs.items() if name not in _PER_TRAINING}
+    return joined.assign_coords(network=np.arange(joined.sizes["network"]))

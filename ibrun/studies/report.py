@@ -12,6 +12,7 @@ import pandas as pd
 from ibrun.options.building import TARGET, from_keys
 from ibrun.plane.runs import Run, open_runs
 from ibrun.plotting.intervals import RESAMPLES, Interval
+from ibrun.plotting.settings import figure_settings
 from ibrun.plotting.tables import csv_bytes, filled_columns, read_csv, readable
 from ibrun.runner.files import Files
 from ibrun.runner.index import Index, Sweep
@@ -25,6 +26,7 @@ PAGE = "report.html"
 CLAIMS_TABLE = "claims.csv"
 REPORT_FILES = (PAGE, CLAIMS_TABLE)
 
+_IMAGE_TYPES = {".png": "image/png", ".svg": "image/svg+xml", ".gif": "image/gif"}
 _QUANTITIES = {"mi_xt": "I(X;T)", "mi_ty": "I(T;Y)"}
 
 
@@ -111,9 +113,7 @@ def _section(folder: Path, sweep: Sweep, study: Study | None, failure: str | Non
     if failure or study is None:
         return section
 
-    image = folder / study.figure_names(sweep.stem, jobs=1)[0]
-    if image.exists():
-        section["image"] = f"data:image/{image.suffix[1:]};base64,{base64.b64encode(image.read_bytes()).decode()}"
+    section["image"] = _image(folder, sweep, study)
 
     summary = _shown_table(folder, sweep, study, SUMMARY)
     if len(summary):
@@ -126,6 +126,17 @@ def _section(folder: Path, sweep: Sweep, study: Study | None, failure: str | Non
         section["printed"] = _html(printed.round(2).rename(columns=names))
         section["printed_error"] = _printed_error(printed)
     return section
+
+
+def _image(folder: Path, sweep: Sweep, study: Study) -> str | None:
+    """Return a study's figure as a data URL, if this command has drawn it in a format that a page can hold."""
+    if not figure_settings().formats:
+        return None
+    for name in study.figure_names(sweep.stem, jobs=1):
+        path = folder / name
+        if path.suffix in _IMAGE_TYPES and path.exists():
+            return f"data:{_IMAGE_TYPES[path.suffix]};base64,{base64.b64encode(path.read_bytes()).decode()}"
+    return None
 
 
 def _shown_table(folder: Path, sweep: Sweep, study: Study, name: str) -> pd.DataFrame:

@@ -92,9 +92,9 @@ class Study(Option):
 
     def figure_names(self, stem: str, jobs: int) -> list[str]:
         """List the files that ``render`` may make of so many jobs."""
-        from ibrun.plotting.rendering import FORMATS
+        from ibrun.plotting.rendering import figure_files
 
-        return [f"{stem}.{kind}" for kind in FORMATS]
+        return figure_files(stem)
 
     def figure_caption(self, runs: "list[Run]") -> str:
         """Say under the figure how its numbers were made."""

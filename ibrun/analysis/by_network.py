@@ -1,0 +1,81 @@
+"""``ibrun.phases`` and ``ibrun.summary``: what each network did, where the terminal gives only the ensemble's mean."""
+
+import pandas as pd
+import xarray as xr
+
+from ibrun.analysis.jobs import Results, as_dataset, plane_jobs
+from ibrun.analysis.layers import select_layer
+from ibrun.plane import phases as definitions
+from ibrun.runner.grid import stack
+
+_FINAL = ("train_accuracy", "test_accuracy", "train_loss", "test_loss")
+_DESCRIPTION = ("config", "folder", "attributes")
+
+
+def phases(run: Results) -> xr.Dataset:
+    """Return each network's gradient signal-to-noise ratio and its phases, over the same dimensions as ``run``.
+
+    The variables are ``snr`` by epoch and layer, ``network_snr`` by epoch, ``compressed_bits`` by layer, and
+    ``transition_epoch``, ``onset_epoch`` and ``learned``. What a network does not have is NaN.
+
+    Args:
+        run: What ``ibrun.run`` or ``ibrun.load`` returned, a selection from it, or a folder.
+
+    Example:
+        ``ibrun.phases(run).network_snr.median("network").plot(xscale="log", yscale="log")``
+    """
+    results = as_dataset(run)
+    jobs = [job._replace(results=_phases_of(job.results)) for job in plane_jobs(results)]
+    swept = results.config.dims if "config" in results else ()
+    axes = {str(key): results[key].values.tolist() for key in swept}
+    return stack(jobs, axes).drop_vars(_DESCRIPTION, errors="ignore").drop_attrs(deep=False)
+
+
+def summary(run: Results) -> pd.DataFrame:
+    """Return a table with a row for each network: its job's swept keys, its phases, and where it ended.
+
+    Accuracies, losses (in nats), ``snr`` and information (in bits) are those of the last epoch. Information is given
+    for the output and for the last hidden layer. A network that diverged keeps its row, with ``diverged_at``.
+
+    Args:
+        run: What ``ibrun.run`` or ``ibrun.load`` returned, a selection from it, or a folder.
+
+    Example:
+        ``ibrun.summary(run).groupby("architecture.depth").test_accuracy.mean()``
+    """
+    rows = []
+    for job in plane_jobs(run):
+        rows += [job.coordinates | row for row in _network_table(job.results).to_dict("records")]
+    return pd.DataFrame(rows)
+
+
+def _phases_of(results: xr.Dataset) -> xr.Dataset:
+    """Find the phases of one job's networks, exactly as its ``summary.json`` does."""
+    found = xr.Dataset(coords={name: results[name] for name in ("network", "epoch", "layer")}, attrs=results.attrs)
+    found["layer_width"] = results.layer_width
+    found["snr"] = definitions.layer_snr(results)
+    found["network_snr"] = definitions.network_snr(results)
+
+    # The networks that diverged are taken along and then blanked, so that this holds even if all did.
+    is_sound = results.diverged_at.isnull()
+    thinned = definitions.prepared(results.assign(diverged_at=results.diverged_at.where(False)))
+    found["learned"] = definitions.learned(thinned) & is_sound
+    found["transition_epoch"] = definitions.transition(thinned).where(is_sound)
+    found["onset_epoch"] = definitions.onset(thinned).where(is_sound)
+    found["compressed_bits"] = definitions.compression(thinned).where(is_sound).assign_attrs(units="bits")
+    return found
+
+
+def _network_table(results: xr.Dataset) -> pd.DataFrame:
+    """Make the rows of one job."""
+    found = _phases_of(results)
+    final = results.merge(found, compat="override").isel(epoch=-1, drop=True)
+
+    columns = {name: final[name] for name in ("learned", "diverged_at", *_FINAL, "transition_epoch", "onset_epoch")}
+    columns["snr"] = final.network_snr
+    for which in ("output", "last_hidden"):
+        layer = select_layer(final, which)
+        for name in ("mi_xt", "mi_xt_lower", "mi_ty", "compressed_bits"):
+            if name in layer:
+                columns[f"{which}_{name}"] = layer[name]
+    return pd.DataFrame({"network": final.network.values} | {name: value.values for name, value in columns.items()})

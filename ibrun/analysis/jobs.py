@@ -1,0 +1,64 @@
+"""The plane jobs within whatever ``ibrun.load`` returned, or within a selection from it."""
+
+import xarray as xr
+
+from ibrun.errors import UserError
+from ibrun.runner.grid import Placed, unstack
+from ibrun.runner.load import Folder, load
+
+Results = xr.Dataset | Folder | list[Folder] | dict[str, Folder]  # loaded, or anything that ``load`` takes
+
+_DIMENSIONS = ("network", "epoch", "layer")
+_NEEDED = ("mi_xt", "mi_ty", "at_ceiling", "layer_width", "diverged_at")
+
+
+def as_dataset(run: Results) -> xr.Dataset:
+    """Return results of the information plane, opening them first if a folder was given."""
+    is_folder = not isinstance(run, xr.Dataset | xr.DataArray)
+    results = load(run) if is_folder else run  # type: ignore[arg-type]
+    if not isinstance(results, xr.Dataset) or any(name not in results for name in _NEEDED):
+        raise UserError(
+            "This needs a run of the information plane with all its variables. "
+            "Pass what ibrun.run or ibrun.load returned, or a selection such as run.sel(epoch=slice(0, 100))."
+        )
+    return results
+
+
+def plane_jobs(run: Results) -> list[Placed]:
+    """Return each job's results over (network, epoch, layer), without the gaps that a sweep's grid added."""
+    results = as_dataset(run)
+    if "layer" not in results.dims:
+        raise UserError("This needs all of a run's layers. Pass the run from before a layer was selected.")
+    for dimension in ("network", "epoch"):
+        if dimension not in results.dims:
+            results = _with_dimension(results, dimension)
+
+    jobs = [job._replace(results=_without_gaps(job.results)) for job in unstack(results)]
+    jobs = [job for job in jobs if all(job.results.sizes[dimension] for dimension in _DIMENSIONS)]
+    if not jobs:
+        raise UserError("This selection holds no results. Select a finished job, and epochs that it measured.")
+    return jobs
+
+
+def _with_dimension(results: xr.Dataset, dimension: str) -> xr.Dataset:
+    """Put back a dimension that selecting one network or one epoch took away."""
+    if dimension not in results.coords:
+        raise UserError(f"This needs the dimension {dimension}. Pass the run from before it was averaged or dropped.")
+
+    by_network = ("ceiling", "diverged_at")
+    fixed = ["layer_width", "layer_name", "config", "folder", "attributes"]
+    if dimension == "epoch":
+        fixed += by_network
+    varying = results.drop_vars(fixed, errors="ignore").expand_dims(dimension)
+    return varying.assign({name: results[name].drop_vars(dimension) for name in fixed if name in results})
+
+
+def _without_gaps(results: xr.Dataset) -> xr.Dataset:
+    """Leave out the networks, epochs and layers that only other jobs have."""
+    is_own = results.at_ceiling.notnull()  # a truth value, which is missing only in a gap
+    kept = {}
+    for dimension in _DIMENSIONS:
+        kept[dimension] = is_own.any([other for other in _DIMENSIONS if other != dimension]).values
+
+    own = results.isel(kept).transpose(*_DIMENSIONS, ...)
+    return own.assign(at_ceiling=own.at_ceiling.astype(bool), layer_width=own.layer_width.astype(int))

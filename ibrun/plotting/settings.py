@@ -1,0 +1,50 @@
+"""The ``figure.*`` keys, and which of their values are in force.
+
+Like Matplotlib's own settings they apply to whatever is drawn within a block. So the code that draws a task or a
+study, a user's included, need not know of them.
+"""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
+from dataclasses import dataclass
+
+from ibrun.errors import UserError
+from ibrun.options.settings import as_typed, setting
+
+_LONGEST_TITLE = 200  # characters
+
+
+@dataclass(frozen=True, kw_only=True)
+class FigureSettings:
+    """How figures look, and in which formats they are written. These keys change no result."""
+
+    title: str | None = setting(None, "a title above each figure")
+    size: tuple[float, ...] | None = setting(None, "[width,height] of each figure in inches", between=(2, 40))
+    formats: tuple[str, ...] = setting(("png", "pdf"), "[] draws nothing", choices=("png", "pdf", "svg"))
+    spread: bool = setting(False, "show the range of the networks in the information plane")
+
+    def __post_init__(self) -> None:
+        if self.size is not None and len(self.size) != 2:
+            raise UserError(f"figure.size takes a width and a height in inches, as [8,4.5], not {as_typed(self.size)}.")
+        if self.title is not None and len(self.title) > _LONGEST_TITLE:
+            raise UserError(f"figure.title has {len(self.title)} characters. Shorten it to {_LONGEST_TITLE}.")
+
+
+DEFAULT_FIGURE = FigureSettings()
+_IN_FORCE = ContextVar("figure settings", default=DEFAULT_FIGURE)
+
+
+def figure_settings() -> FigureSettings:
+    """Return the settings that are in force."""
+    return _IN_FORCE.get()
+
+
+@contextmanager
+def drawing_with(settings: FigureSettings) -> Iterator[None]:
+    """Put these settings in force within a block."""
+    earlier = _IN_FORCE.set(settings)
+    try:
+        yield
+    finally:
+        _IN_FORCE.reset(earlier)
