@@ -25,6 +25,10 @@ from ibrun.plotting.style import (
 VACUOUS = 1.0  # no gap in error can exceed this
 LINEAR_BELOW = 0.01  # the axis of gaps is linear below this, as a measured gap can be zero or negative
 
+# The overview has more curves than the shared style has colours.
+OLIVE = "#999933"
+WINE = "#882255"
+
 GAP_LABEL = "gap in error (fraction of examples)"
 INFORMATION_LABEL = "I(coin;W | samples), from below (bits)"
 AXIS_LABELS = {
@@ -128,8 +132,8 @@ def _draw_prediction(axes: Axes, results: xr.Dataset) -> None:
     _curve(axes, results.prediction_floor, SKY, "the plug-in with unrelated coins", ":")
 
     if "binary_kl_bound" in results:
-        _curve(axes, results.loss_difference_bound, GREY, "loss-difference bound (estimate)", "x--")
-        _curve(axes, results.binary_kl_bound, GREY, "binary-KL bound (estimate)", "*-")
+        _curve(axes, results.loss_difference_bound, OLIVE, "loss-difference bound (estimate)", "x--")
+        _curve(axes, results.binary_kl_bound, WINE, "binary-KL bound (estimate)", "h-")
 
 
 def _draw_langevin(axes: Axes, results: xr.Dataset) -> None:

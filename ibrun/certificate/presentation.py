@@ -76,6 +76,9 @@ def describe(summary: Summary) -> str:
             "complexity, nats": rows["complexity_nats"].map("{:,.0f}".format),
         }
     )
+    if not summary["examples"]:
+        return f"{text_table(shown)}\n\nNothing is certified, because no example is left to count."
+
     lines = [
         text_table(shown),
         "",

@@ -50,8 +50,8 @@ class Certificate(Task):
             )
         if len(sample.distinct_rows) < len(sample.counted_rows):
             notes.append(
-                f"Only {len(sample.distinct_rows):,} of the {len(sample.counted_rows):,} counted rows have a new "
-                "input, so the certificate allows for the rest being copies. If every row is an independent draw, add "
+                f"The {len(sample.counted_rows):,} counted rows hold {len(sample.distinct_rows):,} inputs of their "
+                "own, so the certificate allows for the rest being copies. If every row is an independent draw, add "
                 "certificate.independent_rows=true."
             )
 
