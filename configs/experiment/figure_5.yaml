@@ -3,10 +3,12 @@
 defaults:
   - override /architecture: tapered
   - override /sample: p80
-  - override /protocol: published
+  - override /protocol: fitted_figure_5
 
 study:
   _target_: ibrun.studies.figure_5.Figure5
+measure:
+  points: 100
 
 hydra:
   sweeper:
