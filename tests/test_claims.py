@@ -14,6 +14,7 @@ from ibrun.options.building import from_keys
 from ibrun.plane.paths import by_label
 from ibrun.plotting.intervals import Interval
 from ibrun.runner.task import build_task, complete_task
+from ibrun.studies.common.authors_gradients import authors_curves
 from ibrun.studies.common.claims import Evidence, judge
 from ibrun.studies.common.printed import beside_printed
 from ibrun.studies.common.tables import Tables
@@ -88,9 +89,11 @@ def made_up(
             "mi_ty": (cube, mi_ty),
             "grad_mean": (cube, ones * np.where(transition > EPOCHS, snr, snr / 10)[:, None]),
             "grad_std": (cube, ones if batch < 4096 else 0 * ones),
+            "weight_norm": (cube, ones),
             "train_loss": by_epoch(np.where(EPOCHS > 0, 0.1, 0.7)),
             "train_accuracy": by_epoch(np.where(fitted_at <= EPOCHS, 1.0, 0.5)),
             "layer_width": ("layer", [*widths, 2]),
+            "layer_name": ("layer", [f"layer {number}" for number in range(1, layers + 1)]),
         },
         {"network": range(NETWORKS), "epoch": EPOCHS, "layer": range(1, layers + 1)},
         {
@@ -195,7 +198,8 @@ def test_every_claim_has_its_own_place_and_its_cases():
 def test_a_claim_passes_and_fails_by_value(number):
     for (runs, value), verdict in zip(CASES[number], ("reproduced", "not reproduced"), strict=True):
         row = decide(number, runs())
-        assert (row["verdict"], row["reason"], row["networks"]) == (verdict, "", NETWORKS)
+        assert (row["verdict"], row["networks"]) == (verdict, NETWORKS)
+        assert row["reason"] == "" or number == 4
         assert row["ours"] == (about(value, 1e-6) if isinstance(value, int | float) else value)
 
 
@@ -226,6 +230,33 @@ def test_runs_that_cannot_decide_a_claim_say_why(number, runs, reason):
     row = decide(number, runs())
     assert row["verdict"] == "inconclusive"
     assert reason in row["reason"]
+
+
+def test_the_initial_ratio_is_also_given_as_the_authors_code_has_it():
+    run = made_up(snr=2)
+    run.results["grad_mean"] = run.results.grad_mean / 100
+    run.results["grad_std"] = run.results.grad_std / 100
+    row = decide(4, [run])
+    assert (row["verdict"], row["ours"]) == ("not reproduced", pytest.approx(2))
+    assert row["reason"].endswith("a ratio of 200 [200, 200]")
+
+
+def test_the_authors_curves_are_variances_that_accumulate_over_layers():
+    results = made_up().results
+    by_layer = xr.ones_like(results.grad_mean) * xr.DataArray([1, 2, 3], dims="layer")
+    curves = authors_curves(results.assign(grad_mean=by_layer, grad_std=by_layer / 10, weight_norm=4 - by_layer))
+    assert curves.authors_mean[3, 5].values == pytest.approx([1 / 3, 3 / 5, 6 / 6])
+    assert curves.authors_variance[3, 5].values == pytest.approx([0.01 / 3, 0.05 / 5, 0.14 / 6])
+
+
+def test_figure_4_measures_its_distance_from_the_printed_points():
+    # Of the printed epochs only 1 and 1000 are measured here. The variance is 1, and the mean 10 at epoch 1000.
+    tables = STUDIES["figure_4"].tabulate(made_up(widths=(10, 7, 5, 4, 3)))
+    assert tables["main"].dropna(subset="printed_std").epoch.tolist() == [1, 1, 1000, 1000]
+    (errors,) = tables["summary"].itertuples()
+    assert errors.error_of_variance == pytest.approx(np.mean(np.log10([0.18, 0.033]) ** 2) ** 0.5)
+    assert errors.error_of_mean == pytest.approx(np.mean(np.log10([0.0035, 0.0009]) ** 2) ** 0.5)
+    assert STUDIES["figure_4"].tabulate(made_up())["main"].printed_std.isna().all()
 
 
 def test_hard_labels_show_no_trend_in_beta():

@@ -198,8 +198,12 @@ def test_only_the_exact_counts_see_a_quantised_network(tables_of):
     assert {f"{bins} {kind}" for bins in (30, 100) for kind in kinds} <= names
     assert tables["summary"].compresses.str.endswith("of 9").tolist() == [True] * 6
 
-    *_, votes = (axes for axes in shipped("estimators").draw(tables).axes if axes.containers)
-    assert {bars.get_label() for bars in votes.containers} == names
+    (grid,) = shipped("estimators").draw(tables).axes
+    rows = [label.get_text() for label in grid.get_yticklabels()]
+    cells = {(rows[round(text.get_position()[1])], text.get_position()[0]): text.get_text() for text in grid.texts}
+    for cell in tables.main.itertuples():
+        is_blank = cell.finding == "at the ceiling" or np.isnan(cell.compressed_bits)
+        assert cells[cell.estimator, cell.layer] == ("–" if is_blank else f"{cell.compressed_bits:.1f}")
 
 
 @pytest.mark.parametrize(

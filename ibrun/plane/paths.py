@@ -82,4 +82,5 @@ def gradient_paths(run: Run) -> pd.DataFrame:
     gradients["snr"] = phases.layer_snr(results)
     gradients["network_snr"] = phases.network_snr(results)
     medians = gradients.median("network", skipna=False)
+    medians["layer_name"] = results.layer_name
     return _with_events(frame(medians), run)

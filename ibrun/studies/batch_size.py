@@ -37,6 +37,7 @@ class BatchSize(Study):
 
     name: ClassVar[str] = "batch_size"
     title: ClassVar[str] = "Transition and onset by batch size"
+    shows_gradients: ClassVar[bool] = True
     further_tables: ClassVar[tuple[str, ...]] = (SUMMARY,)
     claims: ClassVar[tuple[Claim, ...]] = (
         Claim(

@@ -1,6 +1,5 @@
 """Is the compression real? Networks are measured with every estimator, and with coarse and fine bins."""
 
-import math
 import textwrap
 from dataclasses import dataclass
 from typing import Any, ClassVar
@@ -8,15 +7,15 @@ from typing import Any, ClassVar
 import pandas as pd
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
+from matplotlib.patches import Patch, Rectangle
 
 from ibrun.options.building import TARGET
 from ibrun.plane import phases
-from ibrun.plane.figures.plane import by_run, draw_planes
 from ibrun.plane.paths import mean_paths
 from ibrun.plane.runs import Run
 from ibrun.plotting.captions import SEPARATOR
 from ibrun.plotting.intervals import Interval, bootstrap
-from ibrun.plotting.style import GREY, MARKERS, error_bars, layer_name, legend_above, series_colours
+from ibrun.plotting.style import BLUE, GREY, layer_name
 from ibrun.runner.index import label
 from ibrun.studies.common.tables import MAIN, SUMMARY, Tables
 from ibrun.studies.common.trained import TrainedRun
@@ -31,8 +30,10 @@ UNCLEAR = "unclear"
 AT_CEILING = "at the ceiling"
 
 _EXACT = "ibrun.estimators.exact.Exact"
-_PLANES_ACROSS = 5
 _BIN_KEYS = ("estimator.bins", "estimator.width")
+
+_CELL_COLOURS = {COMPRESSES: BLUE, UNCLEAR: "#B5D5E8", DOES_NOT: "#E8E8E8", AT_CEILING: "white"}
+_CELL_INCHES = (1.0, 0.3)
 
 
 def finding(compressed_bits: Interval, at_ceiling: bool) -> str:
@@ -120,31 +121,29 @@ class Estimators(Study):
         return tables | {MAIN: tables[MAIN].drop(columns=["run", "method"]), SUMMARY: pd.DataFrame(verdicts)}
 
     def figure_caption(self, runs: list[Run]) -> str:
-        """Leave the estimators, which end the usual caption and are too many for it, to the legend."""
+        """Leave the estimators, which end the usual caption and are too many for it, to the rows' names."""
         training = super().figure_caption(runs).rpartition(SEPARATOR)[0]
         rows = [f"{run.results.attrs['measured_rows']:,} rows ({run.results.attrs['measured_on']})" for run in runs]
         return f"{training}{SEPARATOR}measured on {' / '.join(dict.fromkeys(rows))}"
 
     def draw(self, tables: Tables) -> Figure:
-        """Draw the planes of each way of training, and under them the bits that each layer compresses."""
+        """Draw a grid for each way of training, with the bits that each estimate finds each layer to compress."""
         trainings = tables.main.groupby("trained", sort=False)
-        planes = len(by_run(tables["paths"]))
-        rows_each = math.ceil(planes / len(trainings) / _PLANES_ACROSS)
-        rows = rows_each * len(trainings)
-        columns = math.ceil(planes / rows)
+        width = _CELL_INCHES[0] * tables.main.layer.max() + 3
+        height = len(trainings) * (_CELL_INCHES[1] * tables.main.estimator.nunique() + 1.1) + 1.1
+        figure = Figure((max(width, 7), height))
 
-        figure = Figure((max(3.1 * columns, 6.5 * len(trainings)) + 1, 3 * rows + 5))
-        above, below = figure.subfigures(2, squeeze=False, height_ratios=(3 * rows, 4))[:, 0]
-        plane_panels = [above.add_subplot(rows, columns, number + 1) for number in range(planes)]
-        draw_planes(figure, plane_panels, tables["paths"])
-
-        names = list(tables.main.estimator.unique())
-        vote_panels = below.subplots(1, len(trainings), sharey=True, squeeze=False)[0]
-        for axes, (trained, estimates) in zip(vote_panels, trainings, strict=True):
-            _draw_estimates(axes, estimates, names)
+        grid = figure.subplots(len(trainings), squeeze=False)[:, 0]
+        for axes, (trained, estimates) in zip(grid, trainings, strict=True):
+            _draw_estimates(axes, estimates)
             _write_verdicts(axes, tables[SUMMARY][tables[SUMMARY].trained == trained])
-            axes.set(title=trained, ylabel="I(X;T) at its peak − at the end (bits)")
-        legend_above(figure, [*plane_panels, *vote_panels])
+            axes.set_title(str(trained), fontweight="bold")
+
+        title = (
+            f"Bits of I(X;T) lost from the peak to the end. Compression is {tables.main.threshold.iloc[0]:g} or more."
+        )
+        keys = [Patch(facecolor=colour, edgecolor=GREY, label=name) for name, colour in _CELL_COLOURS.items()]
+        figure.legend(handles=keys, title=title, loc="outside upper center", ncols=len(keys))
         return figure
 
 
@@ -153,27 +152,31 @@ def _lower_bound_name(name: str) -> str:
     return name.replace("upper", "lower") if "upper" in name else f"{name}, lower bound"
 
 
-def _draw_estimates(axes: Axes, estimates: pd.DataFrame, names: list[str]) -> None:
-    """Draw each layer's estimates side by side. One at its ceiling is hollow."""
-    colours = series_colours(len(names))
-    for number, name in enumerate(names):
-        rows = estimates[estimates.estimator == name]
-        x = rows.layer + 0.7 * ((number + 0.5) / len(names) - 0.5)
-        marker = MARKERS[number % len(MARKERS)]
-        axes.errorbar(
-            x, rows.compressed_bits, error_bars(rows, "compressed_bits"), fmt=marker, color=colours[number], label=name
-        )
+def _draw_estimates(axes: Axes, estimates: pd.DataFrame) -> None:
+    """Draw a row for each estimate and a column for each layer. A cell has the bits, in the colour of its finding."""
+    names = list(estimates.estimator.unique())
+    for _, cell in estimates.iterrows():
+        row = names.index(cell.estimator)
+        corner = (cell.layer - 0.5, row - 0.5)
+        axes.add_patch(Rectangle(corner, 1, 1, facecolor=_CELL_COLOURS[cell.finding], edgecolor="white", linewidth=2))
 
-        hollow = rows.finding == AT_CEILING
-        axes.plot(
-            x[hollow], rows.compressed_bits[hollow], marker, color=colours[number], markerfacecolor="white", zorder=3
-        )
-    axes.axhline(estimates.threshold.iloc[0], color=GREY, linestyle="--", linewidth=1, label="counts as compression")
+        has_value = cell.finding != AT_CEILING and pd.notna(cell.compressed_bits)
+        text = f"{cell.compressed_bits:.1f}" if has_value else "–"
+        colour = "white" if cell.finding == COMPRESSES else "black"
+        axes.text(cell.layer, row, text, ha="center", va="center", color=colour)
+
+    axes.set_yticks(range(len(names)), names)
+    axes.set(xlim=(0.5, estimates.layer.max() + 0.5), ylim=(len(names) - 0.5, -0.5))
+    axes.spines[:].set_visible(False)
+    axes.grid(False)
 
 
 def _write_verdicts(axes: Axes, verdicts: pd.DataFrame) -> None:
-    """Write each layer's name and verdict under its estimates."""
-    ticks = [
-        f"{layer_name(row.layer, len(verdicts))}\n{textwrap.fill(row.verdict, 13)}" for _, row in verdicts.iterrows()
-    ]
-    axes.set_xticks(verdicts.layer, ticks, fontsize=8.5)
+    """Head each layer's column with its name and verdict."""
+    headings = []
+    for _, row in verdicts.iterrows():
+        verdict_lines = [*textwrap.wrap(row.verdict, 14), ""][:2]  # always two, so that the names line up
+        headings.append("\n".join([layer_name(row.layer, len(verdicts)), *verdict_lines]))
+    axes.xaxis.tick_top()
+    axes.set_xticks(verdicts.layer, headings, fontsize=8.5)
+    axes.tick_params(length=0)

@@ -1,21 +1,53 @@
-"""The paper's Figure 4: the gradients' mean and spread, as drift gives way to diffusion."""
+"""The paper's Figure 4: the gradients' mean and spread, as the authors' code draws them and as they are."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import ClassVar
 
 import numpy as np
 import pandas as pd
+from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
 from ibrun.plane import phases
-from ibrun.plane.figures.gradients import gradients
-from ibrun.plane.paths import gradient_paths
+from ibrun.plane.figures.gradients import draw_snr, gradients
+from ibrun.plane.figures.plane import by_run
 from ibrun.plane.runs import Run
+from ibrun.plotting.intervals import bootstrap
+from ibrun.plotting.style import layer_colours, legend_above, panels
+from ibrun.studies.common.authors_gradients import (
+    MEAN,
+    VARIANCE,
+    authors_initial_ratio,
+    both_gradient_paths,
+    draw_side_by_side,
+)
 from ibrun.studies.common.claims import Claim, Evidence
 from ibrun.studies.common.evidence import noiseless, of_single_run, over_networks, unfitted
-from ibrun.studies.common.tables import Tables
+from ibrun.studies.common.printed import is_printed_setup
+from ibrun.studies.common.tables import MAIN, SUMMARY, Tables
 from ibrun.studies.common.trained import TrainedRun
 from ibrun.studies.study import Study
+
+# The first and the last layer's curves, which a model read from the image to about a tenth of a decade.
+PRINTED_CURVES = pd.DataFrame(
+    [
+        (1, 1, 0.08, 0.0008),
+        (1, 6, 0.08, 0.0004),
+        (170, 1, 0.055, 0.007),
+        (170, 6, 0.07, 0.002),
+        (350, 1, 0.022, 0.04),
+        (350, 6, 0.014, 0.009),
+        (1000, 1, 0.035, 0.18),
+        (1000, 6, 0.009, 0.033),
+        (3000, 1, 0.02, 0.58),
+        (3000, 6, 0.004, 0.12),
+        (9000, 1, 0.014, 0.3),
+        (9000, 6, 0.002, 0.045),
+    ],
+    columns=["printed_epoch", "layer", "printed_mean", "printed_std"],
+)
+COMPARED_FROM = 170  # errors count from this printed epoch on, as the level before it varies much between networks
+_SAME_EPOCH = 0.05  # a measured epoch within this share of a printed one stands for it
 
 
 @of_single_run
@@ -26,8 +58,11 @@ def _transition_found(run: Run, _: Tables) -> Evidence:
 
 @of_single_run
 def _initial_snr(run: Run, _: Tables) -> Evidence:
-    """Measure the untrained networks' median signal-to-noise ratio."""
-    return over_networks(phases.network_snr(run.results).isel(epoch=0), noiseless(run), np.median)
+    """Measure the untrained networks' median signal-to-noise ratio, and say what the authors' code makes of it."""
+    evidence = over_networks(phases.network_snr(run.results).isel(epoch=0), noiseless(run), np.median)
+    as_printed = bootstrap(authors_initial_ratio(run.results), np.median).text(0)
+    remark = f"the authors' code plots the variance as STD, which gives these networks a ratio of {as_printed}"
+    return replace(evidence, remark=remark)
 
 
 @of_single_run
@@ -39,10 +74,19 @@ def _onset_over_transition(run: Run, _: Tables) -> Evidence:
 
 @dataclass(frozen=True, kw_only=True)
 class Figure4(Study):
-    """Shows each layer's gradient statistics over training."""
+    """Shows each layer's gradient statistics over training, in the authors' way and in the caption's."""
 
     name: ClassVar[str] = "figure_4"
     title: ClassVar[str] = "Figure 4. Drift and diffusion of the gradients"
+    note: ClassVar[str] = (
+        "The curve that the authors' code labels STD is a variance, with no square root, and each layer's curves "
+        "include the layers before it (plot_gradients in github.com/ravidziv/IDNNs, commit 0ff1940). Gradients far "
+        "below 1 then seem to have far less noise than they do. That the printed figure came from this code is our "
+        "inference. The errors below are root-mean-square distances from the printed points, in decades, from epoch "
+        "170 on."
+    )
+    shows_gradients: ClassVar[bool] = True
+    further_tables: ClassVar[tuple[str, ...]] = (SUMMARY,)
     claims: ClassVar[tuple[Claim, ...]] = (
         Claim(
             number=3,
@@ -71,8 +115,57 @@ class Figure4(Study):
         ),
     )
 
-    def tabulate(self, run: TrainedRun) -> pd.DataFrame:
-        return gradient_paths(run)
+    def tabulate(self, run: TrainedRun) -> dict[str, pd.DataFrame]:
+        table = both_gradient_paths(run).merge(_printed_points(run), how="left", on=["epoch", "layer"])
+        compared = table[table.printed_epoch >= COMPARED_FROM]
+        summary = {
+            **bootstrap(phases.network_snr(run.results).isel(epoch=0), np.median).columns("initial_snr"),
+            **bootstrap(authors_initial_ratio(run.results), np.median).columns("initial_mean_over_variance"),
+            "error_of_mean": _decades_apart(compared[MEAN], compared.printed_mean),
+            "error_of_variance": _decades_apart(compared[VARIANCE], compared.printed_std),
+            "error_of_true_std": _decades_apart(compared.grad_std, compared.printed_std),
+        }
+        return {MAIN: table, SUMMARY: pd.DataFrame([summary])}
 
     def draw(self, tables: Tables) -> Figure:
-        return gradients(tables.main)
+        if MEAN not in tables.main:  # version 0.1.0 stored only the true statistics
+            return gradients(tables.main)
+
+        runs = by_run(tables.main)
+        figure, grid = panels(3 * len(runs), columns=3, size=(4.0, 3.9))
+        for number, (label, rows) in enumerate(runs):
+            as_printed, as_described, snr = grid[3 * number : 3 * number + 3]
+            draw_side_by_side(as_printed, as_described, rows, label)
+            _mark_printed(as_printed, rows)
+            draw_snr(snr, rows)
+            snr.set_title(f"{label}\nThe true signal-to-noise ratio".strip())
+        legend_above(figure, grid[::-1])  # so that the layers' entries are not the SNR's faint lines
+        return figure
+
+
+def _printed_points(run: Run) -> pd.DataFrame:
+    """Return the printed points that show networks like the run's, each with the measured epoch that is nearest."""
+    epochs = phases.gradient_moments(run.results).epoch
+    nearest = epochs.sel(epoch=PRINTED_CURVES.printed_epoch.to_numpy(), method="nearest").values
+    points = PRINTED_CURVES.assign(epoch=nearest)
+    is_near = (points.epoch / points.printed_epoch - 1).abs() <= _SAME_EPOCH
+    return points[is_near & is_printed_setup(run)]
+
+
+def _decades_apart(ours: pd.Series, printed: pd.Series) -> float:
+    """Return the root-mean-square of log10(ours / printed). It is NaN if none of ours is positive."""
+    decades = (ours.where(ours > 0) / printed).map(np.log10)
+    return float((decades**2).mean() ** 0.5)
+
+
+def _mark_printed(axes: Axes, table: pd.DataFrame) -> None:
+    """Mark the printed points, in the colours of their layers."""
+    points = table.dropna(subset="printed_epoch")
+    if points.empty:
+        return
+
+    palette = layer_colours(table.layer.max())
+    colours = [palette[layer - 1] for layer in points.layer]
+    for column, marker, label in (("printed_mean", "o", "printed mean"), ("printed_std", "X", 'printed "STD"')):
+        axes.scatter(points.printed_epoch, points[column], 45, colours, marker=marker, edgecolor="black", zorder=5)
+        axes.plot([], [], marker, color="white", markeredgecolor="black", markersize=7, label=label)

@@ -30,6 +30,10 @@ class Figure5(Study):
 
     name: ClassVar[str] = "figure_5"
     title: ClassVar[str] = "Figure 5. Mean paths by depth"
+    note: ClassVar[str] = (
+        "The rate of protocol=fitted_figure_5 was chosen to match the printed points, so their agreement is no "
+        "independent evidence. The claim about depth uses depth_time, at the rate of protocol=published."
+    )
     further_tables: ClassVar[tuple[str, ...]] = (PRINTED,)
 
     def tabulate(self, run: TrainedRun) -> dict[str, pd.DataFrame]:

@@ -1,4 +1,4 @@
-"""The paper's Figure 7: converged layers for samples of many sizes."""
+"""The paper's Figure 7: the layers' last places for samples of many sizes."""
 
 from dataclasses import dataclass
 from typing import ClassVar
@@ -6,20 +6,25 @@ from typing import ClassVar
 import matplotlib as mpl
 import numpy as np
 import pandas as pd
+from matplotlib.axes import Axes
+from matplotlib.cm import ScalarMappable
+from matplotlib.colors import ListedColormap, Normalize
 from matplotlib.figure import Figure
 
 from ibrun.plane.figures.plane import by_run, frame_plane, label_ends, mark_printed
 from ibrun.plane.paths import end_points
-from ibrun.plotting.style import panels
-from ibrun.studies.common.printed import PrintedLayers, beside_printed
+from ibrun.plotting.style import legend_above, panels, series_colours
+from ibrun.studies.common.printed import END, PrintedLayers, beside_printed
 from ibrun.studies.common.tables import MAIN, PRINTED, Tables
 from ibrun.studies.common.trained import TrainedRun
 from ibrun.studies.study import Study
 
 PRINTED_POINTS = (
-    PrintedLayers(10_000, [(1.35, 0.27), (3.0, 0.38), (5.3, 0.52)], fraction=0.03, nats=True),
-    PrintedLayers(10_000, [(1.35, 0.65), (2.8, 0.675), (5.3, 0.69)], nats=True),
+    PrintedLayers(END, [(1.35, 0.27), (3.0, 0.38), (5.3, 0.52)], fraction=0.03, nats=True),
+    PrintedLayers(END, [(1.35, 0.65), (2.8, 0.675), (5.3, 0.69)], nats=True),
 )
+
+_FRACTION_COLOURS = ListedColormap(mpl.colormaps["viridis"](np.linspace(0.92, 0, 256)))  # without the palest yellow
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -27,7 +32,11 @@ class Figure7(Study):
     """Shows where the layers end, with a line for each sample size."""
 
     name: ClassVar[str] = "figure_7"
-    title: ClassVar[str] = "Figure 7. Converged layers by sample size"
+    title: ClassVar[str] = "Figure 7. Trained layers by sample size"
+    note: ClassVar[str] = (
+        "The printed figure states no number of epochs. That of protocol=fitted_figure_7 was chosen to match the "
+        "printed points, so their agreement is no independent evidence. No claim uses these runs."
+    )
     further_tables: ClassVar[tuple[str, ...]] = (PRINTED,)
 
     def tabulate(self, run: TrainedRun) -> dict[str, pd.DataFrame]:
@@ -40,14 +49,23 @@ class Figure7(Study):
         frame_plane(axes, table, whole=table)
 
         runs = by_run(table)
-        told_by_fraction = table.fraction.nunique() == len(runs)
-        colours = mpl.colormaps["viridis"](np.linspace(0.9, 0, len(runs)))
-        for colour, (label, rows) in zip(colours, runs, strict=True):
-            name = f"{100 * rows.fraction.iloc[0]:g}% of the data" if told_by_fraction else label
-            axes.plot(rows.mi_xt, rows.mi_ty, "o-", color=colour, label=name)
+        if table.fraction.nunique() == len(runs) > 1:
+            _draw_by_fraction(figure, axes, table)
+        else:
+            for colour, (label, rows) in zip(series_colours(len(runs)), runs, strict=True):
+                axes.plot(rows.mi_xt, rows.mi_ty, "o-", color=colour, label=label)
 
         largest_sample = table.run[table.fraction.idxmax()]
         label_ends(axes, table[table.run == largest_sample])
         mark_printed(axes, tables[PRINTED])
-        axes.legend(loc="lower right", bbox_to_anchor=(0.93, 0), ncols=2)
+        legend_above(figure, [axes])
         return figure
+
+
+def _draw_by_fraction(figure: Figure, axes: Axes, table: pd.DataFrame) -> None:
+    """Draw a line through the layers for each size of sample, on a colour scale."""
+    percent = 100 * table.fraction
+    colours = ScalarMappable(Normalize(percent.min(), percent.max()), _FRACTION_COLOURS)
+    for share, rows in table.groupby(percent):
+        axes.plot(rows.mi_xt, rows.mi_ty, "o-", color=colours.to_rgba(np.array(share)), linewidth=1, markersize=3.5)
+    figure.colorbar(colours, ax=axes, label="training sample (% of the data)", aspect=30, pad=0.02)

@@ -5,24 +5,33 @@ from dataclasses import dataclass, replace
 from typing import ClassVar
 
 import pandas as pd
+from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
-from ibrun.plane.paths import gradient_paths, mean_paths
+from ibrun.plane.figures.plane import by_run, draw_planes
+from ibrun.plane.paths import mean_paths
 from ibrun.plane.runs import Run
+from ibrun.plotting.style import GREY, legend_above, panels
+from ibrun.studies.common.authors_gradients import MEAN, both_gradient_paths, draw_side_by_side
 from ibrun.studies.common.claims import Claim, Evidence
 from ibrun.studies.common.evidence import RISE_AND_FALL, rise_and_fall, several_runs
-from ibrun.studies.common.layouts import planes_over_gradients
-from ibrun.studies.common.printed import TURN, PrintedLayers, beside_printed
+from ibrun.studies.common.layouts import mark_each_run, planes_over_gradients
+from ibrun.studies.common.printed import TURN, PrintedLayers, beside_printed, is_printed_setup
 from ibrun.studies.common.tables import MAIN, PRINTED, Tables
 from ibrun.studies.common.trained import TrainedRun
 from ibrun.studies.study import Study
 
 _UNREADABLE = math.nan
+_DATASET = "committee_12bit"
 
 PRINTED_POINTS = (
-    PrintedLayers(TURN, [(4.9, 0.8)], dataset="committee_12bit"),
-    PrintedLayers(10_000, [(mi_xt, _UNREADABLE) for mi_xt in (1.0, 1.4, 2.5, 8.8, 12)], dataset="committee_12bit"),
+    PrintedLayers(TURN, [(4.9, 0.8)], dataset=_DATASET),
+    PrintedLayers(10_000, [(mi_xt, _UNREADABLE) for mi_xt in (1.0, 1.4, 2.5, 8.8, 12)], dataset=_DATASET),
 )
+
+# The epochs at which the printed mean gradient has its bump, and between which all the printed curves collapse.
+PRINTED_BUMP = 150
+PRINTED_COLLAPSE = (2000, 4000)
 
 
 def _two_phases_without_symmetry(runs: list[Run], _: Tables) -> Evidence:
@@ -45,6 +54,11 @@ class Figure8(Study):
 
     name: ClassVar[str] = "figure_8"
     title: ClassVar[str] = "Figure 8. A rule without symmetry"
+    note: ClassVar[str] = (
+        "As in Figure 4, the authors' code draws a variance under the name STD, summed over layers. It has this "
+        "figure's axis label and limits; that it drew the figure is our inference."
+    )
+    shows_gradients: ClassVar[bool] = True
     further_tables: ClassVar[tuple[str, ...]] = ("gradients", PRINTED)
     claims: ClassVar[tuple[Claim, ...]] = (
         Claim(
@@ -58,7 +72,36 @@ class Figure8(Study):
     )
 
     def tabulate(self, run: TrainedRun) -> dict[str, pd.DataFrame]:
-        return {MAIN: mean_paths(run), "gradients": gradient_paths(run), PRINTED: beside_printed(PRINTED_POINTS, run)}
+        gradients = both_gradient_paths(run).assign(printed_setup=is_printed_setup(run, dataset=_DATASET))
+        return {MAIN: mean_paths(run), "gradients": gradients, PRINTED: beside_printed(PRINTED_POINTS, run)}
 
     def draw(self, tables: Tables) -> Figure:
-        return planes_over_gradients(tables, printed=True)
+        """Draw each run's plane, and then the gradients in both ways for each run that has gradient noise."""
+        table = tables["gradients"]
+        noisy = by_run(table[table.gradient_noise])
+        if not noisy or MEAN not in table:  # version 0.1.0 stored only the true statistics
+            return planes_over_gradients(tables, printed=True)
+
+        # The planes fill whole rows of two, so that each run's pair of gradient panels has a row.
+        planes = len(by_run(table))
+        plane_cells = planes + planes % 2
+        figure, grid = panels(plane_cells + 2 * len(noisy), columns=2, size=(4.6, 3.9))
+        draw_planes(figure, grid[:planes], tables.main)
+        mark_each_run(grid[:planes], tables)
+        for spare in grid[planes:plane_cells]:
+            spare.set_visible(False)
+
+        below = grid[plane_cells:]
+        for as_printed, as_described, (label, rows) in zip(below[::2], below[1::2], noisy, strict=True):
+            draw_side_by_side(as_printed, as_described, rows, label)
+            if rows.printed_setup.all():
+                _mark_printed_epochs(as_printed)
+        legend_above(figure, grid)
+        return figure
+
+
+def _mark_printed_epochs(axes: Axes) -> None:
+    """Mark along the bottom the epochs of the printed curves' bump and collapse."""
+    along_bottom = axes.get_xaxis_transform()
+    axes.plot(PRINTED_BUMP, 0.03, "^", color="black", transform=along_bottom, label="printed bump of the mean")
+    axes.plot(PRINTED_COLLAPSE, (0.03, 0.03), color=GREY, linewidth=5, transform=along_bottom, label="printed collapse")

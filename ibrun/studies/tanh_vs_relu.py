@@ -36,6 +36,7 @@ class TanhVsRelu(Study):
 
     name: ClassVar[str] = "tanh_vs_relu"
     title: ClassVar[str] = "tanh against ReLU"
+    shows_gradients: ClassVar[bool] = True
     further_tables: ClassVar[tuple[str, ...]] = ("gradients",)
     claims: ClassVar[tuple[Claim, ...]] = (
         Claim(

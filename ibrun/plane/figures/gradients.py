@@ -19,7 +19,8 @@ def draw_layers(axes: Axes, table: pd.DataFrame, column: str, *, dashed: bool = 
         if dashed:
             axes.plot(rows.epoch, positive, "--", color=colour, linewidth=1, alpha=alpha)
         else:
-            axes.plot(rows.epoch, positive, color=colour, linewidth=1, alpha=alpha, label=layer_name(layer, layers))
+            name = rows.layer_name.iloc[0] if "layer_name" in rows else layer_name(layer, layers)  # 0.1.0 stored none
+            axes.plot(rows.epoch, positive, color=colour, linewidth=1, alpha=alpha, label=name)
 
 
 def frame_axes(axes: Axes, table: pd.DataFrame, column: str, label: str) -> None:

@@ -11,6 +11,7 @@ if TYPE_CHECKING:  # every command imports this file, and these are slow to impo
     from ibrun.studies.common.tables import Tables
 
 FEWEST_NETWORKS = 10  # below this, a bootstrap interval is too narrow to trust
+FITTED_PROTOCOL = "fitted_"  # how the names of such protocols start
 
 REPRODUCED = "reproduced"
 NOT_REPRODUCED = "not reproduced"
@@ -24,10 +25,11 @@ class Evidence:
     interval: "Interval"
     networks: int  # behind the interval
     obstacle: str = ""  # why these runs cannot decide the claim, whatever the interval
+    remark: str = ""  # what a reader should know beside the verdict
 
 
 class Judgement(NamedTuple):
-    """A verdict, with the reason if it is inconclusive."""
+    """A verdict, with the reason if it is inconclusive, and otherwise any remark of the evidence."""
 
     verdict: str
     reason: str = ""
@@ -46,6 +48,17 @@ class Claim:
     evidence: "Callable[[list[Run], Tables], Evidence]"
     digits: int = 2
 
+    def weigh(self, runs: "list[Run]", tables: "Tables") -> Evidence:
+        """Gather the evidence, from those runs whose settings were not fitted to a printed figure."""
+        from ibrun.plotting.intervals import Interval
+
+        if not runs:
+            return Evidence(Interval(), 0, "its experiment failed")
+        independent = [run for run in runs if not has_fitted_settings(run)]
+        if not independent:
+            return Evidence(Interval(), 0, "its settings were fitted to a printed figure")
+        return self.evidence(independent, tables)
+
     @property
     def criterion(self) -> str:
         """The measure and its limits, in words."""
@@ -54,6 +67,11 @@ class Claim:
         if math.isinf(self.low):
             return f"{self.measure}: at most {self.high:g}"
         return f"{self.measure}: {self.low:g} to {self.high:g}"
+
+
+def has_fitted_settings(run: "Run") -> bool:
+    """Say whether the run's protocol was chosen to match a printed figure, so that a match is no evidence."""
+    return str(run.settings.get("protocol")).startswith(FITTED_PROTOCOL)
 
 
 def judge(evidence: Evidence, low: float, high: float) -> Judgement:
@@ -67,7 +85,7 @@ def judge(evidence: Evidence, low: float, high: float) -> Judgement:
         return Judgement(INCONCLUSIVE, "these runs do not give the value")
 
     if low <= interval.low and interval.high <= high:
-        return Judgement(REPRODUCED)
+        return Judgement(REPRODUCED, evidence.remark)
     if interval.high < low or high < interval.low:
-        return Judgement(NOT_REPRODUCED)
+        return Judgement(NOT_REPRODUCED, evidence.remark)
     return Judgement(INCONCLUSIVE, "the interval straddles the criterion")

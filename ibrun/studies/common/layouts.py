@@ -27,7 +27,7 @@ def planes_beside_printed(tables: Tables) -> Figure:
     """Draw each run's mean paths, which are the main table, with the paper's points."""
     figure, grid = panels(len(by_run(tables.main)))
     draw_planes(figure, grid, tables.main)
-    _mark_each_run(grid, tables)
+    mark_each_run(grid, tables)
     legend_above(figure, grid)
     return figure
 
@@ -41,14 +41,14 @@ def planes_over_gradients(tables: Tables, *, printed: bool) -> Figure:
 
     draw_planes(figure, above, tables.main)
     if printed:
-        _mark_each_run(above, tables)
+        mark_each_run(above, tables)
     for axes, (_, rows) in zip(below, runs, strict=True):
         draw_moments(axes, rows)
     legend_above(figure, grid)
     return figure
 
 
-def _mark_each_run(grid: Sequence[Axes], tables: Tables) -> None:
+def mark_each_run(grid: Sequence[Axes], tables: Tables) -> None:
     """Mark the printed points in each run's plane."""
     for axes, (label, _) in zip(grid, by_run(tables.main), strict=True):
         mark_printed(axes, tables.of_run(label)[PRINTED])

@@ -11,6 +11,12 @@ from ibrun.plane import phases
 from ibrun.plane.runs import Run
 
 TURN = None  # in place of an epoch: the moment at which the paths turn
+END = -1  # in place of an epoch: the end of training, where a figure does not say when that is
+
+# What most of the printed figures show.
+DATASET = "symmetric_12bit"
+FRACTION = 0.85
+WIDTHS = (10, 7, 5, 4, 3, 2)
 
 _COLUMNS = {
     "moment": str,
@@ -29,9 +35,9 @@ class PrintedLayers:
 
     epoch: int | None
     points: list[tuple[float, float]]  # (I(X;T), I(T;Y)), from the output layer backwards
-    fraction: float = 0.85
-    widths: tuple[int, ...] = (10, 7, 5, 4, 3, 2)
-    dataset: str = "symmetric_12bit"
+    fraction: float = FRACTION
+    widths: tuple[int, ...] = WIDTHS
+    dataset: str = DATASET
     nats: bool = False  # the figure's axes are in nats
 
 
@@ -40,7 +46,8 @@ def beside_printed(figure: Sequence[PrintedLayers], run: Run) -> pd.DataFrame:
     means = run.results[["mi_xt", "mi_ty"]].mean("network")
     rows = []
     for printed in figure:
-        epoch = _our_epoch(printed, run) if _shows(printed, run) else None
+        is_shown = is_printed_setup(run, dataset=printed.dataset, fraction=printed.fraction, widths=printed.widths)
+        epoch = _our_epoch(printed, run) if is_shown else None
         if epoch is None:
             continue
 
@@ -52,22 +59,25 @@ def beside_printed(figure: Sequence[PrintedLayers], run: Run) -> pd.DataFrame:
     return pd.DataFrame(rows, columns=list(_COLUMNS)).astype(_COLUMNS)
 
 
-def _shows(printed: PrintedLayers, run: Run) -> bool:
-    """Say whether the run has the task, sample and network that the printed figure had."""
-    dataset = run.settings["dataset"]
+def is_printed_setup(
+    run: Run, *, dataset: str = DATASET, fraction: float = FRACTION, widths: tuple[int, ...] = WIDTHS
+) -> bool:
+    """Say whether the run has the task, sample and network that a printed figure had."""
+    task = run.settings["dataset"]
     architecture = run.settings["architecture"]
-    if TARGET in dataset or TARGET in architecture:
+    if TARGET in task or TARGET in architecture:
         return False
 
-    true_labels = not (dataset["shuffle_labels"] or dataset.get("label_noise"))
-    same_task = dataset["name"] == printed.dataset and true_labels
-    same_network = architecture["activation"] == "tanh" and tuple(run.results.layer_width.values) == printed.widths
-    return same_task and same_network and run.settings["sample"]["fraction"] == printed.fraction
+    same_task = task["name"] == dataset and not task["shuffle_labels"]
+    same_network = architecture["activation"] == "tanh" and tuple(run.results.layer_width.values) == widths
+    return same_task and same_network and run.settings["sample"]["fraction"] == fraction
 
 
 def _our_epoch(printed: PrintedLayers, run: Run) -> int | None:
     """Find the measured epoch that matches the printed moment, if any. Our turn is the median compression onset."""
     epochs = run.results.epoch
+    if printed.epoch == END:
+        return int(epochs[-1])
     if printed.epoch is not TURN:
         return printed.epoch if printed.epoch in epochs else None
     onset = phases.typical(phases.onset(run.results))

@@ -1,0 +1,39 @@
+"""What the gradient statistics over an epoch add to the default training: python tests/benchmarks/epoch_gradients.py"""
+
+import time
+
+import numpy as np
+
+from ibrun.runner.task import build_task, complete_task
+from ibrun.training.ensemble import draw_ensemble, training_rows
+from ibrun.training.sizes import steps_per_epoch
+from ibrun.training.tally import Tally, epoch_gradients
+
+PAIRS = 9
+
+
+def main():
+    task = build_task(complete_task({"task": "plane", "sample": {"fraction": 0.85}, "batch": {"size": 256}}))
+    setup = task.set_up(task.load_data())
+    engine = task.make_engine(setup.model, setup.data, setup.batch, "cpu")
+    sample = training_rows(setup.data, 0, 0, setup.examples)
+    batches = steps_per_epoch(setup.examples, setup.batch)
+    stops = task.measured_epochs(setup)[1:] * batches
+
+    def seconds(tallied):
+        """Return the processor time in which one network trains, with or without the statistics."""
+        ensemble = draw_ensemble(setup.model, 0, sample[None])
+        start = time.process_time()
+        tally = Tally.from_steps(stops - batches, np.zeros((1, 2, setup.model.size))) if tallied else None
+        engine.advance(ensemble, task.optimizer, setup.batch, stops, tally)
+        if tallied:
+            epoch_gradients(setup.model, tally.sums, batches)
+        return time.process_time() - start
+
+    seconds(tallied=True)  # compiles
+    extra = [seconds(tallied=True) / seconds(tallied=False) - 1 for _ in range(PAIRS)]
+    print(f"added to training: median {np.median(extra):.1%}, from {min(extra):.1%} to {max(extra):.1%}")
+
+
+if __name__ == "__main__":
+    main()
