@@ -1,0 +1,2 @@
+# The variational information bottleneck: cross-entropy + rate / beta.
+_target_: ibrun.training.objectives.vib.Vib

@@ -1,0 +1,259 @@
+"""Does training on the bottleneck reach the exact IB curve, and does it start to learn at the first critical β?"""
+
+from dataclasses import dataclass
+from typing import Any, ClassVar
+
+import numpy as np
+import pandas as pd
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+from numpy.typing import NDArray
+
+from ibrun import theory
+from ibrun.options.building import TARGET
+from ibrun.options.settings import setting
+from ibrun.plane.runs import Run
+from ibrun.plane.task import Plane, Setup
+from ibrun.plotting.intervals import Interval
+from ibrun.plotting.style import GREY, MI_TY, MI_XT, ORANGE, RED, legend_above, panels, series_colours
+from ibrun.runner.index import label
+from ibrun.studies.common.claims import Claim, Evidence
+from ibrun.studies.common.curves import critical_points, curve_bytes, draw_frontier, frontier_table, solve_curve
+from ibrun.studies.common.evidence import over_networks
+from ibrun.studies.common.tables import MAIN, SUMMARY, Tables
+from ibrun.studies.common.trained import TrainedRun
+from ibrun.studies.study import Study
+from ibrun.training.objectives.vib import Vib
+
+LEARNED_BITS = 0.01  # a bottleneck with so much I(T;Y) has started to learn
+ONSET_TOLERANCE = 0.05
+
+_BOTTLENECK = -2  # its place among the layers
+_COLUMNS = ["run", "trained", "label", "beta", "network", "mi_xt", "mi_ty", "rate", "distance"]
+_ORDINARY_COLUMNS = ["run", "trained", "layer", "name", "mi_xt", "mi_ty", "distance", "excess_mi_xt"]
+
+
+def onsets(mi_ty: pd.DataFrame) -> pd.DataFrame:
+    """Bracket the β at which each network starts to learn, from I(T;Y) with a row for each β, in rising order.
+
+    The result has a row for each network: ``below`` is the last β at which it does not learn, and ``onset`` is the
+    next one. Both are NaN if it learns at every β, or not at the last.
+    """
+    betas = mi_ty.index.to_series()
+    below = (mi_ty < LEARNED_BITS).apply(lambda is_silent: betas[is_silent].max())
+    return pd.DataFrame({"below": below, "onset": below.map(betas.shift(-1))})
+
+
+def _by_beta(tables: Tables, column: str) -> pd.DataFrame:
+    """Lay out a column of the main table with a row for each β, and a column for each network."""
+    return tables.main.pivot_table(column, index="beta", columns="network")
+
+
+def _obstacle(runs: list[Run], tables: Tables) -> str:
+    """Say why these runs can decide neither claim, or return ""."""
+    if tables.main.groupby(["trained", "label"]).ngroups != 1:
+        return "it is about one sweep of objective.beta"
+    if not all(run.results.attrs["exhaustive"] for run in runs):
+        return "the curve is exact only if every possible input is measured"
+    if _by_beta(tables, "mi_ty").median(axis=1).max() < LEARNED_BITS:
+        return "the networks learned at no β"
+    return ""
+
+
+def _largest_median(values: NDArray[np.float64], axis: int) -> NDArray[np.float64]:
+    """Take the median over the networks at each β, which is the first axis, and then the largest of these."""
+    return np.median(values, axis=axis).max(axis=0)
+
+
+def _distance(runs: list[Run], tables: Tables) -> Evidence:
+    """Measure how far the median network lies below the curve, at the β where that is furthest."""
+    obstacle = _obstacle(runs, tables)
+    if obstacle:
+        return Evidence(Interval(), 0, obstacle)
+    return over_networks(_by_beta(tables, "distance"), "", _largest_median)
+
+
+def _onset_ratio(runs: list[Run], tables: Tables) -> Evidence:
+    """Measure the first β at which networks learn, as a multiple of the first critical β."""
+    obstacle = _obstacle(runs, tables)
+    if not obstacle and tables["critical"].empty:
+        obstacle = "the task has no critical β; use soft labels"
+    if not obstacle and any(run.settings["objective"].get("penalty") == "squared" for run in runs):
+        obstacle = "the squared penalty has no onset"
+    if obstacle:
+        return Evidence(Interval(), 0, obstacle)
+
+    brackets = onsets(_by_beta(tables, "mi_ty"))
+    if not (brackets.onset / brackets.below).median() <= 1 + ONSET_TOLERANCE:
+        obstacle = f"the βs do not place the onset within {ONSET_TOLERANCE:.0%}"
+    return over_networks(brackets.onset / tables["critical"].critical_beta.min(), obstacle, np.median)
+
+
+@dataclass(frozen=True, kw_only=True)
+class BottleneckTraining(Study):
+    """Sets each network's bottleneck against the curve, beside the layers of networks that have none.
+
+    Runs that differ only in their objective share a curve and a row of panels, and have the same ``trained``. Their
+    ``label`` gives any swept keys of the objective but β.
+    """
+
+    name: ClassVar[str] = "bottleneck_training"
+    title: ClassVar[str] = "Training on the bottleneck"
+    further_tables: ClassVar[tuple[str, ...]] = ("ordinary", "curve", "optimal", "critical", SUMMARY)
+    claims: ClassVar[tuple[Claim, ...]] = (
+        Claim(
+            number=31,
+            statement="Training on the bottleneck reaches the IB curve",
+            measure="The median network's I(T;Y) below the curve, at the worst β, bits",
+            high=0.03,
+            paper="0 (theory)",
+            evidence=_distance,
+            digits=3,
+        ),
+        Claim(
+            number=32,
+            statement="Learning starts at the first critical β",
+            measure=f"The first β with I(T;Y) of {LEARNED_BITS} bits, over the critical β",
+            low=1 - ONSET_TOLERANCE,
+            high=1 + ONSET_TOLERANCE,
+            paper="1 (theory)",
+            evidence=_onset_ratio,
+            digits=3,
+        ),
+    )
+
+    draws: int = setting(4096, "of T, behind each bottleneck's information", between=(16, 10**5))
+
+    def adjust(self, keys: dict[str, Any]) -> dict[str, Any]:
+        """Measure a bottleneck with enough draws to see a hundredth of a bit. Any typed estimator is for the others."""
+        objective = keys["objective"]
+        if objective.get("name") != Vib.name and not objective.get(TARGET, "").endswith(".Vib"):
+            return keys
+        return keys | {"estimator": {"name": "mixture", "draws": self.draws}}
+
+    def memory(self, task: Plane, setup: Setup) -> float:
+        return curve_bytes(setup)
+
+    def tabulate(self, run: TrainedRun) -> dict[str, pd.DataFrame]:
+        objective = run.task.objective
+        if not isinstance(objective, Vib):
+            medians = run.final[["mi_xt", "mi_ty"]].median("network").to_dataframe()[["mi_xt", "mi_ty"]].reset_index()
+            layers = medians.assign(trained=_trained(run), name=run.results.layer_name.values)
+            return {MAIN: pd.DataFrame(), "ordinary": layers}
+
+        own_keys = {key: value for key, value in run.coordinates.items() if key.startswith("objective.")}
+        own_keys.pop("objective.beta", None)
+        bottleneck = run.final.isel(layer=_BOTTLENECK)
+        columns = {"trained": _trained(run), "label": label(own_keys), "beta": objective.beta, "network": run.networks}
+        return {MAIN: pd.DataFrame(columns | {name: bottleneck[name].values for name in ("mi_xt", "mi_ty", "rate")})}
+
+    def compare(self, runs: list[TrainedRun], tables: dict[str, pd.DataFrame]) -> dict[str, pd.DataFrame]:
+        main = tables[MAIN].reindex(columns=_COLUMNS)
+        ordinary = tables.get("ordinary", pd.DataFrame()).reindex(columns=_ORDINARY_COLUMNS)
+        theories: dict[str, list[pd.DataFrame]] = {"curve": [], "optimal": [], "critical": []}
+
+        # Solve each curve once, and set its networks against it.
+        for trained, run in {_trained(run): run for run in runs}.items():
+            curve = solve_curve(run)
+            for table in (main, ordinary):
+                own = table.trained == trained
+                table.loc[own, "distance"] = theory.distance_to_curve(curve, table.mi_xt[own], table.mi_ty[own])
+
+            rates, relevances = curve.frontier()
+            own = ordinary.trained == trained
+            ordinary.loc[own, "excess_mi_xt"] = ordinary.mi_xt[own] - np.interp(ordinary.mi_ty[own], relevances, rates)
+
+            optimal = pd.DataFrame({"beta": curve.beta, "mi_xt": curve.mi_xt, "mi_ty": curve.mi_ty})
+            theories["curve"].append(frontier_table(curve).assign(trained=trained))
+            theories["optimal"].append(optimal.assign(trained=trained))
+            theories["critical"].append(critical_points(run).assign(trained=trained))
+
+        solved = {name: pd.concat(parts) for name, parts in theories.items()}
+        return {MAIN: main, "ordinary": ordinary, SUMMARY: _medians(main)} | solved
+
+    def draw(self, tables: Tables) -> Figure:
+        names = tables["curve"].trained.unique()
+        figure, grid = panels(3 * len(names), 3, (4.0, 3.6))
+        for number, trained in enumerate(names):
+            own = Tables(lambda name, trained=trained: tables[name][tables[name].trained == trained])  # type: ignore[misc]
+            close, by_beta, whole = grid[3 * number : 3 * (number + 1)]
+            _draw_planes(own, close, whole)
+            _draw_by_beta(own, by_beta)
+            if trained:
+                close.set_title(trained)
+        legend_above(figure, grid)
+        return figure
+
+
+def _trained(run: Run) -> str:
+    """Label a run by its swept keys, without those of the objective."""
+    return label({key: value for key, value in run.coordinates.items() if key.partition(".")[0] != "objective"})
+
+
+def _medians(main: pd.DataFrame) -> pd.DataFrame:
+    """Give the medians over the networks, with a row for each run."""
+    by_run = main.groupby(["trained", "label", "beta"], as_index=False)
+    return by_run[["mi_xt", "mi_ty", "rate", "distance"]].median()
+
+
+def _series(tables: Tables) -> list[tuple[Any, str, pd.DataFrame, pd.DataFrame]]:
+    """List each sweep of β with its colour, its name, its networks and its medians."""
+    groups = list(tables.main.groupby("label"))
+    series = []
+    for colour, (name, networks) in zip(series_colours(len(groups)), groups, strict=True):
+        legend = f"bottleneck, {name}" if name else "bottleneck: each network, and the median at each β"
+        series.append((colour, legend, networks, _medians(networks)))
+    return series
+
+
+def _draw_planes(tables: Tables, close: Axes, whole: Axes) -> None:
+    """Draw the bottlenecks on the curve, and again from further away, with the layers of the ordinary network."""
+    ordinary = tables["ordinary"]
+    critical = tables["critical"]
+    close_reach = 1.08 * max([1.0, *tables.main.mi_xt])
+    whole_reach = 1.08 * max([close_reach, *ordinary.mi_xt])
+
+    for axes, reach in ((close, close_reach), (whole, whole_reach)):
+        draw_frontier(axes, tables["curve"], reach, "exact optimum")
+        for colour, legend, networks, medians in _series(tables):
+            axes.plot(networks.mi_xt, networks.mi_ty, ".", color=colour, markersize=3, alpha=0.4)
+            axes.plot(medians.mi_xt, medians.mi_ty, "o", color=colour, label=legend)
+        axes.set(xlabel=MI_XT, ylabel=MI_TY, xlim=(-0.03 * reach, reach))
+
+    if len(critical):
+        close.plot(critical.mi_xt, critical.mi_ty, "|", color=RED, markersize=13, mew=1.5, label="critical β")
+    close.set_title("the bottleneck against the IB curve")
+
+    # Layers that share a place share a label.
+    whole.set_title("beside an ordinary network")
+    if len(ordinary):
+        whole.plot(ordinary.mi_xt, ordinary.mi_ty, "s", color=ORANGE, label="layers without a bottleneck: median")
+    for _, layers in ordinary.groupby((4 * ordinary.mi_xt / whole_reach).round()):
+        place = (layers.mi_xt.mean(), layers.mi_ty.min())
+        text = "\n".join(layers.name.unique())
+        whole.annotate(text, place, (0, -8), textcoords="offset points", ha="center", va="top", fontsize=8)
+
+
+def _draw_by_beta(tables: Tables, axes: Axes) -> None:
+    """Draw I(X;T) against β. The axis is logarithmic in β − 1 above 1.1, which spreads out the onset."""
+    betas = tables.main.beta if len(tables.main) else tables["optimal"].beta
+    lowest = min(1, betas.min())
+    highest = 1.3 * max(1, betas.max())
+
+    optimal = tables["optimal"][tables["optimal"].beta <= highest]
+    axes.plot(optimal.beta - 1, optimal.mi_xt, "k-")
+    for colour, _, networks, medians in _series(tables):
+        axes.plot(networks.beta - 1, networks.mi_xt, ".", color=colour, markersize=3, alpha=0.4)
+        axes.plot(medians.beta - 1, medians.mi_xt, "o", color=colour)
+        axes.plot(medians.beta - 1, medians.rate, "--", color=GREY, linewidth=1, label="its rate, an upper bound")
+
+    for beta in tables["critical"].critical_beta:
+        axes.axvline(beta - 1, color=RED, linewidth=0.8)
+        height = axes.get_xaxis_transform()
+        name = f"{beta:.4g} "
+        axes.text(beta - 1, 1, name, transform=height, rotation=90, ha="right", va="top", color=RED, fontsize=7.5, clip_on=True)
+
+    ticks = np.array([0, 1, 1.1, 1.3, 2, 5, *10.0 ** np.arange(1, 13)])
+    axes.set_xscale("symlog", linthresh=0.1, linscale=0.5)
+    axes.set_xticks(ticks - 1, [f"{tick:g}" for tick in ticks])
+    axes.set(xlabel="β", ylabel=MI_XT, xlim=(lowest - 1, highest - 1), title="where learning starts")

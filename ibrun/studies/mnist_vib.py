@@ -1,0 +1,121 @@
+"""How few bits of an image does a classifier need? Test error against the rate of a bottleneck."""
+
+from dataclasses import dataclass
+from typing import Any, ClassVar
+
+import numpy as np
+import pandas as pd
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+
+from ibrun.errors import UserError
+from ibrun.plane.runs import Run
+from ibrun.plane.task import Plane, Setup
+from ibrun.plotting.captions import SEPARATOR
+from ibrun.plotting.style import BLACK, GREY, legend_above, panels, plain_ticks, series_colours
+from ibrun.runner.index import label
+from ibrun.studies.common.tables import MAIN, SUMMARY, Tables
+from ibrun.studies.common.trained import TrainedRun
+from ibrun.studies.study import Study
+from ibrun.training.objectives.vib import Vib
+
+# Of Alemi et al. (2017), with a dense 784-1024-1024 encoder of 256 dimensions. Their paper's table gives no rate.
+PUBLISHED = (
+    {"run": "Alemi's notebook (dense network)", "beta": 1000.0, "rate": 31.0, "error": 0.0118},
+    {"run": "Alemi et al.'s paper (dense network)", "beta": 1000.0, "error": 0.0113},
+)
+
+_PERCENT = 100
+_BOTTLENECK_KEYS = ("objective", "objective.beta")
+
+
+@dataclass(frozen=True, kw_only=True)
+class MnistVib(Study):
+    """Gives each network's test error, and its rate in bits if it has a bottleneck. Errors are fractions."""
+
+    name: ClassVar[str] = "mnist_vib"
+    title: ClassVar[str] = "Error against rate"
+    further_tables: ClassVar[tuple[str, ...]] = ("published", SUMMARY)
+
+    def check_job(self, task: Plane, setup: Setup) -> None:
+        if setup.measured_on != "test":
+            raise UserError("mnist_vib sets the test error against the rate on the same rows. Use measure.data=test.")
+
+    def tabulate(self, run: TrainedRun) -> pd.DataFrame:
+        final = run.final
+        objective = run.task.objective
+        columns: dict[str, Any] = {
+            "label": label({key: value for key, value in run.coordinates.items() if key not in _BOTTLENECK_KEYS}),
+            "network": run.networks,
+            "beta": np.nan,
+            "rate": np.nan,
+            "error": 1 - final.test_accuracy.values,
+            "single_draw_error": np.nan,
+        }
+        if isinstance(objective, Vib):
+            columns["beta"] = objective.beta
+            columns["rate"] = final.rate.values
+            columns["single_draw_error"] = 1 - final.single_draw_accuracy.values
+        return pd.DataFrame(columns)
+
+    def compare(self, runs: list[TrainedRun], tables: dict[str, pd.DataFrame]) -> dict[str, pd.DataFrame]:
+        by_run = tables[MAIN].groupby("run", sort=False, as_index=False)
+        summary = by_run.agg(
+            networks=("network", "size"),
+            beta=("beta", "first"),
+            rate=("rate", "mean"),
+            error=("error", "mean"),
+            least_error=("error", "min"),
+            most_error=("error", "max"),
+            single_draw_error=("single_draw_error", "mean"),
+        )
+
+        is_mnist = all(run.task.dataset.name == "mnist" for run in runs)
+        published = pd.DataFrame(PUBLISHED if is_mnist else (), columns=["run", "beta", "rate", "error"])
+        return tables | {SUMMARY: summary, "published": published}
+
+    def draw(self, tables: Tables) -> Figure:
+        figure, (axes,) = panels(1)
+        series = list(tables.main.groupby("label", sort=False))
+        for colour, (name, rows) in zip(series_colours(len(series)), series, strict=True):
+            suffix = f", {name}" if name else ""
+            _draw_bottlenecks(axes, rows[rows.beta.notna()], colour, suffix)
+            _draw_baselines(axes, rows[rows.beta.isna()], colour if len(series) > 1 else GREY, suffix)
+
+        for row in tables["published"].itertuples():
+            if pd.isna(row.rate):
+                axes.axhline(_PERCENT * row.error, color=BLACK, linestyle=":", linewidth=1, label=row.run)
+            else:
+                axes.plot(row.rate, _PERCENT * row.error, "*", color=BLACK, markersize=10, label=row.run)
+
+        axes.set(xlabel="rate on the test rows (bits)", ylabel="test error (%)", xscale="log")
+        axes.margins(x=0.1, y=0.15)
+        plain_ticks(axes.xaxis)
+        legend_above(figure, [axes])
+        return figure
+
+    def figure_caption(self, runs: list[Run]) -> str:
+        """Leave out the estimators, which come last, as the figure shows none of their numbers."""
+        return SEPARATOR.join(super().figure_caption(runs).split(SEPARATOR)[:-1])
+
+
+def _draw_bottlenecks(axes: Axes, rows: pd.DataFrame, colour: Any, suffix: str) -> None:
+    """Draw each network as a dot, and join the means of the βs."""
+    if rows.empty:
+        return
+    means = rows.groupby("beta")[["rate", "error", "single_draw_error"]].mean()
+    axes.plot(rows.rate, _PERCENT * rows.error, ".", color=colour, alpha=0.5)
+    axes.plot(means.rate, _PERCENT * means.error, "o-", color=colour, label=f"bottleneck{suffix}")
+
+    single = _PERCENT * means.single_draw_error
+    axes.plot(means.rate, single, "o--", color=colour, markerfacecolor="white", label=f"from one draw of T{suffix}")
+    for beta, place in zip(means.index, zip(means.rate, single, strict=True), strict=True):
+        axes.annotate(f"β = {beta:g}", place, (5, 5), textcoords="offset points", fontsize=8)
+
+
+def _draw_baselines(axes: Axes, rows: pd.DataFrame, colour: Any, suffix: str) -> None:
+    """Draw networks without a bottleneck, which have no rate, as a line for their mean in a band for their range."""
+    for _, networks in rows.groupby("run"):
+        errors = _PERCENT * networks.error
+        axes.axhspan(errors.min(), errors.max(), color=colour, alpha=0.15, linewidth=0)
+        axes.axhline(errors.mean(), color=colour, label=f"no bottleneck: mean and range{suffix}")
