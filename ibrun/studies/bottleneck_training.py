@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
-from numpy.typing import NDArray
+from numpy.typing import ArrayLike, NDArray
 
 from ibrun import theory
 from ibrun.options.building import TARGET
@@ -28,6 +28,8 @@ from ibrun.training.objectives.vib import Vib
 LEARNED_BITS = 0.01  # a bottleneck with so much I(T;Y) has started to learn
 ONSET_TOLERANCE = 0.05
 
+_LINEAR_BETAS = 0.1  # the distance from β = 1 within which the axis is about linear
+_BETA_TICKS = (0, 1, 1.1, 1.3, 2, 5, 20, 100, 1000, 10**4, 10**5, 10**6)
 _BOTTLENECK = -2  # its place among the layers
 _COLUMNS = ["run", "trained", "label", "beta", "network", "mi_xt", "mi_ty", "rate", "distance"]
 _ORDINARY_COLUMNS = ["run", "trained", "layer", "name", "mi_xt", "mi_ty", "distance", "excess_mi_xt"]
@@ -175,7 +177,7 @@ class BottleneckTraining(Study):
         names = tables["curve"].trained.unique()
         figure, grid = panels(3 * len(names), 3, (4.0, 3.6))
         for number, trained in enumerate(names):
-            own = Tables(lambda name, trained=trained: tables[name][tables[name].trained == trained])  # type: ignore[misc]
+            own = _of_trained(tables, trained)
             close, by_beta, whole = grid[3 * number : 3 * (number + 1)]
             _draw_planes(own, close, whole)
             _draw_by_beta(own, by_beta)
@@ -188,6 +190,11 @@ class BottleneckTraining(Study):
 def _trained(run: Run) -> str:
     """Label a run by its swept keys, without those of the objective."""
     return label({key: value for key, value in run.coordinates.items() if key.partition(".")[0] != "objective"})
+
+
+def _of_trained(tables: Tables, trained: str) -> Tables:
+    """Return the tables with only the rows that share one curve."""
+    return Tables(lambda name: tables[name][tables[name].trained == trained])
 
 
 def _medians(main: pd.DataFrame) -> pd.DataFrame:
@@ -235,25 +242,36 @@ def _draw_planes(tables: Tables, close: Axes, whole: Axes) -> None:
 
 
 def _draw_by_beta(tables: Tables, axes: Axes) -> None:
-    """Draw I(X;T) against β. The axis is logarithmic in β − 1 above 1.1, which spreads out the onset."""
+    """Draw I(X;T) against β, for the networks and for the optimum."""
     betas = tables.main.beta if len(tables.main) else tables["optimal"].beta
     lowest = min(1, betas.min())
     highest = 1.3 * max(1, betas.max())
 
-    optimal = tables["optimal"][tables["optimal"].beta <= highest]
-    axes.plot(optimal.beta - 1, optimal.mi_xt, "k-")
+    critical = tables["critical"].rename(columns={"critical_beta": "beta"}).astype({"beta": float, "mi_xt": float})
+    optimal = pd.concat([tables["optimal"], critical]).sort_values("beta").query(f"beta <= {highest}")
+    axes.plot(optimal.beta, optimal.mi_xt, "k-")
     for colour, _, networks, medians in _series(tables):
-        axes.plot(networks.beta - 1, networks.mi_xt, ".", color=colour, markersize=3, alpha=0.4)
-        axes.plot(medians.beta - 1, medians.mi_xt, "o", color=colour)
-        axes.plot(medians.beta - 1, medians.rate, "--", color=GREY, linewidth=1, label="its rate, an upper bound")
+        axes.plot(networks.beta, networks.mi_xt, ".", color=colour, markersize=3, alpha=0.4)
+        axes.plot(medians.beta, medians.mi_xt, "o", color=colour)
+        axes.plot(medians.beta, medians.rate, "--", color=GREY, linewidth=1, label="its rate, an upper bound")
 
-    for beta in tables["critical"].critical_beta:
-        axes.axvline(beta - 1, color=RED, linewidth=0.8)
-        height = axes.get_xaxis_transform()
-        name = f"{beta:.4g} "
-        axes.text(beta - 1, 1, name, transform=height, rotation=90, ha="right", va="top", color=RED, fontsize=7.5, clip_on=True)
+    for beta in critical.beta[critical.beta <= highest]:
+        axes.axvline(beta, color=RED, linewidth=0.8)
+    if len(critical):
+        first = critical.beta.min()
+        axes.text(first, 0.97, f" {first:.4g}", transform=axes.get_xaxis_transform(), va="top", color=RED)
 
-    ticks = np.array([0, 1, 1.1, 1.3, 2, 5, *10.0 ** np.arange(1, 13)])
-    axes.set_xscale("symlog", linthresh=0.1, linscale=0.5)
-    axes.set_xticks(ticks - 1, [f"{tick:g}" for tick in ticks])
-    axes.set(xlabel="β", ylabel=MI_XT, xlim=(lowest - 1, highest - 1), title="where learning starts")
+    # The axis is linear near β = 1 and logarithmic beyond, which spreads out the onset.
+    axes.set_xscale("function", functions=(_stretch, _unstretch))
+    axes.set_xticks(_BETA_TICKS, [f"{tick:g}" for tick in _BETA_TICKS])
+    axes.set(xlabel="β", ylabel=MI_XT, xlim=(lowest, highest), title="where learning starts")
+
+
+def _stretch(beta: ArrayLike) -> NDArray[np.float64]:
+    """Place βs on their axis."""
+    return np.arcsinh((np.asarray(beta) - 1) / _LINEAR_BETAS)
+
+
+def _unstretch(place: ArrayLike) -> NDArray[np.float64]:
+    """Return the βs at these places on their axis."""
+    return 1 + _LINEAR_BETAS * np.sinh(place)
