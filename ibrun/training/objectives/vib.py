@@ -53,7 +53,9 @@ class Vib(Objective):
         outputs = tuple(f"{kind} {number}" for kind in ("mean", "spread") for number in range(dimensions))
         encoder = architecture.build(replace(data, classes=outputs))
         if any(layer.samples for layer in encoder.measured_layers):
-            raise UserError("objective=vib learns its own noise, and needs an encoder with none. Leave out architecture.noise.")
+            raise UserError(
+                "objective=vib learns its own noise, and needs an encoder with none. Leave out architecture.noise."
+            )
         return Bottleneck(encoder, classes, self.components if self.marginal == "learned" else 0)
 
     def at_step(self, step: int) -> "Vib":
