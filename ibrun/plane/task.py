@@ -93,7 +93,7 @@ class Plane(Task, TrainingSettings):
             held_out=measured_on != "train" and (data.held_out > 0 or examples < data.pool),
             images=data.image_shape is not None,
         )
-        model = self.architecture.build(data)
+        model = self.build_model(data)
         setup = Setup(data, model, examples, self.batch.within(examples), measured_on, self.estimator.for_data(facts))
         if not setup.measured_rows:
             raise UserError("measure.data=test has no rows, as all are trained on. Lower sample.fraction.")
