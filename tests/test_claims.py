@@ -217,6 +217,7 @@ def test_a_claim_about_the_curve_passes_and_fails_by_value(number):
         (1, lambda: [made_up(fall=0, fitted_at=20_000)], "training accuracy is only 0.50"),
         (1, lambda: [made_up(fall=0, fitted_at=2000)], "use 20,000 epochs"),
         (1, lambda: [made_up(seed=1), made_up(fall=0, seed=2)], "the sweep has 2"),
+        (1, lambda: [made_up(protocol="fitted_figure_5")], "fitted to a printed figure"),
         (3, lambda: [made_up(batch=4096)], "no gradient noise"),
         (7, lambda: [made_up(fall=0)], "not at full batch"),
         (9, lambda: [made_up(label_loss=0.4)], "not small"),
@@ -230,6 +231,12 @@ def test_runs_that_cannot_decide_a_claim_say_why(number, runs, reason):
     row = decide(number, runs())
     assert row["verdict"] == "inconclusive"
     assert reason in row["reason"]
+
+
+def test_a_claim_leaves_out_runs_with_fitted_settings():
+    runs = [made_up(protocol="fitted_figure_7", fall=2, named="fitted"), made_up(fall=0.25, named="published")]
+    row = decide(1, runs)
+    assert (row["verdict"], row["ours"]) == ("not reproduced", pytest.approx(0.25))
 
 
 def test_the_initial_ratio_is_also_given_as_the_authors_code_has_it():

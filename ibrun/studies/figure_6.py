@@ -17,9 +17,9 @@ from ibrun.plane.paths import end_points, frame
 from ibrun.plane.runs import Run
 from ibrun.plane.task import Plane, Setup
 from ibrun.plotting.intervals import bootstrap
-from ibrun.plotting.style import MARKERS, layer_name, series_colours
+from ibrun.plotting.style import GREY, MI_XT, layer_colours, layer_name, note
 from ibrun.studies.common.claims import Claim, Evidence
-from ibrun.studies.common.curves import curve_bytes, distinct_targets, draw_frontier, frontier_table, solve_curve
+from ibrun.studies.common.curves import curve_bytes, distinct_targets, frontier_table, solve_curve
 from ibrun.studies.common.evidence import of_single_run, over_networks, unfitted
 from ibrun.studies.common.layouts import panels_for_each_run
 from ibrun.studies.common.tables import MAIN, Tables
@@ -27,6 +27,8 @@ from ibrun.studies.common.trained import DOUBLE, FLOAT, TrainedRun
 from ibrun.studies.study import Study
 
 _FIT_COPIES = 6  # of the table of divergences, which has a cell for each distinct p(y|x) and each of a layer's codes
+_FINEST_BITS = 1e-4  # of the label's information; the axis is linear below this
+_CURVE_POINTS = 2000  # its straight pieces bend on a logarithmic axis
 
 
 def _by_layer(tables: Tables, column: str) -> NDArray[np.float64]:
@@ -106,7 +108,7 @@ class Figure6(Study):
         return {MAIN: table.join(distances), "networks": networks, "curve": frontier_table(curve)}
 
     def draw(self, tables: Tables) -> Figure:
-        return panels_for_each_run(tables, _draw_run, count=2)
+        return panels_for_each_run(tables, _draw_run, count=3)
 
 
 def _fitted_betas(run: TrainedRun) -> list[float]:
@@ -129,35 +131,76 @@ def _fitted_betas(run: TrainedRun) -> list[float]:
     return betas
 
 
-def _draw_run(tables: Tables, whole: Axes, close: Axes) -> None:
-    """Draw one run's layers and curve twice: the whole plane, and its top edge."""
+def _draw_run(tables: Tables, plane: Axes, excess: Axes, betas: Axes) -> None:
+    """Draw where one run's layers lie, what they hold against what they need, and their β."""
+    _draw_top_of_plane(plane, tables)
+    _draw_excess(excess, tables.main, tables["curve"])
+    _draw_betas(betas, tables.main, tables["networks"])
+
+
+def _layer_axis(axes: Axes, layers: pd.DataFrame) -> None:
+    """Name the layers along the x axis."""
+    names = [layer_name(layer, len(layers)).removeprefix("layer ") for layer in layers.layer]
+    axes.set_xticks(layers.layer, names)
+    axes.set(xlabel="layer", xlim=(0.4, len(layers) + 0.6))
+    axes.grid(False, axis="x")
+
+
+def _draw_excess(axes: Axes, layers: pd.DataFrame, curve: pd.DataFrame) -> None:
+    """Draw each layer's I(X;T) beside the least with which the curve reaches the same I(T;Y)."""
+    needed = np.interp(layers.mi_ty, curve.mi_ty, curve.mi_xt)
+    held = axes.bar(layers.layer - 0.2, layers.mi_xt, 0.4, color=layer_colours(len(layers)))
+    least = axes.bar(layers.layer + 0.2, needed, 0.4, color="#BBBBBB", label="least I(X;T) for the same I(T;Y)")
+    for bars in (held, least):
+        axes.bar_label(bars, fmt="%.1f", fontsize=8)
+
+    _layer_axis(axes, layers)
+    axes.set(ylabel=MI_XT, title="Bits held, and bits needed")
+
+
+def _draw_top_of_plane(axes: Axes, tables: Tables) -> None:
+    """Draw the plane with its top edge spread out: the height is the logarithm of the label information lost."""
     layers = tables.main
     curve = tables["curve"]
     top = curve.mi_ty.max()
-    colours = series_colours(len(layers))
 
-    for axes in (whole, close):
-        draw_frontier(axes, curve, reach=layers.ceiling.max())
-        frame_plane(axes, layers, whole=layers.assign(mi_ty=max(top, layers.mi_ty.max())))
-        for number, (_, row) in enumerate(layers.iterrows()):
-            label = f"{layer_name(row.layer, len(layers))}: β = {_beta_text(row.beta)}"
-            if row.at_ceiling:
-                label += " (at the ceiling)"
-            marker = MARKERS[number % len(MARKERS)]
-            axes.errorbar(
-                row.mi_xt,
-                row.mi_ty,
-                yerr=row.mi_ty_std,
-                xerr=row.mi_xt_std,
-                fmt=marker,
-                color=colours[number],
-                capsize=2,
-                label=label,
-            )
+    # The curve, and the layers of every network with their means.
+    mi_xt = np.linspace(0, curve.mi_xt.max(), _CURVE_POINTS)
+    lost = top - np.interp(mi_xt, curve.mi_xt, curve.mi_ty)
+    label = "IB curve" if curve.converged.all() else "IB curve (not converged: a lower bound)"
+    axes.plot([*mi_xt, max(layers.ceiling.max(), mi_xt[-1])], [*lost, 0], "k-", label=label)
+    for colour, (_, mean) in zip(layer_colours(len(layers)), layers.iterrows(), strict=True):
+        networks = tables["networks"][tables["networks"].layer == mean.layer]
+        axes.scatter(networks.mi_xt, (top - networks.mi_ty).clip(lower=0), 8, color=colour, alpha=0.4, linewidths=0)
+        name = layer_name(mean.layer, len(layers)) + (" (at the ceiling)" if mean.at_ceiling else "")
+        axes.plot(mean.mi_xt, max(top - mean.mi_ty, 0), "o", color=colour, markeredgecolor="black", label=name)
 
-    lowest = (layers.mi_ty - layers.mi_ty_std.fillna(0)).min()
-    depth = max(top - lowest, 0.01)
-    close.set(ylim=(top - 1.3 * depth, top + 0.2 * depth), title="close-up; bars are standard deviations")
+    frame_plane(axes, layers, whole=layers)
+    axes.set_yscale("symlog", linthresh=_FINEST_BITS, linscale=0.5)
+    axes.set(ylim=(max(1.2 * top, 0.01), -0.4 * _FINEST_BITS), ylabel="I(X;Y) − I(T;Y) (bits)")
+    axes.set_title(f"{axes.get_title()}\nThe plane, with its top edge spread out".strip())
+
+
+def _draw_betas(axes: Axes, layers: pd.DataFrame, networks: pd.DataFrame) -> None:
+    """Draw every network's fitted β by layer, with the medians. An infinite β lies on a line above the rest."""
+    axes.set_title("The β that fits each layer best")
+    finite = networks.beta[np.isfinite(networks.beta) & (networks.beta > 0)]
+    if networks.beta.isna().all():
+        note(axes, "No layer has a β.")
+        return
+
+    infinite = 10 * np.fmax(finite.max(), 1)
+    axes.axhline(infinite, color=GREY, linewidth=0.6)
+    for colour, (_, median) in zip(layer_colours(len(layers)), layers.iterrows(), strict=True):
+        own = networks[networks.layer == median.layer]
+        axes.scatter(own.layer, own.beta.clip(upper=infinite), 8, color=colour, alpha=0.4, linewidths=0)
+        place = (median.layer, min(median.beta, infinite))
+        axes.plot(*place, "o", color=colour, markeredgecolor="black")
+        axes.annotate(_beta_text(median.beta), place, xytext=(5, 4), textcoords="offset points", fontsize=8)
+
+    _layer_axis(axes, layers)
+    axes.set(yscale="log", ylabel="β, each network and the median")
+    axes.margins(y=0.1)
 
 
 def _beta_text(beta: float) -> str:

@@ -16,7 +16,7 @@ from ibrun.plotting.settings import figure_settings
 from ibrun.plotting.tables import csv_bytes, filled_columns, read_csv, readable
 from ibrun.runner.files import Files
 from ibrun.runner.index import Index, Sweep
-from ibrun.studies.common.claims import FEWEST_NETWORKS, Claim, Evidence, judge
+from ibrun.studies.common.claims import FEWEST_NETWORKS, Claim, judge
 from ibrun.studies.common.evidence import AFTERMATH, FITTED
 from ibrun.studies.common.tables import PRINTED, SUMMARY, Tables, stored_tables, table_file
 from ibrun.studies.study import Study
@@ -72,7 +72,7 @@ def make_report(folder: Path, index: Index, failures: dict[str, str]) -> tuple[F
 
 def claim_row(claim: Claim, experiment: str, runs: list[Run], tables: Tables) -> dict[str, Any]:
     """Decide a claim from its experiment's runs, of which a failed one has none. The result is a row of claims.csv."""
-    evidence = claim.evidence(runs, tables) if runs else Evidence(Interval(), 0, "its experiment failed")
+    evidence = claim.weigh(runs, tables)
     judgement = judge(evidence, claim.low, claim.high)
     return {
         "claim": claim.statement,
@@ -113,6 +113,7 @@ def _section(folder: Path, sweep: Sweep, study: Study | None, failure: str | Non
     if failure or study is None:
         return section
 
+    section["note"] = study.note
     section["image"] = _image(folder, sweep, study)
 
     summary = _shown_table(folder, sweep, study, SUMMARY)

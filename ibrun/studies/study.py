@@ -46,6 +46,8 @@ class Study(Option):
     group: ClassVar[str] = "study"
 
     title: ClassVar[str] = ""  # in the report
+    note: ClassVar[str] = ""  # in the report, above the figure
+    shows_gradients: ClassVar[bool] = False  # or their transition; the caption then says how they were taken
     further_tables: ClassVar[tuple[str, ...]] = ()  # beside "main"; their files are checked to be free before training
     claims: ClassVar[tuple[Claim, ...]] = ()  # what the report decides from its runs
 
@@ -98,9 +100,10 @@ class Study(Option):
 
     def figure_caption(self, runs: "list[Run]") -> str:
         """Say under the figure how its numbers were made."""
-        from ibrun.plane.captions import plane_caption
+        from ibrun.plane.captions import gradient_caption, plane_caption
 
-        return plane_caption([run.results for run in runs])
+        caption = gradient_caption if self.shows_gradients else plane_caption
+        return caption([run.results for run in runs])
 
     def render(self, tables: "Tables", runs: "list[Run]", stem: str) -> "Files":
         """Return the contents of the figure's files, by name."""
