@@ -1,8 +1,8 @@
 """An experiment runner for the information theory of deep learning.
 
 ``ibrun.run`` does what the command does, and ``ibrun.load`` opens results. ``ibrun.summary``, ``ibrun.phases`` and
-``ibrun.plot`` show them, ``ibrun.Recorder`` measures a model of your own, and ``ibrun.theory`` has the formulas.
-Each is imported on first use, which keeps the command line quick to start.
+``ibrun.plot`` show them, ``ibrun.Recorder`` measures a model of your own and ``ibrun.estimate`` an array, and
+``ibrun.theory`` has the formulas. Each is imported on first use, which keeps the command line quick to start.
 """
 
 from pkgutil import resolve_name
@@ -16,13 +16,26 @@ if TYPE_CHECKING:
     from ibrun.analysis.by_network import phases, summary
     from ibrun.analysis.layers import select_layer
     from ibrun.cli.from_python import run
+    from ibrun.estimators.from_arrays import estimate
     from ibrun.plane.recorder import Recorder
     from ibrun.runner.load import load
 
-__all__ = ["Recorder", "UserError", "__version__", "load", "phases", "run", "select_layer", "summary", "theory"]
+__all__ = [
+    "Recorder",
+    "UserError",
+    "__version__",
+    "estimate",
+    "load",
+    "phases",
+    "run",
+    "select_layer",
+    "summary",
+    "theory",
+]
 
 _HOMES = {
     "Recorder": "ibrun.plane.recorder:Recorder",
+    "estimate": "ibrun.estimators.from_arrays:estimate",
     "load": "ibrun.runner.load:load",
     "phases": "ibrun.analysis.by_network:phases",
     "run": "ibrun.cli.from_python:run",

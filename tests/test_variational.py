@@ -10,11 +10,11 @@ from scipy.special import logsumexp
 from scipy.stats import multivariate_normal
 
 import ibrun
+from ibrun import estimate
 from ibrun.datasets.dataset import one_hot
 from ibrun.errors import UserError
 from ibrun.estimators.choice import choose_estimator
 from ibrun.estimators.estimator import DataFacts, LayerValues
-from ibrun.estimators.from_arrays import estimate
 from ibrun.estimators.gaussian_classes import fit_gaussian_classes
 from ibrun.estimators.labels import arrange_labels
 from ibrun.estimators.noisy_mixture import mixture_ratios

@@ -37,10 +37,12 @@ def mixture_ratios(points: Floats, weights: Floats, own: Floats, noisy: Floats) 
 
     sums = np.zeros((snapshots, len(weights), draws))
     block_rows = max(1, _PAIRS_IN_CACHE // draws)
+    buffer = np.empty((block_rows, draws), centres.dtype)  # fresh memory for each block would take most of the time
     for snapshot in range(snapshots):
         for start in range(0, points.shape[2], block_rows):
             block = slice(start, start + block_rows)
-            terms = centres[snapshot, :, block].T @ queries[snapshot]
+            some_centres = centres[snapshot, :, block].T
+            terms = np.matmul(some_centres, queries[snapshot], out=buffer[: len(some_centres)])
             terms.clip(_LOWEST, _HIGHEST, out=terms)
             np.exp(terms, out=terms)
             sums[snapshot] += weights[:, block] @ terms
