@@ -159,13 +159,18 @@ def study_tables(ibrun_in, no_figures, monkeypatch):
 
 
 def test_the_sweep_stores_a_rate_above_the_true_information_and_a_point_under_the_curve(study_tables):
-    tables = study_tables("experiment=bottleneck_training objective.beta=20 epochs=3 objective.warmup=20")
+    inputs = np.linspace(-1, 1, 64)[:, None]
+    np.savez("channel.npz", x=inputs, y=np.where(inputs > 0, [0.1, 0.9], [0.9, 0.1]))
+    tables = study_tables(
+        "experiment=bottleneck_training dataset=file dataset.path=channel.npz estimator=binning "
+        "objective.beta=20 epochs=30 objective.warmup=10"
+    )
     main = tables.main
     assert main.beta.tolist() == [20, 20]
     assert (main.mi_ty > 0.3).all()
     assert (main.mi_xt < main.rate).all()
     assert (main.distance > 0).all()
-    assert tables["critical"].critical_beta[0] == pytest.approx(1.081, abs=1e-3)
+    assert tables["critical"].critical_beta[0] == pytest.approx(1 / 0.8**2, abs=1e-3)
     assert tables["ordinary"].name.tolist() == ["layer 1", "layer 2", "output"]
     assert len(BottleneckTraining().draw(tables).axes) == 3
 
@@ -217,7 +222,7 @@ def test_the_claims_can_come_out_either_way():
     [
         ("objective=vib estimator=binning", "estimator=mixture"),
         ("objective=vib architecture.noise=0.1", "Leave out architecture.noise"),
-        ("objective=vib engine=fused", "engine=torch"),
+        ("objective=vib estimator=mixture engine=fused", "engine=torch"),
         ("objective=vib objective.beta=0", "objective.beta takes numbers"),
     ],
 )

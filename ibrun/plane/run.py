@@ -94,7 +94,15 @@ def _measure_again(task: Plane, job: Job, meter: Meter, source: Path, progress: 
 
 def _as_results(records: NDArray[np.void], epochs: Epochs, meter: Meter) -> xr.Dataset:
     layers = meter.setup.model.measured_layers
-    return assemble(records, epochs, layers, meter.estimator, meter.ceilings(), label_entropies=meter.label_entropies())
+    return assemble(
+        records,
+        epochs,
+        layers,
+        meter.estimator,
+        meter.ceilings(),
+        objective_variables=meter.engine.variables,
+        label_entropies=meter.label_entropies(),
+    )
 
 
 def _measuring_pace(meter: Meter) -> Pace:
