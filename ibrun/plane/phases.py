@@ -64,6 +64,11 @@ def learned(results: xr.Dataset) -> xr.DataArray:
     return beats_guessing & ~is_dead
 
 
+def generalization_gap(results: xr.Dataset) -> xr.DataArray:
+    """Return each network's last training accuracy minus its last test accuracy, or NaN without test rows."""
+    return (results.train_accuracy - results.test_accuracy).isel(epoch=-1, drop=True)
+
+
 def has_gradient_noise(results: xr.Dataset) -> bool:
     """Say whether batches differ from one another, which they do unless a batch is the whole training sample."""
     return bool(results.attrs["batch_size"] < results.attrs["train_examples"])

@@ -39,6 +39,7 @@ def summarise(results: xr.Dataset) -> dict[str, Any]:
         "ceiling": ceiling_name(results),
         "train_accuracy": bootstrap(final.train_accuracy).to_json(),
         "test_accuracy": bootstrap(final.test_accuracy).to_json(),
+        "generalization_gap": bootstrap(phases.generalization_gap(finite)).to_json(),
         "gradient_noise": phases.has_gradient_noise(results),
         "transition_epoch": _summarise_event(phases.transition(finite)),
         "onset_epoch": _summarise_event(phases.onset(finite)),
@@ -189,6 +190,10 @@ def sweep_row(summary: dict[str, Any]) -> dict[str, Any]:
 
     for name in ("train_accuracy", "test_accuracy"):
         row |= Interval.from_json(summary[name]).columns(name)
+    gap = Interval(row["train_accuracy"] - row["test_accuracy"])  # version 0.1.0 stored no interval for it
+    if "generalization_gap" in summary:
+        gap = Interval.from_json(summary["generalization_gap"])
+    row |= gap.columns("generalization_gap")
 
     for name in ("transition_epoch", "onset_epoch"):
         event = summary[name]
@@ -203,4 +208,8 @@ def sweep_row(summary: dict[str, Any]) -> dict[str, Any]:
 
     at_ceiling = [str(layer["layer"]) for layer in summary["layers"] if layer["at_ceiling"]]
     row["layers_at_ceiling"] = " ".join(at_ceiling)
+
+    for layer in hidden:
+        for name in ("mi_xt", "mi_ty", "compressed_bits"):
+            row |= Interval.from_json(layer[name]).columns(f"layer_{layer['layer']}_{name}")
     return row

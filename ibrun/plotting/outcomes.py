@@ -1,6 +1,7 @@
 """A sweep's outcomes, job beside job."""
 
 import math
+import re
 
 import numpy as np
 import pandas as pd
@@ -13,12 +14,13 @@ from ibrun.plotting.style import GREY, error_bars, note, panels
 # The columns that are drawn of a plane sweep's many, with their axis labels.
 PLANE_OUTCOMES = {
     "test_accuracy": "test accuracy",
-    "transition_epoch": "transition (epoch)",
-    "onset_epoch": "compression onset (epoch)",
+    "generalization_gap": "generalisation gap\n(train − test accuracy)",
     "last_hidden_compressed_bits": "last hidden layer's\ncompression (bits)",
     "output_compressed_bits": "output's\ncompression (bits)",
+    "transition_epoch": "transition (epoch)",
+    "onset_epoch": "compression onset (epoch)",
 }
-MOST_PANELS_ACROSS = 5
+MOST_PANELS_ACROSS = 6
 
 # Sizes in inches.
 PANEL_WIDTH = 2.1
@@ -41,9 +43,21 @@ def _draw_outcome(axes: Axes, table: pd.DataFrame, column: str) -> None:
         axes.text(0.5, float(job), "none", ha="center", va="center", color=GREY, transform=axes.get_yaxis_transform())
 
 
-def _shown_columns(table: pd.DataFrame) -> dict[str, str]:
+def is_plane_sweep(table: pd.DataFrame) -> bool:
+    """Say whether a sweep's table is that of jobs with an information plane."""
+    return PLANE_OUTCOMES.keys() <= set(table)
+
+
+def layer_columns(table: pd.DataFrame, quantity: str) -> dict[str, str]:
+    """Find a plane sweep's columns of one quantity, such as "mi_xt", by the names of their layers."""
+    matches = [re.fullmatch(rf"layer_(\d+)_{quantity}", name) for name in table]
+    hidden = {f"layer {match[1]}": match[0] for match in matches if match}
+    return hidden | {"output": f"output_{quantity}"}
+
+
+def shown_columns(table: pd.DataFrame) -> dict[str, str]:
     """Choose the columns to draw, with their axis labels: the main ones of a plane sweep, or else every number."""
-    if PLANE_OUTCOMES.keys() <= set(table):
+    if is_plane_sweep(table):
         return PLANE_OUTCOMES
     numbers = [name for name in table.select_dtypes("number") if not name.endswith(ENDS)]
     return {name: name.replace("_", " ") for name in numbers}
@@ -56,7 +70,7 @@ def outcomes(table: pd.DataFrame, labels: list[str]) -> Figure:
         table: A sweep's table, without the columns of the swept keys.
         labels: A name for each of its rows.
     """
-    columns = _shown_columns(table)
+    columns = shown_columns(table)
     rows = math.ceil(len(columns) / MOST_PANELS_ACROSS)
     across = math.ceil(len(columns) / rows)
 
