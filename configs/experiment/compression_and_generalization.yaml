@@ -1,0 +1,24 @@
+# @package _global_
+# Does compression explain generalisation? The gap against five candidates, over 384 networks.
+defaults:
+  - override /optimizer: adamw
+  - override /batch: b64
+
+study:
+  _target_: ibrun.studies.compression_and_generalization.CompressionAndGeneralization
+epochs: 500
+repeats: 6
+optimizer:
+  lr: 0.005
+measure:
+  points: 30
+
+hydra:
+  sweeper:
+    params:
+      sample.fraction: 0.05,0.2
+      dataset.label_noise: 0,0.15
+      architecture.activation: tanh,relu
+      architecture.widths: "[8,6,5],[32,16,5]"
+      architecture.dropout: 0,0.1
+      optimizer.weight_decay: 0,0.1
