@@ -3,6 +3,7 @@
 defaults:
   - override /optimizer: adamw
   - override /batch: b64
+  - override /estimator: binning
 
 study:
   _target_: ibrun.studies.compression_and_generalization.CompressionAndGeneralization

@@ -89,10 +89,11 @@ class CompressionAndGeneralization(Study):
     def figure_caption(self, runs: list[Run]) -> str:
         networks = sum(run.results.sizes["network"] for run in runs)
         not_learned = sum(int((~phases.learned(run.results)).sum()) for run in runs)
-        return (
-            f"{len(runs)} jobs with {networks} networks in all, less {not_learned} that did not learn · "
-            f"T is the last hidden layer · bars: 95% intervals over jobs and seeds · {super().figure_caption(runs)}"
-        )
+        counts = f"{networks - not_learned} networks of {len(runs)} jobs"
+        if not_learned:
+            counts += f" ({not_learned} more did not learn)"
+        method = "T is the last hidden layer · bars: 95% intervals over jobs and seeds"
+        return f"{counts} · {method} · in each job: {super().figure_caption(runs)}"
 
     def draw(self, tables: Tables) -> Figure:
         count = len(CANDIDATES)
@@ -137,7 +138,7 @@ def _correlate(among: str, networks: pd.DataFrame, within: list[str]) -> list[di
 
 def _draw_correlations(axes: Axes, rows: pd.DataFrame, candidate: Candidate) -> None:
     """Draw one candidate's correlations with their intervals, beside the range that the criterion asks for."""
-    label = f"criterion: the whole bar lies beyond {STRONG:g}, on the expected side"
+    label = "where a bar must lie"
     axes.axvspan(candidate.sign * STRONG, candidate.sign, color=GREEN, alpha=0.15, linewidth=0, label=label)
     axes.axvline(0, color=GREY, linewidth=0.8)
 
