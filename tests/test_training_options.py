@@ -272,7 +272,7 @@ def test_captions_name_every_option():
         "optimizer": {"momentum": 0.9, "schedule": "cosine"},
     }
     task = build_task(complete_task(keys))
-    assert task.dataset.caption().endswith(" with 10% label noise")
+    assert task.dataset.caption().endswith(" · 10% label noise")
     assert task.architecture.caption().endswith("gelu, batch norm, dropout 0.2, initial weights ×3")
     assert task.optimizer.caption() == "SGD 0.004, cosine schedule, momentum 0.9"
 

@@ -4,12 +4,15 @@ from collections.abc import Iterator
 from pathlib import Path
 
 import pandas as pd
+from matplotlib.figure import Figure
 
+from ibrun.commands.arrangement import Grid, curves_of, grid_of, label_grid
 from ibrun.options.settings import as_typed
 from ibrun.plane.captions import plane_caption
 from ibrun.plane.figures.plane import planes
 from ibrun.plane.paths import mean_paths, stacked
-from ibrun.plane.runs import open_run
+from ibrun.plane.runs import Run, open_run
+from ibrun.plotting.curves import curves
 from ibrun.plotting.outcomes import outcomes
 from ibrun.plotting.rendering import Drawing, figure_files, render
 from ibrun.plotting.settings import figure_settings
@@ -21,7 +24,6 @@ from ibrun.runner.job_files import presentation_of
 from ibrun.runner.task import Summary
 
 _PAGE = 36  # the most jobs in one figure
-_WIDEST_GRID = 8  # panels
 
 
 def is_compared(index: Index, sweep: Sweep) -> bool:
@@ -39,7 +41,7 @@ def comparison_names(index: Index, sweep: Sweep) -> list[str]:
     if not is_compared(index, sweep):
         return []
     stem = comparison_stem(index, sweep)
-    suffixes = [suffix for suffix, _ in _pages(sweep.jobs, _grid_columns(sweep))]
+    suffixes = [suffix for suffix, _ in _pages(sweep.jobs, grid_of(sweep.jobs))]
     figures = [f"{stem}{part}{suffix}" for part in ("", "_outcomes") for suffix in suffixes]
     return [f"{stem}.csv", *(name for figure in figures for name in figure_files(figure))]
 
@@ -54,7 +56,10 @@ def sweep_table(jobs: list[Entry], summaries: dict[str, Summary]) -> pd.DataFram
                 key: as_typed(value) if isinstance(value, bool) else value for key, value in job.coordinates.items()
             }
             rows.append(swept | presentation_of(summary["task"]).sweep_row(summary) | {"folder": job.folder})
-    return pd.DataFrame(rows)
+
+    # A deeper network's further layers would otherwise come after the folder.
+    table = pd.DataFrame(rows)
+    return table[sorted(table, key=lambda name: name == "folder")]
 
 
 @styled
@@ -65,32 +70,50 @@ def compare(folder: Path, sweep: Sweep, stem: str, summaries: dict[str, Summary]
     if not figure_settings().formats:
         return files
 
-    columns = _grid_columns(sweep)
-    for suffix, page in _pages(jobs, columns):
-        opened = [open_run(folder, job) for job in page]
-        runs = [run for run in opened if run is not None]
-        table = sweep_table(page, summaries).drop(columns=list(page[0].coordinates))
-        figure = outcomes(table, [label(job.coordinates) for job in page])
+    # Curves take the whole sweep. Without them, each page of planes gets a figure of its own jobs' outcomes.
+    along = curves_of(jobs)
+    if along:
+        figure = curves(_outcome_table(jobs, summaries, kept=along.key), along.key, along.lines, along.rows)
+        files |= _render_outcomes(figure, _open_runs(folder, jobs), stem, suffix="")
+
+    grid = grid_of(sweep.jobs)
+    for suffix, page in _pages(jobs, grid):
+        runs = _open_runs(folder, page)
+        if not along:
+            figure = outcomes(_outcome_table(page, summaries), [label(job.coordinates) for job in page])
+            files |= _render_outcomes(figure, runs, stem, suffix)
         if not runs:
-            files |= render(Drawing(figure, ""), f"{stem}{suffix}")
             continue
 
-        caption = plane_caption([run.results for run in runs])
-        files |= render(Drawing(figure, f"{caption} · bars: 95% intervals"), f"{stem}_outcomes{suffix}")
-        figure = planes(stacked(mean_paths, runs), columns if len(jobs) == len(sweep.jobs) else None)
-        files |= render(Drawing(figure, caption), f"{stem}{suffix}")
+        is_full = len(jobs) == len(sweep.jobs) and len(runs) == len(page)
+        figure = planes(stacked(mean_paths, runs), grid.columns if grid and is_full else None)
+        if grid and is_full:
+            label_grid(figure.axes[: len(page)], page, grid)
+        files |= render(Drawing(figure, plane_caption([run.results for run in runs])), f"{stem}{suffix}")
     return files
 
 
-def _grid_columns(sweep: Sweep) -> int | None:
-    """Return the number of values of the last swept key, if the jobs make a grid with a column for each."""
-    last_values = {list(job.coordinates.values())[-1] for job in sweep.jobs}
-    is_grid = len(sweep.jobs[0].coordinates) > 1 and None not in last_values
-    return len(last_values) if is_grid and len(last_values) <= _WIDEST_GRID else None
+def _open_runs(folder: Path, jobs: list[Entry]) -> list[Run]:
+    """Open those of the jobs that have an information plane."""
+    opened = [open_run(folder, job) for job in jobs]
+    return [run for run in opened if run is not None]
 
 
-def _pages(jobs: list[Entry], columns: int | None) -> Iterator[tuple[str, list[Entry]]]:
+def _outcome_table(jobs: list[Entry], summaries: dict[str, Summary], kept: str | None = None) -> pd.DataFrame:
+    """Make the sweep's table without the columns of its swept keys, but for the one that is ``kept``."""
+    return sweep_table(jobs, summaries).drop(columns=[key for key in jobs[0].coordinates if key != kept])
+
+
+def _render_outcomes(figure: Figure, runs: list[Run], stem: str, suffix: str) -> Files:
+    """Return the files of a figure of outcomes. Where the jobs have no planes, it is the comparison's main figure."""
+    if not runs:
+        return render(Drawing(figure, ""), f"{stem}{suffix}")
+    caption = plane_caption([run.results for run in runs])
+    return render(Drawing(figure, f"{caption} · bars: 95% intervals"), f"{stem}_outcomes{suffix}")
+
+
+def _pages(jobs: list[Entry], grid: Grid | None) -> Iterator[tuple[str, list[Entry]]]:
     """Cut the jobs into pages of whole rows, each with the suffix of its files' names."""
-    size = _PAGE // columns * columns if columns else _PAGE
+    size = _PAGE // grid.columns * grid.columns if grid else _PAGE
     for number, start in enumerate(range(0, len(jobs), size), 1):
         yield (f"_{number}" if number > 1 else ""), jobs[start : start + size]

@@ -1,6 +1,7 @@
 """Everything in an output folder that is made from results, and what the terminal says of it."""
 
 import os
+import shutil
 from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
@@ -11,10 +12,10 @@ from joblib import Parallel, delayed
 
 from ibrun.commands.comparison import compare, comparison_stem, is_compared, sweep_table
 from ibrun.commands.plan import CommandSettings
+from ibrun.commands.sweep_text import sweep_text
 from ibrun.errors import UserError, explain
 from ibrun.options.building import TARGET, from_keys
 from ibrun.plotting.settings import FigureSettings, drawing_with, figure_settings
-from ibrun.plotting.tables import text_table
 from ibrun.runner.files import Files, locked
 from ibrun.runner.index import Sweep, read_index
 from ibrun.runner.job_files import is_drawn, present_job, presentation_of
@@ -47,7 +48,7 @@ def present_folder(
     """
     index = output.index
     with drawing_with(settings.figure):
-        summaries = _present_jobs(output, failures, animate=settings.animate, again=again)
+        summaries = _present_jobs(output, studies, failures, animate=settings.animate, again=again)
         _present_sweeps(output, studies, summaries, failures, again=again)
 
     if index.report:
@@ -88,12 +89,17 @@ def redraw(folder: Path, settings: CommandSettings) -> Failures:
         return present_folder(output, studies, failures, settings, again=True)
 
 
-def _present_jobs(output: OutputFolder, failures: Failures, *, animate: bool, again: bool) -> dict[str, Summary]:
+def _present_jobs(
+    output: OutputFolder, studies: dict[str, Study], failures: Failures, *, animate: bool, again: bool
+) -> dict[str, Summary]:
     """Make each finished job's own files, and return the summaries of the sound ones."""
     folder = output.path.absolute()  # a worker process may have another working folder
     finished = [job.folder for sweep in output.index.sweeps for job in sweep.finished(folder)]
     names = [name for name in dict.fromkeys(finished) if name not in failures]
-    figures = bool(figure_settings().formats) and not output.index.report
+    wants_figures = any(
+        sweep.experiment not in studies or studies[sweep.experiment].draws_jobs for sweep in output.index.sweeps
+    )
+    figures = wants_figures and bool(figure_settings().formats) and not output.index.report
     present = partial(present_job, figures=figures, animate=animate, again=again)
 
     def is_due(name: str) -> bool:
@@ -165,15 +171,15 @@ def _guarded(call: Callable[[], Result], figure: FigureSettings) -> tuple[Result
 
 def _print_sweep(folder: Path, sweep: Sweep, summaries: dict[str, Summary]) -> None:
     """Print one job's summary or several jobs' table, and then what the study found."""
+    width = shutil.get_terminal_size().columns
     names = {job.folder for job in sweep.jobs}
     if len(names) == 1 and names <= summaries.keys():
         summary = summaries[sweep.jobs[0].folder]
         print(presentation_of(summary["task"]).describe(summary))
     elif names & summaries.keys():
-        table = sweep_table(sweep.jobs, summaries).drop(columns="folder")
-        table = table.rename(columns=lambda name: name.removeprefix("architecture."))
-        print(text_table(table, intervals=False))
+        table = sweep_table(sweep.jobs, summaries)
+        print(sweep_text(table, list(sweep.jobs[0].coordinates), width))
 
-    findings = products.summary_text(folder, sweep) if sweep.study else ""
+    findings = products.summary_text(folder, sweep, width) if sweep.study else ""
     if findings:
-        print(findings)
+        print(f"\n{findings}")

@@ -40,12 +40,12 @@ class DataSource(Option):
         return self.name or describe_call(type(self).__name__, keys)
 
     def caption(self) -> str:
-        changes = []
+        text = self.title()
         if self.shuffle_labels:
-            changes.append("shuffled labels")
+            text += " with shuffled labels"
         if self.label_noise:
-            changes.append(f"{100 * self.label_noise:g}% label noise")
-        return f"{self.title()} with {' and '.join(changes)}" if changes else self.title()
+            text += f" · {100 * self.label_noise:g}% label noise"
+        return text
 
     @classmethod
     def wrapper(cls) -> type[Wrapper]:

@@ -35,6 +35,11 @@ def text_table(table: pd.DataFrame, *, intervals: bool = True, digits: int = 3) 
     return "\n".join(line.rstrip() for line in text.splitlines())
 
 
+def text_width(table: pd.DataFrame) -> int:
+    """Count the characters in the longest line of ``text_table``, with the intervals."""
+    return max(map(len, text_table(table).splitlines()))
+
+
 def filled_columns(table: pd.DataFrame) -> pd.DataFrame:
     """Leave out the columns that are empty throughout."""
     filled = (table.notna() & (table != "")).any()

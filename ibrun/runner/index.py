@@ -69,14 +69,22 @@ def as_coordinate(value: Any) -> Any:
     return value if isinstance(value, int | float | str) else as_typed(value)
 
 
-def label(coordinates: Coordinates) -> str:
-    """Name a job as in "depth=3, sample=p05". A key keeps its group where it would otherwise be unclear."""
-    ends = [key.rpartition(".")[2] for key in coordinates]
-    parts = []
-    for (key, value), end in zip(coordinates.items(), ends, strict=True):
+def short_names(keys: list[str]) -> list[str]:
+    """Leave out each key's group, as in "depth", unless the key would then be unclear."""
+    ends = [key.rpartition(".")[2] for key in keys]
+    names = []
+    for key, end in zip(keys, ends, strict=True):
         unclear = end in ("name", "size", "width", "path", "data") or ends.count(end) > 1
+        names.append(key if unclear else end)
+    return names
+
+
+def label(coordinates: Coordinates) -> str:
+    """Name a job as in "depth=3, sample=p05"."""
+    parts = []
+    for name, value in zip(short_names(list(coordinates)), coordinates.values(), strict=True):
         if value is not None:
-            parts.append(f"{key if unclear else end}={as_typed(value)}")
+            parts.append(f"{name}={as_typed(value)}")
     return ", ".join(parts)
 
 

@@ -131,8 +131,7 @@ def _correlate(among: str, networks: pd.DataFrame, within: list[str]) -> list[di
     for name, interval in rank_correlations(networks, "gap", list(CANDIDATES), within).items():
         limits = (STRONG, math.inf) if CANDIDATES[name].sign > 0 else (-math.inf, -STRONG)
         verdict = _VERDICTS[judge(Evidence(interval, jobs), *limits).verdict]
-        counts = {"among": among, "jobs": jobs, "networks": len(networks)}
-        rows.append(counts | {"candidate": name} | interval.columns("rho") | {"verdict": verdict})
+        rows.append({"among": among, "jobs": jobs, "candidate": name} | interval.columns("rho") | {"verdict": verdict})
     return rows
 
 

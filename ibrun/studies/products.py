@@ -11,7 +11,7 @@ from ibrun.plane.paths import by_label
 from ibrun.plane.runs import open_run, open_runs
 from ibrun.plane.task import Plane
 from ibrun.plotting.style import styled
-from ibrun.plotting.tables import csv_bytes, filled_columns, read_csv, text_table
+from ibrun.plotting.tables import csv_bytes, filled_columns, read_csv, text_table, text_width
 from ibrun.runner.files import Files
 from ibrun.runner.index import Entry, Sweep, read_index
 from ibrun.runner.task import Task
@@ -64,13 +64,15 @@ def draw(folder: Path, sweep: Sweep, study: Study) -> Files:
         return study.render(stored_tables(folder, sweep), runs, sweep.stem)
 
 
-def summary_text(folder: Path, sweep: Sweep) -> str:
-    """Lay out the study's summary table for the terminal, or return "" if it has none."""
+def summary_text(folder: Path, sweep: Sweep, width: int) -> str:
+    """Lay out the study's summary table, with its intervals if they fit the width, or return "" if it has none."""
     name = table_file(sweep, SUMMARY)
     if sweep.study is None or name not in read_index(folder).files or not (folder / name).exists():
         return ""
     table = filled_columns(read_csv(folder / name))
-    return "" if table.empty else text_table(table, intervals=False)
+    if table.empty:
+        return ""
+    return text_table(table, intervals=text_width(table) <= width)
 
 
 def _named_tables(returned: object, method: str) -> dict[str, pd.DataFrame]:

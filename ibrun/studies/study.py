@@ -49,6 +49,7 @@ class Study(Option):
     note: ClassVar[str] = ""  # in the report, above the figure
     shows_gradients: ClassVar[bool] = False  # or their transition; the caption then says how they were taken
     further_tables: ClassVar[tuple[str, ...]] = ()  # beside "main"; their files are checked to be free before training
+    draws_jobs: ClassVar[bool] = True  # whether each job also gets its own figures
     claims: ClassVar[tuple[Claim, ...]] = ()  # what the report decides from its runs
 
     @abstractmethod

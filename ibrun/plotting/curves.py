@@ -1,0 +1,163 @@
+"""A sweep's outcomes as curves against a numeric key."""
+
+import math
+import textwrap
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from matplotlib import ticker
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+from numpy.typing import ArrayLike
+
+from ibrun.plotting.outcomes import is_plane_sweep, layer_columns, shown_columns
+from ibrun.plotting.style import (
+    BLACK,
+    GREEN,
+    GREY,
+    MARKERS,
+    MI_TY,
+    MI_XT,
+    error_bars,
+    layer_colours,
+    legend_above,
+    panels,
+    series_colours,
+)
+
+_BY_LAYER = {"compressed_bits": "compression (bits)", "mi_xt": f"final {MI_XT}", "mi_ty": f"final {MI_TY}"}
+_LOGARITHMIC_SPAN = 8  # the least ratio of the largest value to the smallest, on a logarithmic axis
+_MOST_TICKS = 7  # more values than this do not get a tick each
+_MOST_ACROSS = 3  # panels, unless each row of the figure stands for some of the jobs
+_ROW_NAME_CHARACTERS = 24
+_PANEL = (3.3, 2.7)  # inches
+_PANEL_IN_A_ROW = (2.5, 2.2)
+
+
+def curves(table: pd.DataFrame, key: str, lines: list[str], rows: list[str]) -> Figure:
+    """Return a figure with a panel for each outcome, drawn against one key.
+
+    Args:
+        table: A sweep's table, in which ``key`` is the only column of a swept key.
+        key: The swept key on the x axis.
+        lines: For each job, the name of the curve that it lies on.
+        rows: For each job, the name of the row of panels that it belongs in.
+    """
+    if len(set(lines)) == len(set(rows)) == 1 and is_plane_sweep(table):
+        figure, grid = _every_layer(table, key)
+    else:
+        figure, grid = _main_outcomes(table, key, lines, rows)
+
+    for axes in grid:
+        if axes.lines:
+            _scale_key_axis(axes, table[key])
+            axes.set_xlabel(key)
+    return figure
+
+
+def label_row(last_panel: Axes, name: str) -> None:
+    """Write a row's name to the right of its last panel, with a line for each key."""
+    text = "\n".join(textwrap.fill(part, _ROW_NAME_CHARACTERS) for part in name.split(", "))
+    last_panel.annotate(text, (1, 0.5), (6, 0), xycoords="axes fraction", textcoords="offset points", va="center")
+
+
+def _every_layer(table: pd.DataFrame, key: str) -> tuple[Figure, list[Axes]]:
+    """Draw a plane sweep of a single key: how the networks learned, above what each of their layers holds."""
+    figure, grid = panels(6, _MOST_ACROSS, _PANEL)
+    accuracy, gap, events, *by_layer = grid
+
+    _draw_curve(accuracy, table, key, "train_accuracy", color=GREY, linestyle="--", marker="s", label="train")
+    _draw_curve(accuracy, table, key, "test_accuracy", color=BLACK, label="test")
+    _finish_panel(accuracy, "accuracy")
+    _draw_curve(gap, table, key, "generalization_gap", color=BLACK)
+    _finish_panel(gap, "generalisation gap\n(train − test accuracy)")
+    _draw_curve(events, table, key, "transition_epoch", color=GREEN, marker="D", label="transition")
+    _draw_curve(events, table, key, "onset_epoch", color=BLACK, label="compression onset")
+    _finish_panel(events, "epoch", logarithmic=True)
+    for axes in (accuracy, events):
+        if axes.lines:
+            axes.legend()
+
+    for axes, (quantity, axis_label) in zip(by_layer, _BY_LAYER.items(), strict=True):
+        columns = layer_columns(table, quantity)
+        colours = layer_colours(len(columns))
+        for number, (name, column) in enumerate(columns.items()):
+            marker = MARKERS[number % len(MARKERS)]
+            _draw_curve(axes, table, key, column, color=colours[number], marker=marker, label=name)
+        _finish_panel(axes, axis_label)
+    legend_above(figure, by_layer)
+    return figure, grid
+
+
+def _main_outcomes(table: pd.DataFrame, key: str, lines: list[str], rows: list[str]) -> tuple[Figure, list[Axes]]:
+    """Draw the main outcomes, with a curve for each of the ``lines`` and a row of panels for each of the ``rows``."""
+    columns = shown_columns(table.drop(columns=key))
+    row_names = list(dict.fromkeys(rows))
+    line_names = list(dict.fromkeys(lines))
+    colours = series_colours(len(line_names))
+    if len(row_names) == 1:
+        figure, grid = panels(len(columns), min(len(columns), _MOST_ACROSS), _PANEL)
+    else:
+        figure, grid = panels(len(row_names) * len(columns), len(columns), _PANEL_IN_A_ROW, sharey="col")
+
+    for row_number, row_name in enumerate(row_names):
+        own_panels = grid[row_number * len(columns) :][: len(columns)]
+        for axes, (column, axis_label) in zip(own_panels, columns.items(), strict=True):
+            for number, line_name in enumerate(line_names):
+                jobs = table[(np.array(rows) == row_name) & (np.array(lines) == line_name)]
+                marker = MARKERS[number % len(MARKERS)]
+                _draw_curve(axes, jobs, key, column, color=colours[number], marker=marker, label=line_name)
+            _finish_panel(axes, axis_label, logarithmic=column.endswith("_epoch"))
+            axes.tick_params(labelleft=bool(axes.lines))
+        label_row(own_panels[-1], row_name)
+    legend_above(figure, grid)
+    return figure, grid
+
+
+def _draw_curve(axes: Axes, jobs: pd.DataFrame, key: str, column: str, marker: str = "o", **style: Any) -> None:
+    """Draw a column against the key, with its intervals if the table has them. A missing value breaks the curve."""
+    jobs = jobs.sort_values(key)
+    values = jobs[column].to_numpy(float)
+    if not np.isnan(values).all():
+        bars = error_bars(jobs, column) if f"{column}_low" in jobs else None
+        axes.errorbar(jobs[key], values, yerr=bars, marker=marker, markersize=4, capsize=2, elinewidth=0.8, **style)
+
+
+def _finish_panel(axes: Axes, label: str, *, logarithmic: bool = False) -> None:
+    """Label a panel's y axis, and say so if no job has a value in it."""
+    axes.set_ylabel(label)
+    if not axes.lines:
+        # Ticks are hidden and not removed, since other panels may share them.
+        axes.text(0.5, 0.5, "none in any job", ha="center", va="center", color=GREY, transform=axes.transAxes)
+        axes.tick_params(left=False, bottom=False, labelleft=False, labelbottom=False)
+        axes.grid(False)
+    elif logarithmic:
+        axes.set_yscale("log")
+
+
+def _scale_key_axis(axes: Axes, swept: ArrayLike) -> None:
+    """Make the x axis logarithmic if the values rise by factors, with room for a 0, and put a tick at each."""
+    values = np.unique(swept)
+    positive = values[values > 0]
+    if values[0] >= 0 and _rise_by_factors(positive):
+        if values[0] > 0:
+            axes.set_xscale("log")
+        else:
+            axes.set_xscale("symlog", linthresh=positive[0], linscale=math.log10(positive[1] / positive[0]))
+
+    # Every panel spans all the values, even if some jobs have nothing in it.
+    axes.update_datalim([(value, 1) for value in values], updatey=False)
+    axes.autoscale_view()
+    if len(values) <= _MOST_TICKS:
+        axes.xaxis.set_major_locator(ticker.FixedLocator(values.tolist()))
+
+
+def _rise_by_factors(values: ArrayLike) -> bool:
+    """Say whether rising positive values span a wide range, and are spread more evenly in their logarithms."""
+    values = np.asarray(values, float)
+    if len(values) < 2 or values[-1] < _LOGARITHMIC_SPAN * values[0]:
+        return False
+    steps = np.diff(values)
+    log_steps = np.diff(np.log(values))
+    return bool(log_steps.max() / log_steps.min() <= steps.max() / steps.min())
