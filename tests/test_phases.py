@@ -67,7 +67,7 @@ def job(networks=1, classes=2, **given):
         "diverged_at": ("network", np.full(networks, np.nan)),
     }
     attrs = {"estimator": "bins", "measured_on": "all", "measured_rows": 4096, "exhaustive": 1}
-    attrs |= {"batch_size": 256, "train_examples": 3482, "captions": "{}"}
+    attrs |= {"batch_size": 256, "train_examples": 3482, "captions": "{}", "config": "{}"}
     return xr.Dataset(variables, {"network": range(networks), "epoch": EPOCHS, "layer": [1, 2]}, attrs)
 
 

@@ -1,27 +1,49 @@
 """The line under a plane job's figure that says how its numbers were made."""
 
+import textwrap
 from collections.abc import Sequence
 
 import xarray as xr
 
+from ibrun.options.building import TARGET, Settings
+from ibrun.options.settings import as_typed
 from ibrun.plane import phases
+from ibrun.plane.protocols import USUAL_INIT, followed_protocol
 from ibrun.plotting.captions import Facts, caption
 from ibrun.runner.results import stored_captions, stored_settings
+
+# The dataset's keys that its own caption names, or that say only where and how its files are read.
+_TOLD_DATASET_KEYS = ("name", "shuffle_labels", "label_noise", "path", "root", "mirrors", "header", "decimal")
+_LONGEST_PHRASE = 60  # characters
+_USUAL = ("seed 0", f"init {USUAL_INIT}", "gain 12.0")
 
 
 def plane_caption(jobs: Sequence[xr.Dataset]) -> str:
     """Return the caption of a figure of these jobs, from their results as ``phases.prepared`` leaves them.
 
-    The number of networks and the estimator are always named. Panels' titles tell of what else varies much.
+    It has every setting that is not the default or in which the jobs differ, and a protocol only if all followed it.
     """
-    facts = [_training_facts(results) | _measurement_facts(results) for results in jobs]
-    return caption(facts, always=("networks", "estimator"))
+    return caption(_facts(jobs), _USUAL)
 
 
 def gradient_caption(jobs: Sequence[xr.Dataset]) -> str:
     """Return the caption of a figure that shows gradients, which also says how their statistics were taken."""
-    facts = [_training_facts(results) | _measurement_facts(results) | _gradient_facts(results) for results in jobs]
-    return caption(facts, always=("networks", "estimator", "gradients"))
+    facts = [own | _gradient_facts(results) for own, results in zip(_facts(jobs), jobs, strict=True)]
+    return caption(facts, _USUAL)
+
+
+def _facts(jobs: Sequence[xr.Dataset]) -> list[Facts]:
+    """Collect what is to be said of each job."""
+    protocols = [followed_protocol(results) for results in jobs]
+    lengths = [f"{results.epoch.values[-1]:,.10g} epochs" for results in jobs]
+
+    found = []
+    for results, protocol, length in zip(jobs, protocols, lengths, strict=True):
+        facts = _training_facts(results, protocol if all(protocols) else None)
+        if len(set(lengths)) > 1:  # otherwise the axes show it
+            facts["epochs"] = length
+        found.append(facts | _measurement_facts(results))
+    return found
 
 
 def _gradient_facts(results: xr.Dataset) -> Facts:
@@ -31,31 +53,47 @@ def _gradient_facts(results: xr.Dataset) -> Facts:
     return {"gradients": "gradients at frozen weights"}
 
 
-def _training_facts(results: xr.Dataset) -> Facts:
+def _training_facts(results: xr.Dataset, protocol: str | None) -> Facts:
     """Say how the networks were trained. Nothing is known of that for a model that its owner trained."""
     options = stored_captions(results)
     if "optimizer" not in options:
         return {}
 
-    protocol = stored_settings(results).get("protocol")
+    settings = stored_settings(results)
+    init = settings["architecture"].get("init")
     batch = f"batch {results.attrs['batch_size']}" if phases.has_gradient_noise(results) else "full batch"
     return {
         "dataset": options["dataset"],
+        **_dataset_facts(settings["dataset"]),
         "protocol": f"protocol {protocol}" if protocol else "",
         "objective": options.get("objective", ""),
         "optimizer": options["optimizer"],
         "batch": batch,
         "examples": f"{results.attrs['train_examples']:,} examples",
         "architecture": options["architecture"],
+        "init": f"init {init}" if init else "",
+        "seed": f"seed {settings['seed']}",
     }
+
+
+def _dataset_facts(keys: Settings) -> Facts:
+    """Name the keys that choose a shipped dataset's columns and classes. A user's function names its own."""
+    if TARGET in keys:
+        return {}
+    chosen = {key: value for key, value in keys.items() if key not in _TOLD_DATASET_KEYS and value is not None}
+    phrases = {key: f"{key} {as_typed(value).replace(',', ', ')}" for key, value in chosen.items()}
+    return {f"dataset.{key}": textwrap.shorten(phrase, _LONGEST_PHRASE) for key, phrase in phrases.items()}
 
 
 def _measurement_facts(results: xr.Dataset) -> Facts:
     """Say which networks were measured, how, and on which rows."""
     attrs = results.attrs
+    drops_prediction = stored_settings(results).get("estimator", {}).get("keep_prediction") is False
+    has_many_classes = results.layer_width.values[-1] > 2  # with two, the output's bins already hold the prediction
     return {
         "networks": _count_networks(results),
         "estimator": f"{attrs['estimator']}, on {attrs['measured_rows']:,} rows ({attrs['measured_on']})",
+        "prediction": "output binned without its predicted class" if drops_prediction and has_many_classes else "",
     }
 
 

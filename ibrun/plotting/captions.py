@@ -5,24 +5,50 @@ from collections.abc import Collection, Sequence
 Facts = dict[str, str]  # short phrases about one job, by subject, in the order in which they are to be read
 
 SEPARATOR = " · "
-_USUAL_ALTERNATIVES = 2  # a subject on which the jobs differ more than this is left to the panels' titles
-_MOST_ALTERNATIVES = 6
+_MOST_ALTERNATIVES = 8
 
 
-def caption(jobs: Sequence[Facts], always: Collection[str] = ()) -> str:
-    """Join the facts of the jobs that a figure shows: what they share, and their alternatives where there are two.
+def caption(jobs: Sequence[Facts], usual: Collection[str] = ()) -> str:
+    """Join the facts of the jobs that a figure shows: what they share, and the alternatives where they differ.
 
-    Subjects in ``always`` are named however much the jobs differ on them.
+    A phrase in ``usual``, such as "seed 0", goes without saying unless some job has another in its place.
     """
-    alternatives: dict[tuple[str, int], dict[str, None]] = {}
+    phrases_at: dict[tuple[str, int], list[str]] = {}
     for facts in jobs:
         for subject, text in facts.items():
             for position, phrase in enumerate(text.split(SEPARATOR)):
                 if phrase:
-                    alternatives.setdefault((subject, position), {})[phrase] = None
+                    phrases_at.setdefault((subject, position), []).append(phrase)
 
     shown = []
-    for (subject, _), phrases in alternatives.items():
-        if len(phrases) <= _USUAL_ALTERNATIVES or subject in always:
-            shown.append(" / ".join(list(phrases)[:_MOST_ALTERNATIVES]))
+    for phrases in phrases_at.values():
+        distinct = list(dict.fromkeys(phrases))
+        if len(distinct) == 1 and distinct[0] in usual:
+            continue
+        text = _alternatives(distinct)
+        shown.append(text if len(phrases) == len(jobs) else f"{text} (in {len(phrases)} of {len(jobs)} jobs)")
     return SEPARATOR.join(shown)
+
+
+def _alternatives(phrases: list[str]) -> str:
+    """List phrases. Three or more give the words that they start and end with once, as in "batch 32 / 64 / 128"."""
+    if len(phrases) <= 2:
+        return " / ".join(phrases)
+
+    rests = [phrase.split(" ") for phrase in phrases]
+    start = _take_shared(rests, 0)
+    end = _take_shared(rests, -1)
+    middles = [" ".join(words) for words in rests]
+    if len(middles) > _MOST_ALTERNATIVES:
+        middles[_MOST_ALTERNATIVES - 1 : -1] = ["…"]
+    return " ".join([*start, " / ".join(middles), *reversed(end)])
+
+
+def _take_shared(phrases: list[list[str]], position: int) -> list[str]:
+    """Remove and return the words that all phrases have at their start (0) or end (-1). Each keeps one word."""
+    shared = []
+    while min(map(len, phrases)) > 1 and len({words[position] for words in phrases}) == 1:
+        shared.append(phrases[0][position])
+        for words in phrases:
+            words.pop(position)
+    return shared
