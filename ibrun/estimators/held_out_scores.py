@@ -13,11 +13,10 @@ from numpy.typing import NDArray
 from ibrun.estimators.gaussian_classes import fit_gaussian_classes
 from ibrun.estimators.noisy_mixture import Floats, mixture_ratios
 
-FEWEST_DRAWS = 256  # of noise; where rows are fewer, each gets several
-CLOSE_DRAWS = 512  # are scored with the dearer models, and compared with every row
+CLOSE_DRAWS = 256  # of noise are scored with the dearer models; where rows are fewer, each gets several draws
 
 # Factors on the evidence for a class. Zero ignores the layer, so that useless evidence costs nothing.
-_SHARPNESSES = np.array([1, 0, 0.125, 0.25, 0.5, 0.7, 0.85, 1.4, 2], np.float32)
+_SHARPNESSES = np.array([1, 0, 0.15, 0.35, 0.6, 0.8, 1.4], np.float32)
 _WEAKEST_EVIDENCE = -40.0  # against a class; no row can then cost much more than this
 _BLENDS = np.array(  # shares of the common covariance, the separate covariances and the Gaussians at every row
     [
@@ -68,7 +67,7 @@ def score_fold(points: Floats, targets: NDArray[np.float32], fold: Fold, generat
 
     # Add noise to the scored rows.
     rows = targets[:, fold.scored].shape[1]
-    copies = -(-FEWEST_DRAWS // rows)
+    copies = -(-CLOSE_DRAWS // rows)
     own = np.tile(points[..., fold.scored], copies)
     truth = np.tile(targets[:, fold.scored], copies)
     noise = generator.standard_normal(own.shape[1:], np.float32)

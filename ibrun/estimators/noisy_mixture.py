@@ -1,16 +1,48 @@
 """The density of noisy points under a mixture with a Gaussian at every row."""
 
+import math
 from typing import Any
 
 import numpy as np
+from numba import njit
 from numpy.typing import NDArray
 
 Floats = NDArray[np.floating[Any]]
 
-_PAIRS_IN_CACHE = 2**17
-# Exponents are held within these limits. Lower ones give slow denormal numbers, and higher ones are rounding errors.
-_LOWEST = -60.0
-_HIGHEST = 30.0
+_PAIRS_IN_CACHE = 2**16
+_LOWEST = np.float32(-50)  # exponent; terms below it count as 0, which can only understate a density
+_HIGHEST = np.float32(20)  # an exponent is at most z²/2 for a standard normal z, so higher ones are rounding errors
+_HALVINGS = 6
+_TAYLOR = tuple(np.float32(1 / math.factorial(power) / 2 ** (_HALVINGS * power)) for power in range(7, -1, -1))
+
+
+@njit(inline="always", fastmath=True)
+def _exp(exponent: np.float32) -> np.float32:
+    """Compute exp(x) as exp(x/64)⁶⁴, to about five digits. Unlike the library's, this compiles to vector code."""
+    limited = min(max(exponent, _LOWEST), _HIGHEST)
+    result = np.float32(0)
+    for coefficient in _TAYLOR:
+        result = result * limited + coefficient
+    for _ in range(_HALVINGS):
+        result *= result
+    return result if exponent > _LOWEST else np.float32(0)
+
+
+@njit(cache=True, nogil=True, fastmath=True)
+def _add_terms(exponents: NDArray[np.float32], weights: NDArray[np.float32], sums: NDArray[np.float64]) -> None:
+    """Add exp of the exponents (row, draw), times the weights (row, set), to the sums (set, draw)."""
+    rows, draws = exponents.shape
+    terms = np.empty(draws, np.float32)
+    for row in range(rows):
+        for draw in range(draws):
+            terms[draw] = _exp(exponents[row, draw])
+
+        # With hard labels, a row has weight in one or two sets.
+        for weight_set in range(weights.shape[1]):
+            weight = weights[row, weight_set]
+            if weight > 0:
+                for draw in range(draws):
+                    sums[weight_set, draw] += weight * terms[draw]
 
 
 def mixture_ratios(points: Floats, weights: Floats, own: Floats, noisy: Floats) -> NDArray[np.float64]:
@@ -37,16 +69,10 @@ def mixture_ratios(points: Floats, weights: Floats, own: Floats, noisy: Floats) 
 
     sums = np.zeros((snapshots, len(weights), draws))
     block_rows = max(1, _PAIRS_IN_CACHE // draws)
-    buffer = np.empty((block_rows, draws), centres.dtype)  # fresh memory for each block would take most of the time
+    by_row = np.ascontiguousarray(weights.T, np.float32)
     for snapshot in range(snapshots):
         for start in range(0, points.shape[2], block_rows):
             block = slice(start, start + block_rows)
-            some_centres = centres[snapshot, :, block].T
-            terms = np.matmul(some_centres, queries[snapshot], out=buffer[: len(some_centres)])
-            terms.clip(_LOWEST, _HIGHEST, out=terms)
-            np.exp(terms, out=terms)
-            sums[snapshot] += weights[:, block] @ terms
-
-    # Take away what the lower limit added, so that no density is overstated.
-    excess = 2 * np.exp(_LOWEST) * weights.sum(axis=1, keepdims=True)
-    return np.maximum(sums - excess, 0)
+            exponents = centres[snapshot, :, block].T @ queries[snapshot]
+            _add_terms(exponents.astype(np.float32, copy=False), by_row[block], sums[snapshot])
+    return sums
