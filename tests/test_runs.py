@@ -163,7 +163,14 @@ def test_own_data_with_repeated_inputs_and_a_changed_file(ibrun_in, no_figures):
     assert pd.read_csv("both/comparison.csv")["dataset.path"].tolist() == ["'=a.csv", "b.csv"]
 
 
-@pytest.mark.parametrize("line", ["experiment=mnist", "experiment=mnist architecture=cnn", "experiment=mnist_saxe"])
+@pytest.mark.parametrize(
+    "line",
+    [
+        "experiment=mnist estimator.bins=30",
+        "experiment=mnist architecture=cnn estimator=binning",
+        "experiment=mnist_saxe",
+    ],
+)
 def test_image_experiments_mark_the_ceiling(ibrun_in, no_figures, line):
     rng = np.random.default_rng(0)
     for split, count in (("train", 300), ("t10k", 64)):

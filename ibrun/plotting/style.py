@@ -13,7 +13,7 @@ from matplotlib import ticker
 from matplotlib.axes import Axes
 from matplotlib.axis import Axis
 from matplotlib.figure import Figure
-from numpy.typing import NDArray
+from numpy.typing import ArrayLike, NDArray
 
 from ibrun.plotting.settings import figure_settings
 
@@ -107,10 +107,21 @@ def _tick_label(value: float, _: object = None) -> str:
     return f"{factor}10{str(int(exponent)).translate(_SUPERSCRIPTS)}"
 
 
-def epoch_axis(axes: Axes, last: float) -> None:
-    """Make the x axis logarithmic in epochs, with room for epoch 0."""
-    axes.set_xscale("symlog", linthresh=1, linscale=0.4)
+def first_decade(epochs: ArrayLike) -> float:
+    """Return the power of ten at which a logarithmic scale of epochs starts. It is below 1 if some are fractions."""
+    values = np.asarray(epochs, float)
+    return 10.0 ** math.floor(math.log10(values[values > 0].min(initial=1)))
+
+
+def epoch_axis(axes: Axes, last: float, epochs: ArrayLike = ()) -> None:
+    """Make the x axis logarithmic in epochs, with room for epoch 0, and for any fractions among ``epochs``."""
+    axes.set_xscale("symlog", linthresh=first_decade(epochs), linscale=0.4)
     axes.set(xlabel="epoch", xlim=(0, max(last, 1)))
+
+
+def epoch_name(epoch: float) -> str:
+    """Name a measured epoch, as in "epoch 1,000" or "epoch 0.0426"."""
+    return f"epoch {epoch:,.0f}" if epoch % 1 == 0 else f"epoch {epoch:.3g}"
 
 
 def note(axes: Axes, text: str) -> None:

@@ -9,16 +9,16 @@ from matplotlib.figure import Figure
 
 from ibrun import theory
 from ibrun.plotting.style import epoch_axis
+from ibrun.studies.common.counted import CountedStudy
 from ibrun.studies.common.layouts import panels_for_each_run
 from ibrun.studies.common.tables import MAIN, SUMMARY, Tables
 from ibrun.studies.common.trained import TrainedRun
-from ibrun.studies.study import Study
 
 TOLERANCE = 1e-5  # bits; a smaller rise is rounding
 
 
 @dataclass(frozen=True, kw_only=True)
-class DataProcessing(Study):
+class DataProcessing(CountedStudy):
     """Counts the violations at each epoch, in both informations."""
 
     name: ClassVar[str] = "data_processing"
@@ -55,5 +55,5 @@ def _draw_run(tables: Tables, left: Axes, right: Axes) -> None:
         right.plot(table.epoch, table[f"{name}_largest"], style)
 
     for axes, label in ((left, "pairs of layers in violation (%)"), (right, "largest violation (bits)")):
-        epoch_axis(axes, table.epoch.max())
+        epoch_axis(axes, table.epoch.max(), table.epoch)
         axes.set_ylabel(label)

@@ -10,7 +10,7 @@ from ibrun.plane import phases
 from ibrun.plane.figures.plane import by_run, draw_networks, frame_plane, mark_printed
 from ibrun.plane.paths import network_points
 from ibrun.plane.runs import Run
-from ibrun.plotting.style import legend_above, panels
+from ibrun.plotting.style import epoch_name, legend_above, panels
 from ibrun.studies.common.claims import Claim, Evidence
 from ibrun.studies.common.evidence import RISE_AND_FALL, of_single_run, over_networks, rise_and_fall, unfitted
 from ibrun.studies.common.printed import PrintedLayers, beside_printed
@@ -97,6 +97,6 @@ class Figure2(Study):
             draw_networks(axes, points)
             frame_plane(axes, points, whole=tables.main)
             mark_printed(axes, printed[printed.epoch == epoch])
-            axes.set_title(f"{label}  epoch {epoch:,}".strip())
+            axes.set_title(f"{label}  {epoch_name(points.epoch.iloc[0])}".strip())
         legend_above(figure, grid)
         return figure

@@ -175,7 +175,7 @@ def _draw_top_of_plane(axes: Axes, tables: Tables) -> None:
         name = layer_name(mean.layer, len(layers)) + (" (at the ceiling)" if mean.at_ceiling else "")
         axes.plot(mean.mi_xt, max(top - mean.mi_ty, 0), "o", color=colour, markeredgecolor="black", label=name)
 
-    frame_plane(axes, layers, whole=layers)
+    frame_plane(axes, layers.assign(label_entropy=np.nan), whole=layers)  # H(Y) has no place on this y axis
     axes.set_yscale("symlog", linthresh=_FINEST_BITS, linscale=0.5)
     axes.set(ylim=(max(1.2 * top, 0.01), -0.4 * _FINEST_BITS), ylabel="I(X;Y) − I(T;Y) (bits)")
     axes.set_title(f"{axes.get_title()}\nThe plane, with its top edge spread out".strip())

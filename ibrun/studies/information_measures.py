@@ -14,10 +14,10 @@ from ibrun.errors import UserError
 from ibrun.plane.paths import end_points
 from ibrun.plane.task import Plane, Setup
 from ibrun.plotting.style import COLOURS, MI_TY, layer_name
+from ibrun.studies.common.counted import CountedStudy
 from ibrun.studies.common.layouts import panels_for_each_run
 from ibrun.studies.common.tables import MAIN, SUMMARY, Tables
 from ibrun.studies.common.trained import DOUBLE, FLOAT, TrainedRun, joint_bytes
-from ibrun.studies.study import Study
 
 
 class _Measure(NamedTuple):
@@ -29,7 +29,7 @@ class _Measure(NamedTuple):
 
 
 @dataclass(frozen=True, kw_only=True)
-class InformationMeasures(Study):
+class InformationMeasures(CountedStudy):
     """Applies the theory's formulas to the measured rows."""
 
     name: ClassVar[str] = "information_measures"

@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 
 from ibrun.plane.figures.plane import by_run
 from ibrun.plane.task import Plane, Setup
-from ibrun.plotting.style import layer_name, legend_above, panels, series_colours
+from ibrun.plotting.style import epoch_name, layer_name, legend_above, panels, series_colours
 from ibrun.seeding import stream
 from ibrun.studies.common.tables import Tables
 from ibrun.studies.common.trained import DOUBLE, TrainedRun
@@ -70,7 +70,8 @@ class LayerProjection(Study):
         table = tables.main
         moments = []
         for run, rows in by_run(table):
-            moments += [(f"{run}\nepoch {epoch:,}".strip(), points) for epoch, points in rows.groupby("epoch")]
+            for _, points in rows.groupby("epoch"):
+                moments.append((f"{run}\n{epoch_name(points.epoch.iloc[0])}".strip(), points))
         classes = sorted(table.label.unique())
         colours = dict(zip(classes, series_colours(len(classes)), strict=True))
 

@@ -1,4 +1,6 @@
-"""The variational bounds against known information: python tests/benchmarks/variational.py accuracy|seeds|shuffled|peers
+"""The variational bounds against known information.
+
+    python tests/benchmarks/variational.py accuracy|seeds|shuffled|peers
 
 The rows are ten Gaussian classes N(μ_y, I) with random means, and the noise has σ² = 1. Then I(T;Y) is an integral in
 ten dimensions, and I(X;T) = I(T;Y) + units/2. Times are CPU seconds. ``peers`` needs the extra ``benchmark``.

@@ -10,7 +10,7 @@ from PIL import Image
 
 from ibrun.plane.figures.plane import draw_networks, frame_plane
 from ibrun.plotting.rendering import Drawing, finish
-from ibrun.plotting.style import legend_above, panels
+from ibrun.plotting.style import epoch_name, legend_above, panels
 
 DOTS_PER_INCH = 110
 FRAME_MILLISECONDS = 100
@@ -38,11 +38,11 @@ def _draw_frames(table: pd.DataFrame, caption: str) -> list[Image.Image]:
     background = canvas.copy_from_bbox(figure.bbox)
 
     frames = []
-    for epoch, rows in table.groupby("epoch"):
+    for _, rows in table.groupby("epoch"):
         points = rows[["mi_xt", "mi_ty"]].to_numpy().reshape(-1, len(clouds), 2)  # (network, layer, coordinate)
         for layer, cloud in enumerate(clouds):
             cloud.set_offsets(points[:, layer])
-        counter.set_text(f"epoch {epoch:,}")
+        counter.set_text(epoch_name(rows.epoch.iloc[0]))
 
         canvas.restore_region(background)
         for artist in moving:

@@ -26,7 +26,7 @@ def draw_layers(axes: Axes, table: pd.DataFrame, column: str, *, dashed: bool = 
 def frame_axes(axes: Axes, table: pd.DataFrame, column: str, label: str) -> None:
     """Scale and label the axes for a column, and mark the two phases if there is a transition."""
     last_epoch = table.epoch.max()
-    epoch_axis(axes, last_epoch)
+    epoch_axis(axes, last_epoch, table.epoch[table[column].notna()])
     axes.set_ylabel(label)
     if (table[column] > 0).any():
         axes.set_yscale("log")

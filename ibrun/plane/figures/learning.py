@@ -24,7 +24,7 @@ def _draw_splits(axes: Axes, results: xr.Dataset, quantity: str, label: str) -> 
     """Draw the loss or the accuracy on the training rows and on the test rows."""
     _draw_band(axes, results[f"train_{quantity}"], "train", colour=COLOURS[0], linestyle="-")
     _draw_band(axes, results[f"test_{quantity}"], "test", colour=COLOURS[1], linestyle="--")
-    epoch_axis(axes, results.epoch.values[-1])
+    epoch_axis(axes, results.epoch.values[-1], results.epoch)
     axes.set_ylabel(label)
 
 

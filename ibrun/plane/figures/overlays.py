@@ -77,7 +77,7 @@ def overlay_learning(axes: Axes, runs: Sequence[Run], quantity: str) -> None:
 
     axes.plot([], [], color=GREY, label="train")
     axes.plot([], [], "--", color=GREY, label="test")
-    epoch_axis(axes, _last_epoch(runs))
+    epoch_axis(axes, _last_epoch(runs), np.concatenate([run.results.epoch for run in runs]))
     axes.set_ylabel(QUANTITY_LABELS[quantity])
 
 
