@@ -133,7 +133,9 @@ def test_mixture_ratios_match_a_direct_sum():
     noisy = points[..., :300] + generator.normal(size=(2, 3, 300))
     exponents = -0.5 * np.square(noisy[..., None] - points[:, :, None]).sum(axis=1)
     ratios = np.exp(exponents - np.diagonal(exponents, axis1=1, axis2=2)[..., None])
-    np.testing.assert_allclose(mixture_ratios(points, weights, points[..., :300], noisy), weights @ ratios.mT, rtol=1e-5)
+    np.testing.assert_allclose(
+        mixture_ratios(points, weights, points[..., :300], noisy), weights @ ratios.mT, rtol=1e-5
+    )
 
 
 @pytest.mark.parametrize("units", [3, 260])

@@ -3,7 +3,9 @@
     python tests/benchmarks/variational.py accuracy|seeds|shuffled|peers
 
 The rows are ten Gaussian classes N(μ_y, I) with random means, and the noise has σ² = 1. Then I(T;Y) is an integral in
-ten dimensions, and I(X;T) = I(T;Y) + units/2. Times are CPU seconds. ``peers`` needs the extra ``benchmark``.
+ten dimensions, and I(X;T) = I(T;Y) + units/2. Times are CPU seconds.
+
+``peers`` needs the extra ``benchmark``, and ``pip install --no-deps torch-mist``: that asks for NumPy 1, but runs on 2.
 """
 
 import sys
@@ -101,7 +103,7 @@ def nearest_neighbours(noisy, labels):
 
 
 def neural(noisy, labels):
-    """MINE with the library's defaults, which stop early on validation rows."""
+    """MINE, with a critic of two hidden layers that trains for 20 epochs."""
     import torch
     from torch_mist import estimate_mi
 
@@ -113,6 +115,9 @@ def neural(noisy, labels):
 
 def peers(count=3):
     """From 10 units up, ibrun must have half the error of each peer in I(T;Y), in half its time."""
+    for peer in (nearest_neighbours, neural):  # import and compile
+        peer(*(part[:500] for part in draw_rows(class_means(1), seed=0)))
+
     rows = []
     for units in (10, 30, 120):
         means = class_means(units)
