@@ -1,8 +1,8 @@
 """An experiment runner for the information theory of deep learning.
 
 ``ibrun.run`` does what the command does, and ``ibrun.load`` opens results. ``ibrun.summary``, ``ibrun.phases`` and
-``ibrun.plot`` show them, ``ibrun.Recorder`` measures a model of your own and ``ibrun.estimate`` an array, and
-``ibrun.theory`` has the formulas. Each is imported on first use, which keeps the command line quick to start.
+``ibrun.plot`` show them, ``ibrun.Recorder`` and ``ibrun.measure`` measure a model of your own and ``ibrun.estimate``
+an array, and ``ibrun.theory`` has the formulas. Each is imported on first use, which keeps the command quick to start.
 """
 
 from pkgutil import resolve_name
@@ -17,7 +17,8 @@ if TYPE_CHECKING:
     from ibrun.analysis.layers import select_layer
     from ibrun.cli.from_python import run
     from ibrun.estimators.from_arrays import estimate
-    from ibrun.plane.recorder import Recorder
+    from ibrun.recording.measuring import measure
+    from ibrun.recording.recorder import Recorder
     from ibrun.runner.load import load
 
 __all__ = [
@@ -26,6 +27,7 @@ __all__ = [
     "__version__",
     "estimate",
     "load",
+    "measure",
     "phases",
     "run",
     "select_layer",
@@ -34,9 +36,10 @@ __all__ = [
 ]
 
 _HOMES = {
-    "Recorder": "ibrun.plane.recorder:Recorder",
+    "Recorder": "ibrun.recording.recorder:Recorder",
     "estimate": "ibrun.estimators.from_arrays:estimate",
     "load": "ibrun.runner.load:load",
+    "measure": "ibrun.recording.measuring:measure",
     "phases": "ibrun.analysis.by_network:phases",
     "run": "ibrun.cli.from_python:run",
     "select_layer": "ibrun.analysis.layers:select_layer",

@@ -3,19 +3,23 @@
 from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
+from dataclasses import replace
+from fnmatch import fnmatchcase
 from functools import partial
 from typing import Any, NamedTuple
 
+import torch
 from torch import Tensor, nn
 from torch.overrides import TorchFunctionMode
 
 from ibrun.errors import UserError
-from ibrun.models.activations import ACTIVATIONS, LINEAR, SIGMOID, UNKNOWN, Activation
+from ibrun.models.activations import ACTIVATIONS, LINEAR, UNKNOWN, Activation
 
 # Torch's activation functions, by name. Modules such as nn.ReLU call them, so both spellings are seen.
-_KNOWN = {name: activation for name, activation in ACTIVATIONS.items() if activation != LINEAR} | {"sigmoid": SIGMOID}
-_OTHERS = ("relu6", "hardtanh", "leaky_relu", "prelu", "rrelu", "elu", "selu", "celu", "gelu", "silu", "mish")
-_FUNCTIONS = dict.fromkeys((*_OTHERS, "hardswish", "hardsigmoid", "log_sigmoid", "glu"), UNKNOWN) | _KNOWN
+_KNOWN = {name: activation for name, activation in ACTIVATIONS.items() if activation != LINEAR}
+_RISING = ("relu6", "hardtanh", "selu", "celu", "hardsigmoid", "log_sigmoid")
+_OTHERS = ("prelu", "rrelu", "mish", "hardswish", "glu")
+_FUNCTIONS = {name: Activation(name) for name in (*_RISING, *_OTHERS)} | _KNOWN
 
 
 class Sighting(NamedTuple):
@@ -23,31 +27,55 @@ class Sighting(NamedTuple):
 
     name: str
     activation: Activation
-    values: Tensor
+    values: Any  # what ``Watcher.keep`` made of the layer's output
     parameters: list[str]  # those that were first used since the layer before
+
+
+def matching_modules(module: nn.Module, patterns: Sequence[str]) -> set[str]:
+    """Return the names of the modules that match any of the patterns.
+
+    A ``*`` stands for any text between two dots, so ``layer*.*`` matches ``layer1.0`` but not ``layer1.0.conv1``.
+    """
+    names = [name for name, _ in module.named_modules()]
+    found: set[str] = set()
+    for pattern in patterns:
+        matches = [pattern] if pattern in names else [name for name in names[1:] if _matches(name, pattern)]
+        if not matches:
+            known = ", ".join(sorted(names[1:], key=lambda name: name.count("."))[:20])
+            raise UserError(f"The model has no module named {pattern!r}. Its outermost modules are: {known}.")
+        found.update(matches)
+    return found
+
+
+def _matches(name: str, pattern: str) -> bool:
+    """Compare a dotted name with a pattern, part by part."""
+    return name.count(".") == pattern.count(".") and all(map(fnmatchcase, name.split("."), pattern.split(".")))
 
 
 class Watcher(TorchFunctionMode):
     """Collects the hidden layers of one forward pass.
 
-    They are the outputs of the modules with these ``names``, or without names, of every activation function.
+    They are the outputs of the modules that ``names`` matches. With ``activations``, or without names, every
+    activation function outside those modules gives a layer too.
+
+    With ``preactivations``, a layer whose output does not tell its pre-activation, as after a GELU, is replaced by it.
     """
 
-    def __init__(self, module: nn.Module, names: Sequence[str] | None) -> None:
+    def __init__(
+        self, module: nn.Module, names: Sequence[str] | None, *, activations: bool = False, preactivations: bool = False
+    ) -> None:
         super().__init__()
         self.sightings: list[Sighting] = []
         self.unassigned: list[str] = []  # the parameters that were first used since the last layer
+        self.running = [""]  # the names of the modules whose forward methods are under way
+        self.latest: tuple[Tensor | None, Activation] = (None, UNKNOWN)  # the last activation function's result
         self._modules = dict(module.named_modules())
-        self._names = names
+        self._names = matching_modules(module, names or ())
+        self._activations = activations or names is None
+        self._preactivations = preactivations
+        self._stand_in: Tensor | None = None  # the pre-activation that replaces ``latest``
         self._unused = {id(parameter): name for name, parameter in module.named_parameters()}
-        self._running = [""]  # the names of the modules whose forward methods are under way
-        self._last: tuple[Tensor | None, Activation] = (None, UNKNOWN)  # the latest activation function's result
         self._seen: Counter[str] = Counter()
-
-        for name in names or ():
-            if name not in self._modules:
-                known = ", ".join(list(self._modules)[1:20])
-                raise UserError(f"The model has no module named {name!r}. Its modules start with: {known}.")
 
     @contextmanager
     def watching(self) -> Iterator[None]:
@@ -59,29 +87,41 @@ class Watcher(TorchFunctionMode):
             with self:
                 yield
 
+    def keep(self, name: str, output: Any) -> Any:
+        """Return what is kept of a layer's output. Here that is a copy, since an in-place operation may follow."""
+        return output.clone()
+
     def __torch_function__(
         self, function: Callable[..., Any], types: Any, args: tuple[Any, ...] = (), kwargs: Any = None
     ) -> Any:
-        result = function(*args, **(kwargs or {}))
-        if isinstance(result, Tensor | tuple):  # so not for a question about a shape or a type
-            self._note_parameters([*args, *(kwargs or {}).values()])
-
+        kwargs = kwargs or {}
         name = function.__name__.removesuffix("_")
         if name in _FUNCTIONS:
-            self._last = (result, _FUNCTIONS[name])
-            if self._names is None:
-                inside = self._running[-1]
+            activation = _as_called(_FUNCTIONS[name], function, args, kwargs)
+            is_replaced = self._preactivations and activation.function is None and name != "glu" and args
+            self._stand_in = args[0].clone() if is_replaced else None
+
+        result = function(*args, **kwargs)
+        if isinstance(result, Tensor | tuple):  # so not for a question about a shape or a type
+            self._note_parameters([*args, *kwargs.values()])
+
+        if name in _FUNCTIONS:
+            self.latest = (result, activation)
+            if self._activations and self._names.isdisjoint(self.running):
+                inside = self.running[-1]
                 is_own_module = inside and not any(True for _ in self._modules[inside].children())
                 self._sight(inside if is_own_module else f"{inside}.{name}".lstrip("."), result)
+        elif result is self.latest[0] and name != function.__name__:  # changed in place, as by +=
+            self.latest = (None, UNKNOWN)
         return result
 
     def _enter(self, name: str, *_: Any) -> None:
-        self._running.append(name)
+        self.running.append(name)
 
     def _leave(self, name: str, _module: nn.Module, _inputs: Any, output: Any) -> None:
-        self._running.pop()
-        if self._names is not None and name in self._names:
-            self._sight(name, output[0] if isinstance(output, tuple) else output)
+        self.running.pop()
+        if name in self._names:
+            self._sight(name, output[0] if type(output) is tuple else output)
 
     def _note_parameters(self, arguments: Sequence[Any]) -> None:
         """Note the parameters among a function's arguments that have not been used before."""
@@ -91,13 +131,27 @@ class Watcher(TorchFunctionMode):
             elif id(argument) in self._unused:
                 self.unassigned.append(self._unused.pop(id(argument)))
 
-    def _sight(self, name: str, values: Tensor) -> None:
-        """Record a layer. Its values are copied, since an in-place operation may follow."""
+    def _sight(self, name: str, output: Any) -> None:
+        """Record a layer. A module that runs again gives a further layer, with a number after its name."""
         self._seen[name] += 1
         if self._seen[name] > 1:
             name = f"{name} ({self._seen[name]})"
-        latest, activation = self._last
-        self.sightings.append(
-            Sighting(name, activation if latest is values else UNKNOWN, values.clone(), self.unassigned)
-        )
+
+        latest, activation = self.latest
+        if latest is not output:
+            activation = UNKNOWN
+        elif self._stand_in is not None:
+            activation = LINEAR
+            output = self._stand_in
+
+        self.sightings.append(Sighting(name, activation, self.keep(name, output), self.unassigned))
         self.unassigned = []
+
+
+def _as_called(activation: Activation, function: Callable[..., Any], args: tuple[Any, ...], kwargs: Any) -> Activation:
+    """Give a rising activation the very function that the model called, with its slope or other settings."""
+    is_rising = activation.function is not None or activation.name in _RISING
+    if not is_rising or not args:
+        return activation
+    settings = args[1:]
+    return replace(activation, function=lambda z: function(torch.tensor(z), *settings, **kwargs).numpy())

@@ -8,12 +8,14 @@ from ibrun.plane import summary
 from ibrun.plane.captions import gradient_caption, plane_caption
 from ibrun.plane.figures.animation import animate
 from ibrun.plane.figures.gradients import gradients
+from ibrun.plane.figures.layers import layer_profile
 from ibrun.plane.figures.learning import learning_curves
 from ibrun.plane.figures.plane import planes
 from ibrun.plane.paths import animation_frames, gradient_paths, mean_paths, stacked
 from ibrun.plane.phases import prepared
 from ibrun.plane.runs import Run
 from ibrun.plotting.rendering import Drawing
+from ibrun.runner.results import stored_settings
 from ibrun.runner.task import Presentation
 
 
@@ -26,11 +28,16 @@ def draw(results: xr.Dataset) -> dict[str, Drawing]:
     """Draw a job's information plane, gradient statistics and learning curves, by the stems of their files."""
     run = _lone_run(results)
     caption = plane_caption([run.results])
-    return {
-        "information_plane": Drawing(planes(stacked(mean_paths, [run])), caption),
-        "gradient_snr": Drawing(gradients(stacked(gradient_paths, [run])), gradient_caption([run.results])),
-        "learning_curves": Drawing(learning_curves(run.results), caption),
-    }
+    drawings = {"information_plane": Drawing(planes(stacked(mean_paths, [run])), caption)}
+
+    # A model that its owner trained has names to show, and perhaps no loss or no training rows.
+    if "model" in stored_settings(results) and "layer_name" in results:
+        drawings["layers"] = Drawing(layer_profile(run.results), caption)
+    if results.grad_mean.notnull().any():
+        drawings["gradient_snr"] = Drawing(gradients(stacked(gradient_paths, [run])), gradient_caption([run.results]))
+    if results.train_loss.notnull().any():
+        drawings["learning_curves"] = Drawing(learning_curves(run.results), caption)
+    return drawings
 
 
 def draw_animation(results: xr.Dataset) -> bytes:

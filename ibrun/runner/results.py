@@ -15,6 +15,7 @@ from ibrun.errors import UserError
 from ibrun.options.building import Settings
 from ibrun.runner import format_1
 from ibrun.runner.files import replacing
+from ibrun.runner.journal import with_journal
 from ibrun.version import VERSION
 
 FORMAT_VERSION = 2
@@ -55,7 +56,7 @@ def read_results(folder: Path) -> xr.Dataset:
         results = xr.load_dataset(path, engine="h5netcdf", decode_timedelta=False)
         stored_format = int(results.attrs["format_version"])
         check_format(path, stored_format)
-        return format_1.migrate_results(results) if stored_format == 1 else results
+        return format_1.migrate_results(results) if stored_format == 1 else with_journal(results, folder)
     except (OSError, ValueError, KeyError, RuntimeError) as error:
         raise UserError(
             f"{path} is missing, damaged or not an ibrun file ({error}). Run its command again with fresh=true."

@@ -1,0 +1,303 @@
+"""Deciding from trial runs which layers a model has, and then reading them from each batch."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, field, replace
+from typing import Any, NamedTuple
+
+from torch import Tensor, nn
+
+from ibrun.errors import UserError
+from ibrun.models.activations import UNKNOWN, Activation
+from ibrun.models.watching import Sighting, Watcher, matching_modules
+from ibrun.recording.arguments import Arguments, LayerChoice
+from ibrun.recording.blocks import find_blocks
+from ibrun.recording.calling import Caller, main_tensor
+from ibrun.recording.examples import Batch, Examples
+from ibrun.recording.pooling import Axes, Padding, unpacked
+
+OUTPUT = "output"
+WIDEST_OUTPUT = 8192  # units; a wider output, such as a language model's logits, is no layer
+
+_FEW = 2  # examples in one trial run
+_MORE = 3  # and in the other
+
+# Torch's functions that show where the channels are: after the examples, or last.
+_CHANNELS_FIRST = ("conv", "batch_norm", "group_norm", "instance_norm")
+_CHANNELS_LAST = ("linear", "addmm", "embedding", "layer_norm", "rms_norm", "multi_head", "lstm", "gru", "rnn_")
+
+
+@dataclass
+class Layer:
+    """A layer of a user's model."""
+
+    name: str
+    units: int  # after pooling
+    activation: Activation
+    axes: Axes
+    parameters: list[str] = field(default_factory=list)  # the names of those that were first used since the last
+
+
+class _Seen(NamedTuple):
+    """A layer's output in a trial run."""
+
+    values: Tensor
+    real: Tensor | None  # the mask of its real positions
+    channels: int  # how many the last weights before it gave
+    channels_first: bool  # and where they put them
+
+
+class _BatchWatcher(Watcher):
+    """Watches a reader's layers and the padding, for one batch."""
+
+    def __init__(self, reader: "LayerReader", padding: Padding) -> None:
+        model = reader.caller.model
+        super().__init__(model, reader.names, activations=reader.activations, preactivations=reader.preactivations)
+        self._padding = padding
+
+
+class _TrialWatcher(_BatchWatcher):
+    """Keeps whole outputs, with the clues to what their axes mean."""
+
+    def __init__(self, reader: "LayerReader", padding: Padding) -> None:
+        super().__init__(reader, padding)
+        self.ends_in_weights = False  # no activation function has run since the last weights
+        self._channels = 0
+        self._channels_first = True
+
+    def __torch_function__(
+        self, function: Callable[..., Any], types: Any, args: tuple[Any, ...] = (), kwargs: Any = None
+    ) -> Any:
+        latest = self.latest
+        result = super().__torch_function__(function, types, args, kwargs)
+        if self.latest is not latest:
+            self.ends_in_weights = False
+
+        if function.__name__.startswith(_CHANNELS_FIRST + _CHANNELS_LAST):
+            values = result[0] if isinstance(result, tuple) else result
+            self.ends_in_weights = True
+            self._channels_first = function.__name__.startswith(_CHANNELS_FIRST)
+            self._channels = values.shape[1 if self._channels_first else -1]
+        return result
+
+    def keep(self, name: str, output: Any) -> _Seen | None:
+        values = main_tensor(output)
+        if values is None:
+            return None
+        return _Seen(*unpacked(values, self._padding.real), self._channels, self._channels_first)
+
+
+class _PoolingWatcher(_BatchWatcher):
+    """Keeps only the pooled rows of each layer, so that no feature map outlives its use."""
+
+    def __init__(self, reader: "LayerReader", padding: Padding) -> None:
+        super().__init__(reader, padding)
+        self._axes = {layer.name: layer.axes for layer in reader.hidden}
+
+    def keep(self, name: str, output: Any) -> Tensor | None:
+        return _pooled(output, self._axes[name], self._padding) if name in self._axes else None
+
+
+def _pooled(output: Any, axes: Axes, padding: Padding) -> Tensor | None:
+    """Return the rows (example, unit) of a module's output."""
+    values = main_tensor(output)
+    if values is None:
+        return None
+    values, real = unpacked(values, padding.real)
+    return axes.rows(values.reshape(1) if values.ndim == 0 else values, real)
+
+
+class Reading(NamedTuple):
+    """What one batch showed."""
+
+    output: Any  # as the model returned it
+    rows: list[Tensor]  # (example, unit) for each layer
+
+
+class LayerReader:
+    """Finds a model's layers, and reads them. The model must be in evaluation mode, without autograd."""
+
+    def __init__(self, caller: Caller, examples: Examples, arguments: Arguments, preactivations: bool) -> None:
+        choice = arguments.layers
+        self.caller = caller
+        self.activations = choice is None  # whether activation functions give layers, beside the named modules
+        self.preactivations = preactivations
+        self.notes: list[str] = []
+        self._pool = arguments.pool
+        self._mask = arguments.mask
+
+        few = examples.copies(_FEW)
+        self.names = find_blocks(caller, few) if choice is None else _chosen_names(caller.model, choice)
+        watcher, output = self._trial(few)
+
+        # A network without any activation function still has the outputs of its linear maps.
+        if choice is None and not watcher.sightings:
+            self.names = _owners_of_matrices(caller.model, watcher.unassigned)[:-1]
+            watcher, output = self._trial(few)
+        if choice is not None:
+            _check_all_ran(self.names, watcher.sightings)
+
+        # The axis of examples is the one that grows with the batch.
+        other_watcher, other_output = self._trial(examples.copies(_MORE))
+        others = {seen.name: seen.values for seen in other_watcher.sightings}
+        self.hidden: list[Layer] = []
+        waiting: list[str] = []  # the parameters of layers that are left out
+        for seen in watcher.sightings:
+            waiting += seen.parameters
+            layer = self._layer(seen, others.get(seen.name))
+            if layer is not None:
+                self.hidden.append(replace(layer, parameters=waiting))
+                waiting = []
+            elif choice is None:
+                self.notes.append(f"{seen.name} is left out, since it has no row for each example.")
+            else:
+                raise UserError(f"The output of {seen.name} has no row for each example. Name other layers.")
+
+        self.ends_in_weights = watcher.ends_in_weights
+        self.trial_output: Tensor | None = output.values.values if output.values else None
+        self.output = self._output_layer(output, other_output.values, watcher.sightings)
+        if not self.layers:
+            raise UserError("The model has no layer or output with a row for each example. Name some: layers=[...].")
+
+        # The last layer has all the remaining parameters, including any that only training mode uses.
+        assigned = {name for layer in self.layers for name in layer.parameters}
+        self.layers[-1].parameters += [name for name, _ in caller.model.named_parameters() if name not in assigned]
+
+    @property
+    def layers(self) -> list[Layer]:
+        """The hidden layers, then the output if it is one."""
+        return [*self.hidden, self.output] if self.output else self.hidden
+
+    def read(self, batch: Batch) -> Reading:
+        """Run the model on a batch."""
+        inputs = self.caller.inputs(batch)
+        padding = self._padding(inputs)
+        watcher = _PoolingWatcher(self, padding)
+        with padding.watching(self.caller.model), watcher.watching():
+            output = self.caller(inputs)
+
+        found = {seen.name: seen.values for seen in watcher.sightings}
+        rows = [found.get(layer.name) for layer in self.hidden]
+        if self.output:
+            rows.append(_pooled(output, self.output.axes, padding))
+        return Reading(output, [_checked(*pair, batch.size) for pair in zip(self.layers, rows, strict=True)])
+
+    def _padding(self, inputs: Any) -> Padding:
+        """Start to follow the padding of a batch."""
+        return Padding.of_inputs(inputs, self.caller.named(inputs), self._mask)
+
+    def _trial(self, batch: Batch) -> tuple[_TrialWatcher, Sighting]:
+        """Run the model, and return what was seen inside it and at its output."""
+        inputs = self.caller.inputs(batch)
+        padding = self._padding(inputs)
+        watcher = _TrialWatcher(self, padding)
+        with padding.watching(self.caller.model), watcher.watching():
+            output = watcher.keep(OUTPUT, self.caller(inputs))
+
+        latest, activation = watcher.latest
+        is_activation = output is not None and _same_values(output.values, latest)
+        return watcher, Sighting(OUTPUT, activation if is_activation else UNKNOWN, output, [])
+
+    def _layer(self, sighting: Sighting, other: _Seen | None) -> Layer | None:
+        """Work out a layer from its outputs for few and for more examples, or return None if it has no rows."""
+        seen: _Seen | None = sighting.values
+        if seen is None or other is None:
+            return None
+        example = _growing_axis(seen.values, other.values)
+        if example is None:
+            return None
+
+        if not self._pool or seen.values.ndim < 3:
+            axes = Axes(example, channel=None, mask_example=None)
+            return Layer(sighting.name, seen.values.numel() // _FEW, sighting.activation, axes)
+
+        channel = _channel_axis(seen, example)
+        axes = Axes(example, channel, mask_example=_growing_axis(seen.real, other.real))
+        arranged = seen.values.movedim((example, channel), (0, -1))
+        if seen.real is not None and arranged.ndim == 3 and axes.mask_for(arranged, seen.real) is None:
+            self.notes.append(f"{sighting.name} is pooled over its padding too, since the mask has another length.")
+
+        # A mean stays within the activation's range, but is no function of one pre-activation.
+        return Layer(sighting.name, seen.values.shape[channel], replace(sighting.activation, function=None), axes)
+
+    def _output_layer(self, output: Sighting, other: _Seen | None, sightings: list[Sighting]) -> Layer | None:
+        """Make a layer of the output. If the last hidden layer is the same activation, that becomes the output."""
+        layer = self._layer(output, other)
+        if layer is None:
+            return None
+        if layer.units > WIDEST_OUTPUT and self.hidden and output.values.values.ndim > 2:
+            self.notes.append(f"The output is left out, since it has {layer.units:,} units.")
+            return None
+
+        if self.hidden and self.hidden[-1].name == sightings[-1].name:
+            is_same = _same_values(output.values.values, sightings[-1].values.values)
+            is_same &= output.activation == sightings[-1].activation  # an in-place function may lie between
+            are_named_logits = self.ends_in_weights and not self.activations and output.values.values.ndim < 3
+            if is_same and not are_named_logits:
+                last = self.hidden.pop()
+                return replace(layer, name=last.name, parameters=last.parameters)
+        return layer
+
+
+def _chosen_names(model: nn.Module, choice: LayerChoice) -> list[str]:
+    """Name the modules that a user chose by name, by pattern or as objects."""
+    is_one = isinstance(choice, str | nn.Module) and not isinstance(choice, nn.ModuleList)
+    items: Any = [choice] if is_one else choice
+    name_of = {module: name for name, module in model.named_modules()}
+
+    patterns = []
+    for item in items:
+        if isinstance(item, str):
+            patterns.append(item)
+        elif isinstance(item, nn.Module) and item in name_of:
+            patterns.append(name_of[item])
+        else:
+            raise UserError('layers must list modules of the model, or their names, as in ["layer1", "blocks.*"].')
+    return sorted(matching_modules(model, patterns))
+
+
+def _check_all_ran(names: list[str], sightings: list[Sighting]) -> None:
+    """Refuse a chosen module that the model does not call."""
+    ran = {seen.name for seen in sightings}
+    for name in names:
+        if name not in ran:
+            raise UserError(f'The model never calls {name}. Leave it out, or if it is a list, name "{name}.*".')
+
+
+def _owners_of_matrices(model: nn.Module, parameters: list[str]) -> list[str]:
+    """Name the modules that hold the weight matrices among these parameters, in their order."""
+    owners = [name.rpartition(".")[0] for name in parameters if model.get_parameter(name).ndim > 1]
+    return [name for name in dict.fromkeys(owners) if name]
+
+
+def _growing_axis(few: Tensor | None, more: Tensor | None) -> int | None:
+    """Return the only axis in which two tensors differ, if it has one place for each example."""
+    if few is None or more is None or few.ndim != more.ndim:
+        return None
+    differing = [axis for axis in range(few.ndim) if few.shape[axis] != more.shape[axis]]
+    if len(differing) == 1 and (few.shape[differing[0]], more.shape[differing[0]]) == (_FEW, _MORE):
+        return differing[0]
+    return None
+
+
+def _channel_axis(seen: _Seen, example: int) -> int:
+    """Choose between the first and the last of the other axes, by the last weights that ran."""
+    others = [axis for axis in range(seen.values.ndim) if axis != example]
+    candidates = [others[0], others[-1]] if seen.channels_first else [others[-1], others[0]]
+    return next((axis for axis in candidates if seen.values.shape[axis] == seen.channels), candidates[0])
+
+
+def _same_values(first: Tensor, second: Tensor | None) -> bool:
+    """Say whether two tensors are one, perhaps in different shapes."""
+    return second is not None and first.data_ptr() == second.data_ptr() and first.numel() == second.numel()
+
+
+def _checked(layer: Layer, rows: Tensor | None, examples: int) -> Tensor:
+    """Refuse a layer that is not what it was in the trial runs."""
+    if rows is None:
+        raise UserError(f"{layer.name} runs for some batches only. Name layers that always run: layers=[...].")
+    if rows.shape != (examples, layer.units):
+        raise UserError(
+            f"{layer.name} had {layer.units} units for each example, and now gives {tuple(rows.shape)} for "
+            f"{examples} examples. Keep pool=True, pad all examples to one length, or name other layers."
+        )
+    return rows

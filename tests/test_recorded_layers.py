@@ -1,0 +1,290 @@
+"""Which layers of a user's model are measured, and the values that reach the estimator."""
+
+import weakref
+from collections import UserDict
+from types import SimpleNamespace
+
+import numpy as np
+import pytest
+import torch
+from own_models import Function, Transformer, entropy_of_rows, mlp, resnet, sentences, table
+from torch import nn
+from torch.nn import functional
+from torch.nn.utils.rnn import pack_padded_sequence, pad_sequence
+from torch.utils.data import DataLoader, IterableDataset, SubsetRandomSampler, TensorDataset
+
+import ibrun
+from ibrun.estimators.labels import likeliest_classes
+
+
+@pytest.fixture(autouse=True)
+def _seeded():
+    torch.manual_seed(0)
+
+
+@pytest.fixture
+def look(monkeypatch):
+    """Measure with an estimator that only keeps what it is given: (values by layer name, classes, results)."""
+
+    def measure(model, data, **arguments):
+        values = {}
+        classes = []
+
+        def keep(_, layer, labels):
+            values[layer.layer.name] = layer.values[0].T
+            classes[:] = likeliest_classes(labels)
+            return {"mi_xt": np.ones(1), "mi_ty": np.ones(1)}
+
+        monkeypatch.setattr("ibrun.estimators.binning.Binning.estimate", keep)
+        results = ibrun.measure(model, data, estimator="binning", **arguments).squeeze(("network", "epoch"))
+        assert list(values) == results.layer_name.values.tolist()
+        return values, np.array(classes), results
+
+    return measure
+
+
+def same(found, expected):
+    np.testing.assert_allclose(found, expected.detach(), atol=1e-5)
+
+
+class Stream(IterableDataset):
+    def __init__(self, x, y):
+        self.pairs = list(zip(x, y, strict=True))
+
+    def __iter__(self):
+        return iter(self.pairs)
+
+
+@pytest.mark.parametrize(
+    "form",
+    [
+        lambda x, y: (x, y),
+        lambda x, y: [x.double().numpy(), y.float().numpy()[:, None]],
+        lambda x, y: (x.tolist(), y.tolist()),
+        lambda x, y: (x, functional.one_hot(y)),
+        lambda x, y: {"input": x, "labels": y},
+        lambda x, y: {"image": x, "label": y},
+        TensorDataset,
+        Stream,
+        lambda x, y: DataLoader(TensorDataset(x, y), 16, shuffle=True, drop_last=True),
+        lambda x, y: DataLoader(TensorDataset(x, y), batch_sampler=[range(30), range(30, 33)]),
+        lambda x, y: DataLoader(list(zip(x.split(8), y.split(8), strict=True)), batch_size=None),
+        lambda x, y: DataLoader([{"input": a, "id": "a", "label": int(b)} for a, b in zip(x, y, strict=True)], 7),
+    ],
+)
+def test_every_form_of_data_gives_the_same_rows(look, form):
+    model = mlp()
+    x, y = table(33)
+    values, classes, results = look(model, form(x, y))
+    same(values["1"], model[:2](x))
+    same(values["output"], model(x).softmax(1))
+    assert classes.tolist() == y.tolist()
+    assert results.test_loss == pytest.approx(functional.cross_entropy(model(x), y).item(), rel=1e-5)
+    assert results.test_accuracy == pytest.approx((model(x).argmax(1) == y).float().mean().item())
+    assert results.ceiling == pytest.approx(np.log2(33))
+
+
+def test_only_the_rows_of_a_loaders_sampler_are_used_and_each_once(look):
+    model = mlp()
+    x, y = table()
+    values, *_ = look(model, DataLoader(TensorDataset(x, y), 2, sampler=SubsetRandomSampler([9, 4, 4, 2, 7, 30])))
+    same(values["1"], model[:2](x[[2, 4, 7, 9, 30]]))
+
+
+@pytest.mark.parametrize(
+    ("forward", "form"),
+    [
+        (lambda m, a, b: m.net(a - b), lambda a, b, y: ((a, b), y)),
+        (lambda m, a, b: m.net(a - b), TensorDataset),
+        (lambda m, pair: m.net(pair[0] - pair[1]), lambda a, b, y: ((a, b), y)),
+        (lambda m, b, a: m.net(a - b), lambda a, b, y: (UserDict(a=a, b=b), y)),
+        (lambda m, batch: m.net(batch["a"] - batch["b"]), lambda a, b, y: {"a": a, "b": b, "y": y}),
+        (lambda m, a: (m.net(a), a), lambda a, b, y: (a - b, y)),
+        (lambda m, a: (a.sum(), m.net(a)), lambda a, b, y: (a - b, y)),
+        (lambda m, a: {"features": a, "logits": m.net(a)}, lambda a, b, y: (a - b, y)),
+        (lambda m, a: SimpleNamespace(logits=m.net(a)), lambda a, b, y: (a - b, y)),
+        (lambda m, a: m.net(a).softmax(1), lambda a, b, y: (a - b, y)),
+        (lambda m, a: m.net(a).log_softmax(1), lambda a, b, y: (a - b, y)),
+        (lambda m, a: m.net(a), lambda a, b, y: ((a - b).long(), y)),
+        (lambda m, a: m.net(a[0] - a[1]), lambda a, b, y: (torch.stack([a, b]), y)),
+    ],
+)
+def test_every_way_of_calling_gives_the_same_output(look, forward, form):
+    model = Function(forward, net=mlp())
+    a, b = torch.randint(-3, 3, (2, 20, 4)).float()
+    y = torch.arange(20) % 3
+    values, _, results = look(model, form(a, b, y))
+    same(values["output"], model.net(a - b).softmax(1))
+    assert results.test_loss == pytest.approx(functional.cross_entropy(model.net(a - b), y).item(), rel=1e-5)
+
+
+def test_a_resnets_layers_are_its_blocks_pooled(look):
+    model = resnet().eval()
+    x, y = torch.randn(12, 2, 5, 5), torch.arange(12) % 3  # as wide as it has channels
+    values, _, results = look(model, (x, y))
+    assert list(values) == ["relu", "stages.0.0", "stages.0.1", "stages.1.0", "output"]
+    stage = model.stages[0](model.stem(x).relu())
+    same(values["stages.0.1"], stage.mean((2, 3)))
+    assert "pooled" in results.attrs["estimator"]
+
+    assert list(look(model, (x, y), layers="stages.*")[0]) == ["stages.0", "stages.1", "output"]
+    values, *_ = look(model, (x, y), layers=[model.stages[0], "stem"], pool=False)
+    same(values["stages.0"], stage.flatten(1))
+    same(values["stem"], model.stem(x).flatten(1))
+
+
+def test_channels_are_found_wherever_they_stand(look):
+    model = Function(
+        lambda m, x: m.mix(m.conv(x).tanh().transpose(1, 2)).relu(), conv=nn.Conv1d(2, 6, 1), mix=nn.Linear(6, 6)
+    )
+    x = torch.randn(8, 2, 6)
+    values, *_ = look(model, (x, torch.arange(8) % 2))
+    same(values["tanh"], model.conv(x).tanh().mean(2))
+    same(values["relu"], model(x).mean(1))
+
+
+@pytest.mark.parametrize("length", [5, 8])
+def test_a_transformers_layers_are_its_blocks_without_their_padding(look, length):
+    model = Transformer().eval()
+    tokens, y = sentences(16, length)
+    values, *_ = look(model, (tokens, y), batch_size=8)
+    assert list(values) == ["encoder.layers.0", "encoder.layers.1", "output"]
+    alone = [model.encoder(model.embedding(row[row != 0, None]))[:, 0].mean(0) for row in tokens]
+    same(values["encoder.layers.1"], torch.stack(alone))
+
+
+@pytest.mark.parametrize("source", ["attention_mask", "padding_idx", "function", "packed"])
+def test_padding_is_masked_in_batches_of_any_length(look, source):
+    def forward(m, tokens, attention_mask=None):
+        embedded = m.embedding(tokens)
+        if source == "packed":
+            embedded = pack_padded_sequence(embedded, (tokens != 0).sum(1), batch_first=True, enforce_sorted=False)
+        return m.lstm(embedded)[1][0][0]
+
+    def collate(pairs):
+        padded = pad_sequence([row for row, _ in pairs], batch_first=True)
+        mask = {"attention_mask": (padded != 0).long()} if source == "attention_mask" else {}
+        return {"tokens": padded, "labels": torch.stack([label for _, label in pairs])} | mask
+
+    embedding = nn.Embedding(9, 4, padding_idx=0 if source == "padding_idx" else None)
+    model = Function(forward, embedding=embedding, lstm=nn.LSTM(4, 7, batch_first=True))
+    pairs = [(row[row != 0], label) for row, label in zip(*sentences(12), strict=True)]
+    mask = (lambda inputs: inputs["tokens"] != 0) if source == "function" else None
+    values, *_ = look(model, DataLoader(pairs, 3, collate_fn=collate), mask=mask, head=False)
+    same(values["lstm"], torch.stack([model.lstm(embedding(row))[0].mean(0) for row, _ in pairs]))
+
+
+def test_every_activation_is_a_layer_however_it_is_spelt(look):
+    model = Function(
+        lambda m, x: m.c(functional.relu(m.b(m.swish(m.a(x))))),
+        a=nn.Linear(4, 5),
+        swish=nn.Hardswish(inplace=True),
+        b=nn.Linear(5, 6),
+        c=nn.Linear(6, 3),
+    )
+    x, y = table()
+    values, *_ = look(model, (x, y))
+    assert list(values) == ["swish", "relu", "output"]
+    same(values["swish"], functional.hardswish(model.a(x)))
+    same(values["relu"], model.b(functional.hardswish(model.a(x))).relu())
+
+
+def test_a_linear_network_has_its_linear_maps_as_layers(look):
+    assert list(look(mlp(activation=nn.Identity), table())[0]) == ["0", "output"]
+
+
+def test_a_layer_without_a_row_for_each_example_is_named_as_left_out(look):
+    model = Function(lambda m, x: m.net(x * m.gate.sigmoid()), gate=nn.Parameter(torch.ones(4)), net=mlp())
+    with pytest.warns(UserWarning, match="sigmoid is left out"):
+        values, _, results = look(model, table())
+    assert list(values) == ["net.1", "output"]
+    assert "sigmoid is left out" in results.attrs["notes"]
+
+
+@pytest.mark.parametrize("activation", [nn.Sigmoid, nn.GELU, nn.ELU, nn.SiLU, lambda: nn.LeakyReLU(0.3)])
+def test_preactivation_bins_are_equal_before_any_activation(activation):
+    model = mlp(activation=activation)
+    x, y = table(300)
+    results = ibrun.measure(model, (3 * x, y), estimator="preactivation", batch_size=300)
+    cells = np.digitize(model[0](3 * x).detach().numpy(), np.linspace(-50, 50, 31))
+    assert results.mi_xt[0, 0, 0] == pytest.approx(entropy_of_rows(cells), abs=1e-4)
+
+
+@pytest.mark.parametrize("ending", [torch.sigmoid, lambda z: z.sigmoid().squeeze(1), lambda z: z])
+def test_a_single_output_stands_for_two_classes(look, ending):
+    model = Function(lambda m, x: ending(m.net(x) - m.middle), net=mlp(outputs=1), middle=0)
+    x, _ = table()
+    model.middle = model.net(x).mean().item()
+    logits = model.net(x)[:, 0] - model.middle
+    values, _, results = look(model, (x, (logits > 0).float()))
+    assert list(values) == ["net.1", "output"]
+    assert results.test_accuracy == 1
+    assert results.test_loss == pytest.approx(functional.softplus(-logits.abs()).mean().item(), rel=1e-5)
+    same(values["output"][:, 1], logits.sigmoid())
+
+
+@pytest.mark.parametrize("model", [mlp(nn.ReLU()), mlp(outputs=20), mlp(nn.Sigmoid())])
+def test_features_are_not_taken_for_logits(look, model):
+    x, y = table()
+    values, _, results = look(model, (x, y))
+    assert len(values) == 2
+    same(list(values.values())[-1], model(x))
+    assert np.isnan(results.test_accuracy)
+    assert "head=True" in results.attrs["notes"]
+    assert np.isfinite(look(model, (x, y), head=True)[2].test_accuracy)
+
+
+def test_targets_of_any_kind_become_classes(look):
+    x, y = table(40)
+    model = mlp(outputs=1)
+    quantity = torch.randn(40)
+    ranks = quantity.argsort().argsort()
+    assert look(model, (x, quantity))[1].tolist() == (ranks // 4).tolist()
+    assert look(model, (x, ranks), classes=4)[1].tolist() == (ranks // 10).tolist()
+    assert look(model, (x, [["a", "b", "c"][each] for each in y]))[1].tolist() == y.tolist()
+    for data in (x, (x, x)):
+        with pytest.warns(UserWarning, match=r"I\(T;Y\) is NaN"):
+            results = look(model, data)[2]
+        assert results.mi_ty.isnull().all()
+        assert results.mi_xt.notnull().all()
+
+
+def test_a_layer_that_samples_gets_no_estimate_that_counts_its_noise():
+    model = Function(
+        lambda m, x: m.after(0 * m.before(x) + torch.randn(len(x), 4)), before=mlp(outputs=4), after=mlp()
+    )  # all that follows the noise has I(X;T) = 0
+    with pytest.warns(UserWarning, match="NaN for after.1, output, whose values are random"):
+        results = ibrun.measure(model, table(600), batch_size=600).squeeze()
+    assert results.mi_xt.isnull().values.tolist() == [False, True, True]
+    assert results.mi_xt_lower.isnull().values.tolist() == [False, True, True]
+    assert results.mi_ty.max() < 0.02
+
+
+def test_known_information_is_found_through_pooling():
+    """Each image is ±1 plus a pattern whose mean is 0, so under noise of variance 1 the pooled layer has 0.486 bits."""
+    y = torch.arange(4000) % 2
+    pattern = torch.randn(4000, 1, 3, 3)
+    x = (2.0 * y - 1).view(-1, 1, 1, 1) + pattern - pattern.mean((2, 3), keepdim=True)
+    results = ibrun.measure(nn.Identity(), (x, y), batch_size=1000, variance=1.0).squeeze()
+    for name in ("mi_xt", "mi_xt_lower", "mi_ty"):
+        assert results[name] == pytest.approx(0.48594, abs=0.04)
+
+
+def test_no_feature_map_outlives_its_batch(look):
+    alive = weakref.WeakSet()
+    most = []
+
+    class Marker:
+        """Lives as long as the tensor that it is put on."""
+
+    def forward(m, x):
+        for _ in range(6):
+            x = m.conv(x).tanh()
+            x.marker = Marker()
+            alive.add(x.marker)
+        most.append((len(x), len(alive)))
+        return x
+
+    values, *_ = look(Function(forward, conv=nn.Conv2d(2, 2, 1)), (torch.randn(64, 2, 4, 4), torch.arange(64) % 2))
+    assert [each.shape for each in values.values()] == [(64, 2)] * 6
+    assert max(count for size, count in most if size == 32) <= 3  # the outputs of a trial and of two batches
