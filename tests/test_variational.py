@@ -227,7 +227,9 @@ def test_a_table_is_scored_on_its_test_rows_and_measured_again_alike(ibrun_in, t
     values, labels = two_classes(150, 12)
     np.savez("table.npz", x=values, y=labels)
     command = "dataset=file dataset.path=table.npz repeats=2 epochs=30 measure.points=5"
-    assert ibrun_in(f"{command} output=run")[0] == 0
+    status, out, _ = ibrun_in(f"{command} output=run")
+    assert status == 0
+    assert all(heading in out for heading in ("I(X;T) ≥", "I(X;T) ≤", "I(T;Y) ≥"))
     run = ibrun.load("run")
     assert (run.attrs["bounds"], run.attrs["measured_on"], run.attrs["measured_rows"]) == (1, "test", 22)
     assert (run.mi_xt_lower <= np.log2(22) + 1e-6).all()

@@ -8,7 +8,7 @@ import xarray as xr
 
 from ibrun.plane import phases
 from ibrun.plane.runs import Run
-from ibrun.plane.summary import ceiling_name
+from ibrun.plane.summary import are_bounds, ceiling_name, label_entropy
 from ibrun.training.schedule import nearest_epochs
 
 ANIMATION_FRAMES = 100
@@ -32,8 +32,14 @@ def frame(variables: xr.Dataset) -> pd.DataFrame:
 
 
 def _with_ceiling(table: pd.DataFrame, run: Run) -> pd.DataFrame:
-    """Add the largest possible I(X;T), in bits, and its name."""
-    return table.assign(ceiling=float(run.results.ceiling.mean()), ceiling_name=ceiling_name(run.results))
+    """Add the ceiling of I(X;T) and its name, H(Y) if it was stored, and whether the values are bounds."""
+    results = run.results
+    return table.assign(
+        ceiling=float(results.ceiling.mean()),
+        ceiling_name=ceiling_name(results),
+        label_entropy=label_entropy(results),
+        bounds=are_bounds(results),
+    )
 
 
 def _with_events(table: pd.DataFrame, run: Run) -> pd.DataFrame:

@@ -12,6 +12,14 @@ from ibrun.plotting.intervals import Interval, bootstrap
 from ibrun.plotting.style import layer_name
 from ibrun.plotting.tables import text_table
 
+_HEADINGS = {"mi_xt": "I(X;T), bits", "mi_ty": "I(T;Y), bits", "compressed_bits": "bits compressed"}
+_BOUND_HEADINGS = {
+    "mi_xt_lower": "I(X;T) ≥, bits",
+    "mi_xt": "I(X;T) ≤, bits",
+    "mi_ty": "I(T;Y) ≥, bits",
+    "compressed_bits": "upper bound's fall",
+}
+
 
 def summarise(results: xr.Dataset) -> dict[str, Any]:
     """Return the content of ``summary.json``: means over networks, and medians for epochs, with 95% intervals.
@@ -25,7 +33,7 @@ def summarise(results: xr.Dataset) -> dict[str, Any]:
 
     final = finite.isel(epoch=-1)
     diverged = [
-        {"network": network, "epoch": int(results.diverged_at.sel(network=network))}
+        {"network": network, "epoch": math.ceil(results.diverged_at.sel(network=network))}
         for network in finite.attrs["diverged"]
     ]
     return {
@@ -37,6 +45,8 @@ def summarise(results: xr.Dataset) -> dict[str, Any]:
         "measured_on": results.attrs["measured_on"],
         "ceiling_bits": float(finite.ceiling.mean()),
         "ceiling": ceiling_name(results),
+        "bounds": are_bounds(results),
+        "label_entropy_bits": label_entropy(finite),
         "train_accuracy": bootstrap(final.train_accuracy).to_json(),
         "test_accuracy": bootstrap(final.test_accuracy).to_json(),
         "generalization_gap": bootstrap(phases.generalization_gap(finite)).to_json(),
@@ -50,7 +60,7 @@ def summarise(results: xr.Dataset) -> dict[str, Any]:
 def _all_diverged(results: xr.Dataset) -> str:
     """Say that no network is left to summarise, and what to do about it."""
     return (
-        f"All {results.sizes['network']} networks diverged, the first by epoch {int(results.diverged_at.min())}. "
+        f"All {results.sizes['network']} networks diverged, the first by epoch {math.ceil(results.diverged_at.min())}. "
         "Lower optimizer.lr, or set optimizer.clip."
     )
 
@@ -70,13 +80,13 @@ def _summarise_layers(results: xr.Dataset) -> list[dict[str, Any]]:
     final = results.isel(epoch=-1)
     compressed = phases.compression(results)
     at_ceiling = phases.at_ceiling(final)
+    information = [name for name in ("mi_xt", "mi_xt_lower", "mi_ty") if name in final]
     return [
         {
             "layer": int(layer),
             "name": str(results.layer_name.sel(layer=layer).item()),
             "width": int(results.layer_width.sel(layer=layer)),
-            "mi_xt": bootstrap(final.mi_xt.sel(layer=layer)).to_json(),
-            "mi_ty": bootstrap(final.mi_ty.sel(layer=layer)).to_json(),
+            **{name: bootstrap(final[name].sel(layer=layer)).to_json() for name in information},
             "compressed_bits": bootstrap(compressed.sel(layer=layer)).to_json(),
             "at_ceiling": bool(at_ceiling.sel(layer=layer)),
         }
@@ -84,8 +94,20 @@ def _summarise_layers(results: xr.Dataset) -> list[dict[str, Any]]:
     ]
 
 
+def are_bounds(results: xr.Dataset) -> bool:
+    """Say whether ``mi_xt`` is an upper bound, and ``mi_xt_lower`` and ``mi_ty`` are lower bounds."""
+    return bool(results.attrs.get("bounds", False))
+
+
+def label_entropy(results: xr.Dataset) -> float:
+    """Return H(Y) on the measured rows, in bits, or NaN if the results do not hold it."""
+    return float(results.label_entropy.mean()) if "label_entropy" in results else math.nan
+
+
 def ceiling_name(results: xr.Dataset) -> str:
     """Say what the largest possible I(X;T) means here: the inputs' true entropy, or only the estimator's limit."""
+    if are_bounds(results):
+        return "the lower bound's ceiling"
     if results.attrs["exhaustive"]:
         return "H(X)"
     if math.isclose(float(results.ceiling.mean()), math.log2(results.attrs["measured_rows"]), abs_tol=1e-6):
@@ -107,6 +129,8 @@ def describe(summary: dict[str, Any]) -> str:
         f"onset       {_describe_event(summary['onset_epoch'], summary['networks'])}",
         _describe_layers(summary),
     ]
+    if summary.get("bounds"):
+        lines.append(f"{summary['estimator']}, on test rows with H(Y) = {summary['label_entropy_bits']:.3f} bits")
     if summary["diverged"]:
         names = ", ".join(f"{lost['network']} (by epoch {lost['epoch']})" for lost in summary["diverged"])
         lines.append(f"diverged and left out: {len(summary['diverged'])} networks: {names}")
@@ -135,9 +159,10 @@ def _describe_layers(summary: dict[str, Any]) -> str:
         columns["name"] = names
 
     columns["width"] = [layer["width"] for layer in layers]
-    columns["I(X;T), bits"] = [Interval.from_json(layer["mi_xt"]).text(2) for layer in layers]
-    columns["I(T;Y), bits"] = [Interval.from_json(layer["mi_ty"]).text(3) for layer in layers]
-    columns["bits compressed"] = [Interval.from_json(layer["compressed_bits"]).text(2) for layer in layers]
+    headings = _BOUND_HEADINGS if summary.get("bounds") else _HEADINGS
+    for name, heading in headings.items():
+        digits = 3 if name == "mi_ty" else 2
+        columns[heading] = [Interval.from_json(layer[name]).text(digits) for layer in layers]
     columns[""] = [f"at {summary['ceiling']}" if layer["at_ceiling"] else "" for layer in layers]
     return text_table(pd.DataFrame(columns))
 

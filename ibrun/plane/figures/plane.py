@@ -12,7 +12,19 @@ from matplotlib.colors import ListedColormap, SymLogNorm
 from matplotlib.figure import Figure
 
 from ibrun.plane.phases import epoch_digits
-from ibrun.plotting.style import GREEN, GREY, MARKERS, MI_TY, MI_XT, layer_name, legend_above, panels, series_colours
+from ibrun.plotting.style import (
+    GREEN,
+    GREY,
+    MARKERS,
+    MI_TY,
+    MI_XT,
+    first_decade,
+    layer_name,
+    legend_above,
+    panels,
+    plain_ticks,
+    series_colours,
+)
 
 EPOCH_COLOURS = ListedColormap(
     mpl.colormaps["plasma"](np.linspace(0, 0.88, 256))
@@ -20,6 +32,9 @@ EPOCH_COLOURS = ListedColormap(
 PATH_COLOUR = "#BBBBBB"
 JOINED_EPOCHS = 40  # at so many epochs, a line joins the layers
 TALLEST_COLOUR_BAR = 7  # inches
+PAST_CEILING = 1.05  # times the ceiling; an estimator that goes so far has none
+LOGARITHMIC_RATIO = 10  # between layers' I(X;T)
+LINEAR_BITS = 1  # below this a logarithmic axis is linear, so that it can show 0
 
 # Layers that end closer than these shares of the axes share one label.
 LABEL_WIDTH = 0.07
@@ -32,15 +47,55 @@ def by_run(table: pd.DataFrame) -> list[tuple[str, pd.DataFrame]]:
 
 
 def frame_plane(axes: Axes, table: pd.DataFrame, whole: pd.DataFrame) -> None:
-    """Label the axes, give them the limits of the ``whole`` figure's table, and mark the ceiling of ``table``."""
-    # The least limits keep the axes from closing up where no layer holds any information, or none has an estimate.
-    right = max(whole.ceiling.max(), 0.1)
-    top = np.fmax(whole.mi_ty.max(), 0.01)
-    axes.set(xlabel=MI_XT, xlim=(-0.02 * right, 1.05 * right))
-    axes.set(ylabel=MI_TY, ylim=(-0.03 * top, 1.12 * top))
-
+    """Label the axes, give them the limits of the ``whole`` figure's table, and mark the limits of ``table``."""
     first = table.iloc[0]
-    axes.axvline(first.ceiling, color=GREY, linestyle=":", linewidth=1, label=first.ceiling_name)
+    if whole.bounds.all():
+        axes.set(xlabel="I(X;T), upper bound (bits)", ylabel="I(T;Y), lower bound (bits)")
+    else:
+        axes.set(xlabel=MI_XT, ylabel=MI_TY)
+
+    # The least limits keep the axes from closing up where no layer holds any information, or none has an estimate.
+    top = np.nanmax([whole.mi_ty.max(), whole.label_entropy.max(), 0.01])
+    axes.set_ylim(-0.03 * top, 1.12 * top)
+    _scale_across(axes, whole)
+
+    if first.ceiling < axes.get_xlim()[1] and (first.bounds or not _passes_ceiling(table)):
+        axes.axvline(first.ceiling, color=GREY, linestyle=":", linewidth=1, label=first.ceiling_name)
+    if pd.notna(first.label_entropy):
+        axes.axhline(first.label_entropy, color=GREY, linestyle="--", linewidth=0.8, label="H(Y)")
+
+
+def _passes_ceiling(table: pd.DataFrame) -> bool:
+    """Say whether the estimates of I(X;T) are evidently not limited by the number of rows."""
+    return bool((table.mi_xt > PAST_CEILING * table.ceiling).any())
+
+
+def _scale_across(axes: Axes, whole: pd.DataFrame) -> None:
+    """Fit the x axis to the ceiling, or to estimates that have none. It is logarithmic if those differ tenfold."""
+    ceilings = whole.ceiling[~whole.bounds]
+    right = np.nanmax([whole.mi_xt.max(), ceilings.max(), 0.1])
+    peaks = whole.groupby("layer").mi_xt.max()
+    is_unlimited = whole.bounds.any() or _passes_ceiling(whole)
+    if not (is_unlimited and peaks.max() >= LOGARITHMIC_RATIO * max(peaks.min(), LINEAR_BITS)):
+        axes.set_xlim(-0.02 * right, 1.05 * right)
+        return
+
+    least = whole.filter(["mi_xt", "mi_xt_lower"]).min().min()
+    axes.set_xscale("symlog", linthresh=LINEAR_BITS, linscale=0.5)
+    axes.set_xlim(0.8 * least - 0.02, 1.3 * right)
+    axes.set_xlabel(axes.get_xlabel().replace("(bits)", "(bits, log scale)"))
+    plain_ticks(axes.xaxis)
+
+
+def _draw_gaps(axes: Axes, table: pd.DataFrame, colours: ScalarMappable) -> None:
+    """Draw a bar from each upper bound on I(X;T) to the lower one. The true value lies on it."""
+    shades = colours.to_rgba(table.epoch.to_numpy())
+    axes.hlines(table.mi_ty, table.mi_xt_lower, table.mi_xt, colors=shades, linewidth=2.2, alpha=0.25, zorder=1.5)
+
+    ends = table[table.epoch == table.epoch.max()]
+    label = "between the bounds"
+    axes.hlines(ends.mi_ty, ends.mi_xt_lower, ends.mi_xt, colors="black", linewidth=1, zorder=5, label=label)
+    axes.plot(ends.mi_xt_lower, ends.mi_ty, "|", color="black", markersize=6, zorder=5)
 
 
 def label_ends(axes: Axes, ends: pd.DataFrame) -> None:
@@ -58,7 +113,9 @@ def label_ends(axes: Axes, ends: pd.DataFrame) -> None:
         )
 
     # A layer that lies clear of the one before it starts a new group.
-    clear_across = ends.mi_xt.diff().abs() > LABEL_WIDTH * np.ptp(axes.get_xlim())
+    scale = axes.xaxis.get_transform()
+    across = pd.Series(scale.transform(ends.mi_xt.to_numpy()), ends.index)
+    clear_across = across.diff().abs() > LABEL_WIDTH * np.ptp(scale.transform(axes.get_xlim()))
     clear_upwards = ends.mi_ty.diff().abs() > LABEL_HEIGHT * np.ptp(axes.get_ylim())
     group_numbers = (clear_across | clear_upwards).cumsum()
 
@@ -103,10 +160,12 @@ def draw_paths(axes: Axes, table: pd.DataFrame, colours: ScalarMappable) -> None
     epochs = table.epoch.unique()
     points = table[["mi_xt", "mi_ty"]].to_numpy().reshape(len(epochs), -1, 2)  # (epoch, layer, coordinate)
 
-    # Join the layers of one epoch, for some of the epochs.
-    joined = np.unique(np.linspace(0, len(epochs) - 1, JOINED_EPOCHS).astype(int))
-    lines = LineCollection(list(points[joined]), colors=colours.to_rgba(epochs[joined]), linewidth=0.5, alpha=0.5)
-    axes.add_collection(lines)
+    if table.bounds.all():
+        _draw_gaps(axes, table, colours)
+    else:  # join the layers of one epoch, for some of the epochs
+        joined = np.unique(np.linspace(0, len(epochs) - 1, JOINED_EPOCHS).astype(int))
+        lines = LineCollection(list(points[joined]), colors=colours.to_rgba(epochs[joined]), linewidth=0.5, alpha=0.5)
+        axes.add_collection(lines)
 
     # Follow each layer through the epochs.
     axes.plot(points[..., 0], points[..., 1], color=PATH_COLOUR, linewidth=0.6, zorder=2)
@@ -118,7 +177,7 @@ def draw_paths(axes: Axes, table: pd.DataFrame, colours: ScalarMappable) -> None
 
 def draw_planes(figure: Figure, grid: Sequence[Axes], table: pd.DataFrame) -> None:
     """Draw each run's paths on its own axes of ``grid``, all on one scale and with one colour bar."""
-    epoch_scale = SymLogNorm(linthresh=1, linscale=0.3, vmin=0, vmax=max(table.epoch.max(), 1))
+    epoch_scale = SymLogNorm(linthresh=first_decade(table.epoch), linscale=0.3, vmin=0, vmax=max(table.epoch.max(), 1))
     colours = ScalarMappable(epoch_scale, EPOCH_COLOURS)
     for axes, (label, rows) in zip(grid, by_run(table), strict=True):
         frame_plane(axes, rows, whole=table)
