@@ -32,6 +32,7 @@ class Mixture(SamplingEstimator):
         "mi_xt_lower": "lower bound on I(X;T)",
         "mi_ty_upper": "upper bound on I(T;Y)",
         "mi_xt_error": "Monte Carlo standard error of mi_xt",
+        "mi_ty_error": "Monte Carlo standard error of mi_ty",
     }
 
     draws: int = setting(256, "values of each layer at which densities are compared", between=(16, 10**5))

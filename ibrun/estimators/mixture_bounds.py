@@ -57,10 +57,9 @@ def exact_information(draws: Draws, everyone: Passes, targets: NDArray[np.float3
     references = _log_kernels(draws)[:, 0]
     found = densities(diagonal_mixtures(*everyone), targets, draws.points, draws.rows, references)
 
-    about_input = _about_input(found)
-    about_label = _label_information(_class_posterior(found, targets[draws.rows]), targets)
-    mi_xt = np.log2(len(targets)) + about_input.mean()
-    return _variables(mi_xt, mi_xt, about_label, about_label, about_input)
+    about_input = _about_input(found, len(targets))
+    about_label = _about_label(_class_posterior(found, targets[draws.rows]), targets)
+    return _variables(xt_upper=about_input, xt_lower=about_input, ty_upper=about_label, ty_lower=about_label)
 
 
 def bounded_information(
@@ -74,7 +73,7 @@ def bounded_information(
         approximation: A Gaussian close to each input's p(t|x), if the model has one.
         targets: p(y|x) as (row, class).
     """
-    log_rows = np.log2(len(targets))
+    rows = len(targets)
     own_targets = targets[draws.rows]
     few = everyone.means.shape[2]
 
@@ -86,37 +85,41 @@ def bounded_information(
     smooth = _smooth_densities(draws, everyone, approximation, targets)
 
     # Upper bounds keep the pass that drew the point.
-    about_input = _about_input(Densities(kernels.mean(axis=1), fresh.others))
     informed = Densities(kernels[:, :few].mean(axis=1), fresh.others)
-    mi_xt_upper = log_rows + about_input.mean()
-    mi_ty_upper = _label_information(_class_posterior(informed, own_targets), targets)
+    xt_upper = _about_input(Densities(kernels.mean(axis=1), fresh.others), rows)
+    ty_upper = _about_label(_class_posterior(informed, own_targets), targets)
 
     # Any guess at x or y from t gives a lower bound. These guesses know nothing of the pass that drew the point.
-    mi_xt_lower = 0.0
-    mi_ty_lower = 0.0
+    xt_lowers = []
+    ty_lowers = []
     for share in _SHARES:
         guess = _blend(fresh, smooth, share)
-        chances = (1 - _DOUBT) * guess.own + _DOUBT / len(targets)
-        mi_xt_lower = max(mi_xt_lower, log_rows + np.log2(chances).mean())
-        mi_ty_lower = max(mi_ty_lower, _guessed_labels(guess, informed, own_targets, targets))
+        xt_lowers.append(np.log2((1 - _DOUBT) * rows * guess.own + _DOUBT))
+        ty_lowers.append(_guessed_labels(guess, informed, own_targets, targets))
 
     # So does too small a p(t|x) over too large a p(t). That is the tighter bound where many inputs overlap.
-    log_marginal = np.log2(_total(informed)) - log_rows
-    log_conditional = _fitted_log_density(draws, kernels, references) / np.log(2)
-    mi_xt_lower = max(mi_xt_lower, log_conditional - log_marginal.mean())
-    return _variables(mi_xt_lower, mi_xt_upper, mi_ty_lower, mi_ty_upper, about_input)
+    log_marginal = np.log(_total(informed) / rows)
+    xt_lowers.append((_fitted_log_density(draws, kernels, references) - log_marginal) / np.log(2))
+    return _variables(xt_upper=xt_upper, xt_lower=_best(xt_lowers), ty_upper=ty_upper, ty_lower=_best(ty_lowers))
 
 
-def _variables(xt_lower: float, xt_upper: float, ty_lower: float, ty_upper: float, terms: Floats) -> dict[str, float]:
-    """Name the bounds. Monte Carlo error can take them below 0 or past each other, which the true values never are."""
-    xt_upper = np.maximum(xt_upper, 0)
-    ty_upper = np.maximum(ty_upper, 0)
+def _best(candidates: list[Floats]) -> Floats:
+    """Choose among lower bounds, each given by its terms, the one with the highest mean."""
+    return max(candidates, key=lambda terms: terms.mean())
+
+
+def _variables(*, xt_upper: Floats, xt_lower: Floats, ty_upper: Floats, ty_lower: Floats) -> dict[str, float]:
+    """Average each bound's terms over the draws. Monte Carlo error may not take one below 0, or past the other."""
+    mi_xt = np.maximum(xt_upper.mean(), 0)
+    mi_ty_upper = np.maximum(ty_upper.mean(), 0)
+    root_draws = np.sqrt(len(xt_upper))
     return {
-        "mi_xt": xt_upper,
-        "mi_xt_lower": np.clip(xt_lower, 0, xt_upper),
-        "mi_ty": np.clip(ty_lower, 0, ty_upper),
-        "mi_ty_upper": ty_upper,
-        "mi_xt_error": terms.std() / np.sqrt(len(terms)),
+        "mi_xt": mi_xt,
+        "mi_xt_lower": np.clip(xt_lower.mean(), 0, mi_xt),
+        "mi_ty": np.clip(ty_lower.mean(), 0, mi_ty_upper),
+        "mi_ty_upper": mi_ty_upper,
+        "mi_xt_error": xt_upper.std() / root_draws,
+        "mi_ty_error": ty_lower.std() / root_draws,
     }
 
 
@@ -125,9 +128,9 @@ def _total(found: Densities) -> Floats:
     return found.own + found.others.sum(axis=0)
 
 
-def _about_input(found: Densities) -> Floats:
-    """Return log2 p(x|t) of each point's own input."""
-    return np.log2(found.own / _total(found))
+def _about_input(found: Densities, rows: int) -> Floats:
+    """Return log2(p(x|t)/p(x)) of each point's own input."""
+    return np.log2(rows * found.own / _total(found))
 
 
 def _class_posterior(found: Densities, own_targets: NDArray[np.float32]) -> Floats:
@@ -135,18 +138,18 @@ def _class_posterior(found: Densities, own_targets: NDArray[np.float32]) -> Floa
     return (found.others.T + found.own[:, None] * own_targets) / _total(found)[:, None]
 
 
-def _label_information(posterior: Floats, targets: NDArray[np.float32], guess: Floats | None = None) -> float:
-    """Return the mean over the points of Σ_y p(y|t)·log2(q(y|t)/p(y)), where the guess q is p itself by default."""
+def _about_label(posterior: Floats, targets: NDArray[np.float32], guess: Floats | None = None) -> Floats:
+    """Return Σ_y p(y|t)·log2(q(y|t)/p(y)) at each point, where the guess q is p itself by default."""
     guess = posterior if guess is None else guess
     prior = targets.mean(axis=0, dtype=np.float64)
     ratios = np.divide(guess, prior, out=np.ones_like(guess), where=(posterior > 0) & (prior > 0))
-    return float((posterior * np.log2(ratios)).sum(axis=1).mean())
+    return (posterior * np.log2(ratios)).sum(axis=1)
 
 
 def _guessed_labels(
     guess: Densities, informed: Densities, own_targets: NDArray[np.float32], targets: NDArray[np.float32]
-) -> float:
-    """Return the lower bound on I(T;Y) that a guess gives, which is its mean of log2(q(y|t)/p(y)).
+) -> Floats:
+    """Return the terms of the lower bound on I(T;Y) that a guess gives, which is its mean of log2(q(y|t)/p(y)).
 
     The points' own labels would make that mean noisy. A guess that knows the true pass has about the same noise, and
     a mean that is known far more precisely from its entropy. So only the difference between the two uses the labels.
@@ -154,8 +157,8 @@ def _guessed_labels(
     guessed = (1 - _DOUBT) * _class_posterior(guess, own_targets) + _DOUBT * targets.mean(axis=0)
     known = _class_posterior(informed, own_targets)
     labels = own_targets.astype(np.float64)
-    shortfall = _label_information(labels, targets, known) - _label_information(labels, targets, guessed)
-    return _label_information(known, targets) - shortfall
+    shortfall = _about_label(labels, targets, known) - _about_label(labels, targets, guessed)
+    return _about_label(known, targets) - shortfall
 
 
 def _blend(first: Densities, second: Densities, share: float) -> Densities:
@@ -212,8 +215,8 @@ def _smooth_densities(
     return densities(gaussians, targets, draws.points, draws.rows, references)
 
 
-def _fitted_log_density(draws: Draws, kernels: Floats, references: Floats) -> float:
-    """Return the mean log-density of the points, in nats, under densities that are fitted to their other passes."""
+def _fitted_log_density(draws: Draws, kernels: Floats, references: Floats) -> Floats:
+    """Return each point's log-density over its reference, under a density that is fitted to its other passes."""
     scales = np.broadcast_to(draws.passes.scales, draws.passes.means.shape)
     others = Passes(draws.passes.means[..., 1:], scales[..., 1:])
     units, count, passes = others.means.shape
@@ -233,8 +236,8 @@ def _fitted_log_density(draws: Draws, kernels: Floats, references: Floats) -> fl
     spread = np.sqrt(sample.var(axis=1, keepdims=True) + np.square(others.scales[..., 0]).mean(axis=1, keepdims=True))
     log_broad = _log_gaussian(draws.points, sample.mean(axis=1, keepdims=True), spread) - references
 
-    means = []
+    candidates = []
     for share in _SHARES:
         blended = np.logaddexp(log_mixture + np.log(share), log_fitted + np.log(1 - share))
-        means.append(np.logaddexp(blended + np.log(1 - _DOUBT), log_broad + np.log(_DOUBT)).mean())
-    return max(means)
+        candidates.append(np.logaddexp(blended + np.log(1 - _DOUBT), log_broad + np.log(_DOUBT)))
+    return _best(candidates)

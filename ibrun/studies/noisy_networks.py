@@ -1,0 +1,246 @@
+"""Is the compression real? In a network with noisy layers, I(X;T) is finite and can fall (Goldfeld et al. 2019)."""
+
+from dataclasses import dataclass, replace
+from functools import partial
+from typing import ClassVar
+
+import numpy as np
+import pandas as pd
+import xarray as xr
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+
+from ibrun.errors import UserError
+from ibrun.models.feedforward import Network
+from ibrun.options.settings import setting
+from ibrun.plane import phases
+from ibrun.plane.figures.plane import by_run, draw_planes
+from ibrun.plane.paths import by_label, frame, mean_paths
+from ibrun.plane.records import CEILING_MARGIN
+from ibrun.plane.runs import Run
+from ibrun.plane.task import Plane, Setup
+from ibrun.plotting.intervals import Interval, bootstrap
+from ibrun.plotting.style import MI_XT, epoch_axis, legend_above, series_colours
+from ibrun.studies.common.claims import Claim, Evidence
+from ibrun.studies.common.evidence import last_hidden, over_networks, unfitted
+from ibrun.studies.common.tables import MAIN, SUMMARY, Tables
+from ibrun.studies.common.trained import TrainedRun
+from ibrun.studies.study import Study
+
+BINNED = "binned"  # the table of the noise-free pass's mean paths
+NETWORKS = "networks"  # the table of what each network shows, from which the claims are decided
+
+# A layer holds more than the one before it only if it does so by more than Monte Carlo error and rounding explain.
+STANDARD_ERRORS = 3
+TOLERANCE = 0.01  # bits
+
+
+def _binned(run: TrainedRun, bins: int) -> xr.Dataset:
+    """Bin the same networks with their noise switched off, over (network, epoch, layer)."""
+    from ibrun.estimators.binning import Binning
+    from ibrun.estimators.estimator import split_layers
+    from ibrun.estimators.labels import arrange_labels
+
+    assert isinstance(run.model, Network)  # check_job refuses any other
+    quiet = replace(run.model, noise=0.0)
+    data = run.data
+    engine = run.task.make_engine(quiet, data, run.batch, run.task.device)
+    positions = np.searchsorted(run.weight_epochs, run.results.epoch)
+
+    binned = run.results[["mi_xt", "mi_ty"]].copy(deep=True)
+    for place, network in enumerate(run.networks):
+        rows = run.measured_rows(network)
+        labels = arrange_labels(data.targets[rows])
+        for moment, position in enumerate(positions):
+            probe = engine.probe(np.array(run.weights[position, network][None]), rows, kept=range(len(rows)))
+            for number, layer in enumerate(split_layers(probe.activations, quiet.measured_layers, engine.device)):
+                for name, bits in Binning(bins=bins).estimate(layer, labels).items():
+                    binned[name].values[place, moment, number] = bits[0]
+    return binned
+
+
+def _fall(peaks: xr.DataArray, ends: xr.DataArray) -> xr.DataArray:
+    """Return the bits from the last hidden layer's peak in training, by one measure, to its end by another."""
+    peak = peaks.where(peaks.epoch > 0).max("epoch")
+    return last_hidden(peak - ends.isel(epoch=-1, drop=True))
+
+
+def _rising_percent(results: xr.Dataset) -> xr.DataArray:
+    """Return, for each network, the percentage of cases in which a layer surely holds more than the one before it."""
+    shares = []
+    for lower, upper, error in (("mi_xt_lower", "mi_xt", "mi_xt_error"), ("mi_ty", "mi_ty_upper", "mi_ty_error")):
+        rise = results[lower] - results[upper].shift(layer=1)
+        margin = TOLERANCE + STANDARD_ERRORS * np.hypot(results[error], results[error].shift(layer=1))
+        shares.append((rise > margin).isel(layer=slice(1, None)).mean(["epoch", "layer"]))
+    return 100 * (shares[0] + shares[1]) / 2
+
+
+def network_findings(results: xr.Dataset, binned: xr.Dataset) -> xr.Dataset:
+    """Return what each network shows. One that did not learn has neither a compression nor a correlation."""
+    lower = results.mi_xt_lower
+    upper = results.mi_xt
+    middle = (lower + upper) / 2
+    hidden_gaps = (upper - lower).isel(layer=slice(None, -1))
+
+    findings = xr.Dataset()
+    findings["compression"] = _fall(middle, middle)
+    findings["least_compression"] = _fall(lower, upper)
+    findings["most_compression"] = _fall(upper, lower)
+    findings["binned_compression"] = _fall(binned.mi_xt, binned.mi_xt)
+    findings["correlation"] = last_hidden(xr.corr(middle, binned.mi_xt, "epoch"))
+    findings = findings.where(phases.learned(results)).drop_vars("layer")
+
+    findings["binning_error"] = np.sqrt(((binned.mi_xt - middle) ** 2).mean(["epoch", "layer"]))
+    findings["rising_percent"] = _rising_percent(results)
+    findings["widest_gap"] = hidden_gaps.max(["epoch", "layer"])
+    return findings
+
+
+def _over_runs(table: pd.DataFrame, column: str) -> pd.Series:
+    """Average a finding over the runs for each network. Those of one number share their sample and their start."""
+    return table.groupby("network")[column].mean()
+
+
+def _compression(activation: str, runs: list[Run], tables: Tables) -> Evidence:
+    """Measure the true compression with this activation. The interval also covers the distance between the bounds."""
+    chosen = [run for run in runs if run.settings["architecture"]["activation"] == activation]
+    if not chosen:
+        return Evidence(Interval(), 0, f"no {activation} networks were trained")
+
+    table = tables[NETWORKS][tables[NETWORKS].activation == activation]
+    obstacle = next(filter(None, map(unfitted, chosen)), "")
+    middle = over_networks(_over_runs(table, "compression"), obstacle)
+    least = bootstrap(_over_runs(table, "least_compression"))
+    most = bootstrap(_over_runs(table, "most_compression"))
+    return replace(middle, interval=Interval(middle.interval.value, least.low, most.high))
+
+
+def _tracking(runs: list[Run], tables: Tables) -> Evidence:
+    """Measure how closely the binned I(X;T) follows the true one through training."""
+    obstacle = next(filter(None, map(unfitted, runs)), "")
+    return over_networks(_over_runs(tables[NETWORKS], "correlation"), obstacle)
+
+
+def _data_processing(_: list[Run], tables: Tables) -> Evidence:
+    """Measure how often the bounds contradict the data-processing inequality."""
+    return over_networks(_over_runs(tables[NETWORKS], "rising_percent"), "")
+
+
+@dataclass(frozen=True, kw_only=True)
+class NoisyNetworks(Study):
+    """Shows each run's true plane, and the binned plane of the same weights without their noise."""
+
+    name: ClassVar[str] = "noisy_networks"
+    title: ClassVar[str] = "Noisy networks: is the compression real?"
+    further_tables: ClassVar[tuple[str, ...]] = (BINNED, NETWORKS, SUMMARY)
+    claims: ClassVar[tuple[Claim, ...]] = (
+        Claim(
+            number=21,
+            statement="Noisy tanh networks truly compress",
+            measure="Bits of true I(X;T) that the last hidden layer loses, mean over the noise levels",
+            low=1,
+            paper="no noisy networks",
+            evidence=partial(_compression, "tanh"),
+        ),
+        Claim(
+            number=22,
+            statement="Noisy ReLU networks truly compress",
+            measure="Bits of true I(X;T) that the last hidden layer loses, mean over the noise levels",
+            low=1,
+            paper="no noisy networks",
+            evidence=partial(_compression, "relu"),
+        ),
+        Claim(
+            number=23,
+            statement="Binning tracks the true I(X;T)",
+            measure="Their correlation over the epochs in the last hidden layer, mean over the runs",
+            low=0.8,
+            paper="assumed",
+            evidence=_tracking,
+        ),
+        Claim(
+            number=24,
+            statement="The true values obey the data-processing inequality",
+            measure=f"Percentage of layers that exceed the one before by {STANDARD_ERRORS} standard errors",
+            high=1,
+            paper="a theorem",
+            evidence=_data_processing,
+        ),
+    )
+
+    bins: int = setting(30, "of the binned plane, on [-1, 1]", between=(1, 10**6))
+
+    def check_job(self, task: Plane, setup: Setup) -> None:
+        if not isinstance(setup.model, Network) or not setup.model.noise:
+            raise UserError("noisy_networks needs a shipped architecture with noise. Set architecture.noise above 0.")
+        if task.measure.every is not None:
+            raise UserError("noisy_networks bins the weights that are kept. Use measure.points, not measure.every.")
+
+    def tabulate(self, run: TrainedRun) -> dict[str, pd.DataFrame]:
+        architecture = run.settings["architecture"]
+        setting_columns = {"activation": architecture["activation"], "noise": architecture["noise"]}
+        binned = _binned(run, self.bins)
+        networks = frame(network_findings(run.results, binned)).assign(**setting_columns)
+
+        paths = mean_paths(run).assign(**setting_columns)
+        binned["at_ceiling"] = binned.mi_xt >= run.results.ceiling - CEILING_MARGIN
+        binned_paths = mean_paths(replace(run, results=run.results.assign(binned)))
+        binned_paths = binned_paths.drop(columns=["mi_xt_lower", "mi_ty_upper", "mi_xt_error", "mi_ty_error"])
+
+        summary = {"learned": int(networks.compression.count())}
+        for name in ("compression", "binned_compression", "correlation"):
+            summary |= bootstrap(networks[name]).columns(name)
+        gaps = paths.mi_xt - paths.mi_xt_lower
+        summary |= {"binning_error": networks.binning_error.mean(), "widest_mean_gap": gaps.max()}
+        return {
+            MAIN: paths,
+            BINNED: binned_paths.assign(bins=self.bins),
+            NETWORKS: networks,
+            SUMMARY: pd.DataFrame([summary]),
+        }
+
+    def draw(self, tables: Tables) -> Figure:
+        runs = by_run(tables.main)
+        activations = tables.main.activation.unique()
+        columns = 2 * min(len(runs), 2)
+        rows = -(-2 * len(runs) // columns)
+        figure = Figure((3.1 * columns + 1, 2.5 * rows + 4.2))
+        above, below = figure.subfigures(2, height_ratios=(3.2, 2.5 * rows))
+
+        # The answer comes first: the last hidden layer through training.
+        courses = list(above.subplots(1, len(activations), sharey=True, squeeze=False).flat)
+        for axes, activation in zip(courses, activations, strict=True):
+            _draw_course(axes, tables, activation)
+
+        # Then each run's true plane, beside its binned one.
+        planes = {}
+        for label, true in runs:
+            binned = tables.of_run(label)[BINNED]
+            name = f"{true.activation.iloc[0]}, σ = {true.noise.iloc[0]:g}"
+            if name + ": true" in planes:  # a sweep of something else
+                name = label
+            planes[f"{name}: true"] = true.drop(columns="run")
+            planes[f"{name}: {binned.bins.iloc[0]} bins, noise off"] = binned.drop(columns="run")
+        grid = [below.add_subplot(rows, columns, place + 1) for place in range(len(planes))]
+        draw_planes(figure, grid, by_label(planes))
+        legend_above(figure, [*courses, *grid])
+        return figure
+
+
+def _draw_course(axes: Axes, tables: Tables, activation: str) -> None:
+    """Draw the last hidden layer's I(X;T) against the epoch, for the runs with this activation."""
+    table = tables.main
+    layer = table.layer.max() - 1
+    noises = list(table.noise.unique())
+    colours = series_colours(len(noises))
+
+    for label, true in by_run(table[(table.activation == activation) & (table.layer == layer)]):
+        noise = true.noise.iloc[0]
+        colour = colours[noises.index(noise)]
+        axes.fill_between(true.epoch, true.mi_xt_lower, true.mi_xt, color=colour, lw=1.5, label=f"true, σ = {noise:g}")
+        binned = tables.of_run(label)[BINNED].query("layer == @layer")
+        axes.plot(binned.epoch, binned.mi_xt, "--", color=colour, linewidth=1.1)
+
+    axes.plot([], [], "--", color="black", linewidth=1.1, label="binned, with the noise off")
+    epoch_axis(axes, table.epoch.max())
+    axes.set(title=f"{activation}: the last hidden layer", ylabel=MI_XT)
