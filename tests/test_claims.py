@@ -22,13 +22,13 @@ from ibrun.studies.common.trained import TrainedRun
 from ibrun.studies.figure_3 import PRINTED_POINTS as FIGURE_3
 from ibrun.studies.figure_5 import PRINTED_POINTS as FIGURE_5
 from ibrun.studies.figure_7 import PRINTED_POINTS as FIGURE_7
-from ibrun.studies.paper import EXPERIMENTS
+from ibrun.studies.paper import OF_THE_PAPER
 from ibrun.studies.report import claim_row
 from ibrun.studies.study import Study
 
 NETWORKS = 10
 EPOCHS = np.array([0, 1, 2, 5, 10, 20, 50, 100, 200, 500, 1000, 2000, 5000, 8000, 10_000])
-STUDIES = {name: from_keys(Study, {"name": name}, "study") for name in EXPERIMENTS}
+STUDIES = {name: from_keys(Study, {"name": name}, "study") for name in OF_THE_PAPER}
 CLAIMS = {claim.number: (name, claim) for name, study in STUDIES.items() for claim in study.claims}
 
 

@@ -349,7 +349,8 @@ def test_paper_in_miniature(ibrun_in, monkeypatch):
     line = "paper repeats=2 epochs=3 dataset=symmetric_12bit architecture.depth=1 architecture.widths=[3] output=out"
     status, out, err = ibrun_in(line)
     assert status == 0, err
-    assert "16 inconclusive" in out
+    assert "The paper's claims: 16 inconclusive" in out
+    assert "Beyond the paper: 6 inconclusive" in out
 
     folder = Path("out")
     index = read_index(folder)
@@ -359,6 +360,9 @@ def test_paper_in_miniature(ibrun_in, monkeypatch):
     assert pd.read_csv("out/claims.csv").claim[0].startswith("Training has two phases")
     page = Path("out/report.html").read_text("utf-8")
     assert page.count('src="data:image/') == page.count("src=") == len(EXPERIMENTS)
+    of_the_paper, beyond = page.split('id="beyond"')
+    assert "truly compress" in beyond
+    assert "truly compress" not in of_the_paper
 
     # Text from outside stays text, and a failed experiment decides nothing.
     Path("out/data_processing_summary.csv").write_text("run,<i>\n<script>,1\n")

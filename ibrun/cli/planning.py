@@ -51,7 +51,10 @@ def plan_paper(files: ConfigFiles, command: str, typed: Choices) -> Plan:
         if len(values) > 1:
             raise UserError(f"ibrun paper takes one value of {key}. Run it once for each, or sweep one experiment.")
 
-    planned = [_plan_experiment(files, name, typed | {"experiment": [name]}) for name in paper.EXPERIMENTS]
+    planned = []
+    for name in paper.EXPERIMENTS:
+        taken = {key: values for key, values in typed.items() if paper.takes(name, key)}
+        planned.append(_plan_experiment(files, name, taken | {"experiment": [name]}))
     return make_plan(files, command, typed, planned, Path("outputs"), "paper", report=True)
 
 

@@ -6,25 +6,31 @@ from typing import Any, ClassVar
 from ibrun.estimators.binning import Binning
 from ibrun.estimators.estimator import DataFacts, Estimate, Estimator, LayerValues
 from ibrun.estimators.labels import Labels
+from ibrun.estimators.mixture import Mixture
 from ibrun.estimators.variational import Variational
 from ibrun.options.building import declared_keys
 
 
 @dataclass(frozen=True, kw_only=True)
 class Auto(Estimator):
-    """Binning where the task lists its whole input distribution, and variational bounds where it is a sample."""
+    """Binning where the task lists its whole input distribution, and variational bounds where it is a sample.
+
+    A network with a layer that samples has a true information, which the mixture estimator bounds.
+    """
 
     name: ClassVar[str] = "auto"
 
     @classmethod
     def gives_way_to(cls, keys: dict[str, Any]) -> str | None:
-        """A key of either estimator, such as ``bins``, chooses that estimator."""
-        for estimator in (Binning, Variational):
+        """A key of one of these estimators, such as ``bins``, chooses that estimator."""
+        for estimator in (Binning, Variational, Mixture):
             if any(field.name in keys for field, _ in declared_keys(estimator)):
                 return estimator.name
         return None
 
     def for_data(self, facts: DataFacts) -> Estimator:
+        if facts.random_layers:
+            return Mixture().for_data(facts)
         return Binning() if facts.exhaustive else Variational().for_data(facts)
 
     def estimate(self, layer: LayerValues, labels: Labels) -> Estimate:

@@ -63,6 +63,8 @@ class DataFacts:
     complete: bool = False  # the measured rows are all of that list
     held_out: bool = True  # some measured rows were not trained on; ``Labels.unseen`` says which
     images: bool = False  # the inputs are pixels
+    random_layers: bool = False  # some layers sample
+    deterministic_layers: bool = True  # some layers do not
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -126,7 +128,7 @@ def check_sampling(estimator: Estimator, layers: Sequence[MeasuredLayer]) -> Non
     if sampling and not isinstance(estimator, SamplingEstimator):
         raise UserError(
             f"This network samples from {sampling[0]} on, and the chosen estimator sees a single pass, so it would "
-            "count the noise as information. Use estimator=mixture."
+            "count the noise as information. Use estimator=mixture, or a protocol that names no estimator."
         )
     if not sampling and isinstance(estimator, SamplingEstimator):
         raise UserError(

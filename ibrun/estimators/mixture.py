@@ -1,21 +1,24 @@
 """The true information of layers that sample, between Monte Carlo bounds (after Goldfeld et al. 2019)."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from typing import ClassVar
 
 import numpy as np
 from numpy.typing import NDArray
 from scipy.special import log_softmax
 
-from ibrun.estimators.binning import Binning
-from ibrun.estimators.estimator import Estimate, Estimator, LayerValues, SamplingEstimator
+from ibrun.estimators.estimator import DataFacts, Estimate, Estimator, LayerValues, SamplingEstimator
 from ibrun.estimators.labels import Labels, likeliest_classes
 from ibrun.estimators.mixture_bounds import Passes, bounded_information, draw_points, exact_information
 from ibrun.models.activations import SOFTMAX
 from ibrun.models.model import MeasuredLayer
 from ibrun.models.sampling import Conditional, Sampler
 from ibrun.options.settings import setting
+
+# The default numbers of draws. One is far cheaper where noise does not go on through further layers.
+CHAIN_DRAWS = 256
+SINGLE_LAYER_DRAWS = 2048
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -35,21 +38,39 @@ class Mixture(SamplingEstimator):
         "mi_ty_error": "Monte Carlo standard error of mi_ty",
     }
 
-    draws: int = setting(256, "values of each layer at which densities are compared", between=(16, 10**5))
+    draws: int | None = setting(
+        None, "values of each layer; null is 256, or 2048 for a bottleneck", between=(16, 10**5)
+    )
     passes: int = setting(8, "of every input, for p(t)", between=(2, 256))
     own_passes: int = setting(512, "of each draw's own input, for p(t|x)", between=(8, 4096))
+    facts: DataFacts = field(default=DataFacts(), metadata={"internal": True})
+
+    def for_data(self, facts: DataFacts) -> Estimator:
+        return replace(self, facts=facts)
+
+    @property
+    def _ordinary(self) -> Estimator:
+        """The estimator that any deterministic layers would get in another network."""
+        from ibrun.estimators.auto import Auto
+
+        return Auto().for_data(replace(self.facts, random_layers=False))
 
     def caption(self) -> str:
-        return f"bounds on the true information from {self.draws:,} draws"
+        text = "Monte Carlo bounds on the true information"
+        if not self.facts.complete:
+            text = "Monte Carlo bounds, with the rows as the whole distribution"
+        if self.facts.deterministic_layers:
+            text += f" (deterministic layers: {self._ordinary.caption()})"
+        return text
+
+    def check(self, layers: Sequence[MeasuredLayer], rows: int) -> None:
+        if self.facts.deterministic_layers:
+            self._ordinary.check(layers, rows)
 
     def estimate(self, layer: LayerValues, labels: Labels) -> Estimate:
         """Measure a deterministic layer before those that sample, as it would be measured in any other network."""
         unknown = {name: np.full(len(layer.block), np.nan) for name in self.variables}
         return unknown | self._ordinary.estimate(layer, labels)
-
-    @property
-    def _ordinary(self) -> Estimator:
-        return Binning()
 
     def estimate_network(
         self, sampler: Sampler, layers: Sequence[MeasuredLayer], labels: Labels, generator: np.random.Generator
@@ -58,10 +79,11 @@ class Mixture(SamplingEstimator):
         every_row = np.arange(len(targets))
 
         # Draws are spread evenly over the inputs and the classes.
-        drawn_rows = labels.order[_evenly(self.draws, len(targets), generator)].astype(np.int64)
+        is_chain = any(layer.noisy_input for layer in layers)
+        count = self.draws or (CHAIN_DRAWS if is_chain else SINGLE_LAYER_DRAWS)
+        drawn_rows = labels.order[_evenly(count, len(targets), generator)].astype(np.int64)
 
         # One pass is all that there is to know, unless noise goes on through further layers.
-        is_chain = any(layer.noisy_input for layer in layers)
         passes = self.passes if is_chain else 1
         own_passes = max(self.own_passes, passes) if is_chain else 1
         everyone = sampler.draw(every_row.repeat(passes), generator)

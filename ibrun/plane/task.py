@@ -87,13 +87,15 @@ class Plane(Task, TrainingSettings):
             measured_on = "test" if data.held_out else "all"
 
         examples = self.sample.size(data.pool)
+        model = self.build_model(data)
         facts = DataFacts(
             exhaustive=data.exhaustive,
             complete=data.exhaustive and measured_on == "all",
             held_out=measured_on != "train" and (data.held_out > 0 or examples < data.pool),
             images=data.image_shape is not None,
+            random_layers=any(layer.samples for layer in model.measured_layers),
+            deterministic_layers=not all(layer.samples for layer in model.measured_layers),
         )
-        model = self.build_model(data)
         setup = Setup(data, model, examples, self.batch.within(examples), measured_on, self.estimator.for_data(facts))
         if not setup.measured_rows:
             raise UserError("measure.data=test has no rows, as all are trained on. Lower sample.fraction.")

@@ -1,7 +1,7 @@
 """What ``ibrun paper`` runs."""
 
 # In the order of the report.
-EXPERIMENTS = (
+OF_THE_PAPER = (
     "figure_2",
     "figure_3",
     "figure_4",
@@ -22,3 +22,26 @@ EXPERIMENTS = (
     "information_measures",
     "data_processing",
 )
+
+# These test the account on networks that the paper does not have. The report keeps their verdicts apart.
+BEYOND = ("noisy_networks", "bottleneck_training")
+
+EXPERIMENTS = (*OF_THE_PAPER, *BEYOND)
+
+# Their networks sample. These keys and groups would not go with that, and so are for the paper's experiments alone.
+_NOT_FOR_BEYOND = (
+    "protocol",
+    "estimator",
+    "objective",
+    "engine",
+    "measure.every",
+    "architecture.channels",
+    "architecture.batch_norm",
+    "architecture.quantize_bits",
+)
+
+
+def takes(experiment: str, key: str) -> bool:
+    """Say whether a key that is typed after ``ibrun paper`` applies to this experiment."""
+    group = key.partition(".")[0]
+    return experiment not in BEYOND or not (key in _NOT_FOR_BEYOND or group in _NOT_FOR_BEYOND)

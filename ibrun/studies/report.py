@@ -19,6 +19,7 @@ from ibrun.runner.index import Index, Sweep
 from ibrun.studies.common.claims import FEWEST_NETWORKS, Claim, judge
 from ibrun.studies.common.evidence import AFTERMATH, FITTED
 from ibrun.studies.common.tables import PRINTED, SUMMARY, Tables, stored_tables, table_file
+from ibrun.studies.paper import BEYOND
 from ibrun.studies.study import Study
 from ibrun.version import VERSION
 
@@ -47,16 +48,19 @@ def make_report(folder: Path, index: Index, failures: dict[str, str]) -> tuple[F
             numbered |= _claim_rows(folder, sweep, study, failures)
 
     rows = [numbered[number] for number in sorted(numbered)]
-    verdicts = Counter(row["verdict"] for row in rows)
-    counts = ", ".join(f"{count} {verdict}" for verdict, count in verdicts.most_common())
+    of_the_paper = [row for row in rows if row["experiment"] not in BEYOND]
+    beyond = [row for row in rows if row["experiment"] in BEYOND]
 
     template = jinja2.Template((files("ibrun.studies") / PAGE).read_text("utf-8"), autoescape=True)
     page = template.render(
         command=index.command,
         version=VERSION,
-        claims=rows,
-        counts=counts,
-        sections=sections,
+        claims=of_the_paper,
+        counts=_counts(of_the_paper),
+        sections=[section for section in sections if section["name"] not in BEYOND],
+        beyond_claims=beyond,
+        beyond_counts=_counts(beyond),
+        beyond_sections=[section for section in sections if section["name"] in BEYOND],
         failures=failures,
         resamples=RESAMPLES,
         fewest=FEWEST_NETWORKS,
@@ -64,10 +68,21 @@ def make_report(folder: Path, index: Index, failures: dict[str, str]) -> tuple[F
         aftermath=AFTERMATH,
     )
     table = pd.DataFrame(rows).drop(columns="text", errors="ignore")
+    table["beyond_the_paper"] = [row["experiment"] in BEYOND for row in rows]
 
-    lines = [f"{row['verdict']:<16}{row['claim']:<63}{row['text']}" for row in rows]
-    lines.append(f"{counts}. Open {folder / PAGE}")
+    lines = []
+    for heading, part in (("The paper's claims", of_the_paper), ("Beyond the paper", beyond)):
+        if part:
+            lines.append(f"{heading}: {_counts(part)}")
+            lines += [f"{row['verdict']:<16}{row['claim']:<63}{row['text']}" for row in part]
+    lines.append(f"Open {folder / PAGE}")
     return {PAGE: page.encode(), CLAIMS_TABLE: csv_bytes(table)}, "\n".join(lines)
+
+
+def _counts(rows: list[dict[str, Any]]) -> str:
+    """Count the verdicts, as in "9 reproduced, 2 inconclusive"."""
+    verdicts = Counter(row["verdict"] for row in rows)
+    return ", ".join(f"{count} {verdict}" for verdict, count in verdicts.most_common())
 
 
 def claim_row(claim: Claim, experiment: str, runs: list[Run], tables: Tables) -> dict[str, Any]:
