@@ -82,6 +82,11 @@ def test_the_terminal_table_fits_and_keeps_every_block(row, name, width):
         assert part in text
 
 
+def test_a_key_and_an_outcome_of_one_name_stay_apart():
+    table = pd.DataFrame({"mine.error": [1, 2], "error": [0.5, 0.25], "folder": "x"})
+    assert sweep_text(table, ["mine.error"], 80).split() == ["mine.error", "error", "1", "0.5", "2", "0.25"]
+
+
 def networks(jobs=24, seeds=5, seed=0):
     """Jobs that differ much, of networks that hardly do."""
     rng = np.random.default_rng(seed)

@@ -31,10 +31,13 @@ def sweep_text(table: pd.DataFrame, keys: list[str], width: int) -> str:
         keys: Its columns that hold the swept keys. Each block repeats them, or a number in their place.
         width: The terminal's width.
     """
-    jobs = readable(table[keys]).set_axis(short_names(keys), axis=1)
     outcomes = table.drop(columns=[*keys, "folder"])
     blocks = _plane_blocks(outcomes) if is_plane_sweep(outcomes) else {"": readable(outcomes, intervals=False)}
 
+    # A key keeps its group if an outcome has its short name.
+    taken = {name for block in blocks.values() for name in block}
+    names = [key if name in taken else name for key, name in zip(keys, short_names(keys), strict=True)]
+    jobs = readable(table[keys]).set_axis(names, axis=1)
     if not keys or text_width(jobs) > width // 2:
         blocks = {"Jobs": jobs} | blocks
         jobs = pd.DataFrame({"job": range(1, len(table) + 1)})
