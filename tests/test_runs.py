@@ -111,7 +111,7 @@ def test_a_sweep_is_compared_and_loads_with_its_keys_as_dimensions(ibrun_in):
     ).values.tolist() == [True, True, False]
     assert pd.read_csv("out/comparison.csv")["architecture.depth"].tolist() == [2, 2, 1, 1]
     assert Path("out/comparison.png").exists()
-    assert out.count("published") == 2
+    assert out.partition("Bits compressed")[0].count("published") == 2
 
 
 def test_two_failures_in_six_stop_nothing(ibrun_in, no_figures):
