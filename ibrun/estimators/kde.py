@@ -34,7 +34,9 @@ class KernelBounds(Estimator):
     }
 
     variance: float | None = setting(
-        None, f"σ² of the added noise; null is {IMAGE_VARIANCE} for images, else {VARIANCE}", between=(1e-18, 1e18)
+        None,
+        f"a fixed σ² for the added noise; for kde, null is {IMAGE_VARIANCE} on images and else {VARIANCE}",
+        between=(1e-18, 1e18),
     )
 
     def for_data(self, facts: DataFacts) -> Estimator:

@@ -26,7 +26,7 @@ MOST_ROWS = 40_000  # are scored; further rows would narrow the error by little
 ENOUGH_ROWS = 1000  # fewer unseen rows are all kept for scoring, and so many training rows fit the models
 
 # Squared distances are found as ‖a‖² + ‖b‖² − 2ab. These are the largest ‖a‖²/σ² for which each type is exact enough.
-_PRECISIONS = ((np.float32, 2e4), (np.float64, 1e13))
+_PRECISIONS: tuple[tuple[type[np.floating[Any]], float], ...] = ((np.float32, 2e4), (np.float64, 1e13))
 _FLOATS_AT_ONCE = 2**21
 _EXACT_PAIRS = 2**22  # of draws and rows; a small distribution gets several draws for each row
 _MOST_EXACT_DRAWS = 2**16
