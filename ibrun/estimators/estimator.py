@@ -93,6 +93,10 @@ class Estimator(Option):
         """Return what the user should be told before a job starts."""
         return []
 
+    def memory(self, layers: Sequence[MeasuredLayer], rows: int) -> float:
+        """Estimate the bytes that one thread needs, where that is far more than the activations take."""
+        return 0.0
+
     def check(self, layers: Sequence[MeasuredLayer], rows: int) -> None:
         """Raise a UserError if these layers cannot be measured on so many rows. This runs before any training."""
 

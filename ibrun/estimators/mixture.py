@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
-from typing import ClassVar
+from typing import ClassVar, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -19,6 +19,16 @@ from ibrun.options.settings import setting
 # The default numbers of draws. One is far cheaper where noise does not go on through further layers.
 CHAIN_DRAWS = 256
 SINGLE_LAYER_DRAWS = 2048
+
+_BYTES_FOR_EACH_UNIT = 20  # in each pass: its mean, its Gaussian's record, and temporary copies
+
+
+class _Sizes(NamedTuple):
+    """The estimator's keys, as they apply to one network."""
+
+    draws: int
+    passes: int
+    own_passes: int
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -67,6 +77,17 @@ class Mixture(SamplingEstimator):
         if self.facts.deterministic_layers:
             self._ordinary.check(layers, rows)
 
+    def memory(self, layers: Sequence[MeasuredLayer], rows: int) -> float:
+        sizes = self._sizes(layers)
+        units = sum(layer.units for layer in layers)
+        return _BYTES_FOR_EACH_UNIT * units * (rows * sizes.passes + sizes.draws * sizes.own_passes)
+
+    def _sizes(self, layers: Sequence[MeasuredLayer]) -> _Sizes:
+        """Apply the defaults. One pass is all that there is to know, unless noise goes on through further layers."""
+        if any(layer.noisy_input for layer in layers):
+            return _Sizes(self.draws or CHAIN_DRAWS, self.passes, max(self.own_passes, self.passes))
+        return _Sizes(self.draws or SINGLE_LAYER_DRAWS, passes=1, own_passes=1)
+
     def estimate(self, layer: LayerValues, labels: Labels) -> Estimate:
         """Measure a deterministic layer before those that sample, as it would be measured in any other network."""
         unknown = {name: np.full(len(layer.block), np.nan) for name in self.variables}
@@ -77,15 +98,10 @@ class Mixture(SamplingEstimator):
     ) -> dict[int, dict[str, float]]:
         targets = _targets(labels)
         every_row = np.arange(len(targets))
+        count, passes, own_passes = self._sizes(layers)
 
         # Draws are spread evenly over the inputs and the classes.
-        is_chain = any(layer.noisy_input for layer in layers)
-        count = self.draws or (CHAIN_DRAWS if is_chain else SINGLE_LAYER_DRAWS)
         drawn_rows = labels.order[_evenly(count, len(targets), generator)].astype(np.int64)
-
-        # One pass is all that there is to know, unless noise goes on through further layers.
-        passes = self.passes if is_chain else 1
-        own_passes = max(self.own_passes, passes) if is_chain else 1
         everyone = sampler.draw(every_row.repeat(passes), generator)
         owners = sampler.draw(drawn_rows.repeat(own_passes), generator)
         approximations = sampler.approximations()

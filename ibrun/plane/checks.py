@@ -90,6 +90,7 @@ def _needs(task: Plane, setup: Setup, trains: bool) -> Needs:
     soft_label_bytes = 8 * (len(data.classes) + 1) if data.soft else 0
     views = task.repeats * setup.rows * (_ROW_BYTES + soft_label_bytes)
     activations = thread_count() * 2 * _FLOAT * setup.model.unit_edges[-1] * setup.measured_rows
+    activations += thread_count() * int(setup.estimator.memory(setup.model.measured_layers, setup.measured_rows))
     dataset = data.inputs.nbytes + data.targets.nbytes
 
     memory = BASE_MEMORY + dataset + _ENSEMBLE_COPIES * ensemble + _RECORD_COPIES * records + views + activations

@@ -32,7 +32,7 @@ def main():
     parser.add_argument("--keep", type=Path, help="an empty folder to work in, which keeps the results")
     options = parser.parse_args()
     studies = ["paper", "paper", "experiment=estimators", "experiment=generalization_bounds"]
-    studies.append("experiment=bottleneck_training")
+    studies += ["experiment=noisy_networks", "experiment=bottleneck_training"]
     on_mnist = ("mnist", "mnist_vib", "description_length", "certificate", "generalization_bounds_mnist")
     for name in on_mnist if options.mnist else ():
         studies.append(f"experiment={name} dataset.root={options.mnist.resolve()} output={name}")
