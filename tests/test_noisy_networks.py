@@ -11,7 +11,7 @@ from scipy.special import entr, softmax
 from ibrun.datasets.dataset import Dataset, one_hot
 from ibrun.errors import UserError
 from ibrun.estimators.binning import Binning
-from ibrun.estimators.estimator import check_sampling
+from ibrun.estimators.estimator import DataFacts, check_sampling
 from ibrun.estimators.labels import arrange_labels
 from ibrun.estimators.mixture import Mixture
 from ibrun.estimators.mixture_sums import densities, diagonal_mixtures, single_gaussians
@@ -26,6 +26,8 @@ from ibrun.training.objectives.cross_entropy import CrossEntropy
 from ibrun.training.optimizers.sgd import SGD
 from ibrun.training.randomness import batch_order, layer_noise_seeds
 from ibrun.training.torch_engine import TorchEngine
+
+COMPLETE = DataFacts(exhaustive=True, complete=True)
 
 
 def dataset(inputs, labels, classes=2):
@@ -49,7 +51,8 @@ def with_weights(data, activation, noise, *matrices):
 def bounds(network, parameters, data, seed=0, **keys):
     sampler = network.sampler(parameters, data.inputs)
     labels = arrange_labels(data.targets)
-    return Mixture(**keys).estimate_network(sampler, network.measured_layers, labels, np.random.default_rng(seed))
+    estimator = Mixture(**{"facts": COMPLETE} | keys)
+    return estimator.estimate_network(sampler, network.measured_layers, labels, np.random.default_rng(seed))
 
 
 def test_normals_are_standard_and_independent():
@@ -164,6 +167,15 @@ def test_wide_layers_get_ordered_bounds_below_the_entropies(activation):
         assert 0 <= layer["mi_ty"] <= layer["mi_ty_upper"] <= np.log2(3)
 
 
+def test_on_a_sample_the_labels_are_not_looked_up():
+    data = random_data(rows=600)
+    shuffled = dataset(data.inputs, np.random.default_rng(1).permutation(data.labels))
+    network, parameters = with_weights(data, "tanh", 0.01, np.eye(3), np.eye(3), np.eye(3, 2))
+    assert bounds(network, parameters, shuffled, own_passes=16)[1]["mi_ty"] > 0.9
+    assert bounds(network, parameters, shuffled, own_passes=16, facts=DataFacts())[1]["mi_ty"] < 0.02
+    assert bounds(network, parameters, data, own_passes=16, facts=DataFacts())[1]["mi_ty"] > 0.7
+
+
 def test_noise_may_depend_on_the_input_and_a_softmax_need_not_be_gaussian():
     class Widths(Sampler):
         """T is narrow for one input, and wide for the other."""
@@ -174,7 +186,7 @@ def test_noise_may_depend_on_the_input_and_a_softmax_need_not_be_gaussian():
 
     layers = [MeasuredLayer("T", 1, LINEAR, samples=True), MeasuredLayer("output", 2, SOFTMAX, samples=True)]
     labels = arrange_labels(np.eye(2))
-    found = Mixture(draws=20_000).estimate_network(Widths(), layers, labels, np.random.default_rng(0))
+    found = Mixture(draws=20_000, facts=COMPLETE).estimate_network(Widths(), layers, labels, np.random.default_rng(0))
 
     channel = stats.norm.pdf(np.linspace(-8, 8, 4001), 0, [[0.1], [1]]) * 0.004
     bits = (entr(channel.mean(axis=0)).sum() - entr(channel).sum() / 2) / np.log(2)

@@ -11,6 +11,7 @@ from scipy.special import log_softmax
 from ibrun.estimators.estimator import DataFacts, Estimate, Estimator, LayerValues, SamplingEstimator
 from ibrun.estimators.labels import Labels, likeliest_classes
 from ibrun.estimators.mixture_bounds import Passes, bounded_information, draw_points, exact_information
+from ibrun.estimators.variational import Variational
 from ibrun.models.activations import SOFTMAX
 from ibrun.models.model import MeasuredLayer
 from ibrun.models.sampling import Conditional, Sampler
@@ -20,6 +21,7 @@ from ibrun.options.settings import setting
 CHAIN_DRAWS = 256
 SINGLE_LAYER_DRAWS = 2048
 
+_FURTHER_VARIANCE = 0.01  # the variational bound adds noise of its own, which can only lower I(T;Y)
 _BYTES_FOR_EACH_UNIT = 20  # in each pass: its mean, its Gaussian's record, and temporary copies
 
 
@@ -68,14 +70,13 @@ class Mixture(SamplingEstimator):
     def caption(self) -> str:
         text = "Monte Carlo bounds on the true information"
         if not self.facts.complete:
-            text = "Monte Carlo bounds, with the rows as the whole distribution"
+            text = "Monte Carlo bounds, with X uniform on the rows"
         if self.facts.deterministic_layers:
             text += f" (deterministic layers: {self._ordinary.caption()})"
         return text
 
     def check(self, layers: Sequence[MeasuredLayer], rows: int) -> None:
-        if self.facts.deterministic_layers:
-            self._ordinary.check(layers, rows)
+        Variational(facts=self.facts).check(layers, rows)
 
     def memory(self, layers: Sequence[MeasuredLayer], rows: int) -> float:
         sizes = self._sizes(layers)
@@ -123,7 +124,21 @@ class Mixture(SamplingEstimator):
             else:
                 first_pass = Passes(*(values[..., :1] for values in _by_pass(everyone[number], passes)))
                 estimates[number] = exact_information(draws, first_pass, targets)
+
+            if not self.facts.complete:
+                unseen = self._on_unseen_rows(layer, _by_pass(everyone[number], passes), labels, generator)
+                estimates[number]["mi_ty"] = np.minimum(unseen, estimates[number]["mi_ty_upper"])
+                estimates[number]["mi_ty_error"] = np.nan
         return estimates
+
+    def _on_unseen_rows(
+        self, layer: MeasuredLayer, everyone: Passes, labels: Labels, generator: np.random.Generator
+    ) -> float:
+        """Bound I(T;Y) from below where the rows are a sample. The mixture would look up each row's own label."""
+        points = draw_points(np.arange(len(labels.order)), everyone, generator).points
+        values = LayerValues(layer, points[None], range(len(points)))
+        classifier = Variational(relative_variance=_FURTHER_VARIANCE, facts=self.facts)
+        return float(classifier.estimate(values, labels)["mi_ty"][0])
 
 
 def _targets(labels: Labels) -> NDArray[np.float32]:
