@@ -30,6 +30,7 @@ _BY_NETWORK = {
     "train_accuracy": ("accuracy on the training rows", "1"),
     "test_accuracy": ("accuracy on the test rows", "1"),
 }
+_DIMENSIONS = ("network", "epoch", "layer")
 _SIGNS_OF_DIVERGENCE = ["weight_norm", "train_loss", "grad_mean", "grad_std"]
 
 
@@ -65,31 +66,31 @@ def assemble(
         "epoch": np.asarray(epochs),
         "layer": np.arange(1, len(layers) + 1),
     }
-    results = xr.Dataset(coords=coordinates)
 
+    variables: dict[str, Any] = {}
     meanings = {name: (meaning, "bits") for name, meaning in estimator.variables.items()}
     meanings |= _BY_LAYER | OVER_AN_EPOCH | _BY_NETWORK
     meanings.update(objective_variables or {})
     for name, (meaning, unit) in meanings.items():
         values = records[name].swapaxes(0, 1)
-        dimensions = ("network", "epoch", "layer")[: values.ndim]
-        results[name] = (dimensions, values, {"long_name": meaning, "units": unit})
+        variables[name] = (_DIMENSIONS[: values.ndim], values, {"long_name": meaning, "units": unit})
 
     widths = [layer.units for layer in layers]
-    results["layer_width"] = ("layer", widths, {"long_name": "units in the layer; the last is the output"})
-    results["layer_name"] = ("layer", [layer.name for layer in layers])
-    results["ceiling"] = ("network", ceilings, {"long_name": "H(X) on the measured rows", "units": "bits"})
+    variables["layer_width"] = ("layer", widths, {"long_name": "units in the layer; the last is the output"})
+    variables["layer_name"] = ("layer", [layer.name for layer in layers])
+    variables["ceiling"] = ("network", ceilings, {"long_name": "H(X) on the measured rows", "units": "bits"})
     if label_entropies is not None:
         attributes = {"long_name": "H(Y) on the measured rows", "units": "bits"}
-        results["label_entropy"] = ("network", label_entropies, attributes)
+        variables["label_entropy"] = ("network", label_entropies, attributes)
 
-    results["at_ceiling"] = (results.mi_xt >= results.ceiling - CEILING_MARGIN) & estimator.has_ceiling
-    results["at_ceiling"].attrs = {"long_name": f"I(X;T) is within {CEILING_MARGIN} bits of the ceiling"}
+    is_near = records["mi_xt"].swapaxes(0, 1) >= np.asarray(ceilings)[:, None, None] - CEILING_MARGIN
+    meaning = f"I(X;T) is within {CEILING_MARGIN} bits of the ceiling"
+    variables["at_ceiling"] = (_DIMENSIONS, is_near & estimator.has_ceiling, {"long_name": meaning})
 
-    blank = results.weight_norm.isel(layer=0, drop=True).isnull()
-    results["diverged_at"] = results.epoch.where(blank).min("epoch")
-    results["diverged_at"].attrs = {"long_name": "first measured epoch at which weights or loss are not finite"}
-    return results
+    blank_epochs = np.where(np.isnan(records["weight_norm"][..., 0].T), coordinates["epoch"], np.nan)
+    meaning = "first measured epoch at which weights or loss are not finite"
+    variables["diverged_at"] = ("network", np.fmin.reduce(blank_epochs, axis=1), {"long_name": meaning})
+    return xr.Dataset(variables, coordinates)
 
 
 def measurement_attributes(
