@@ -2,6 +2,7 @@
 
 import random
 import shutil
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -27,6 +28,8 @@ from torch.utils.data import DataLoader, Dataset
 
 import ibrun
 from ibrun.datasets.twelve_bit import symmetric
+from ibrun.plane.figures.layers import layer_profile
+from ibrun.plane.phases import learned
 from ibrun.runner.journal import JOURNAL
 from ibrun.training.ensemble import training_rows
 
@@ -372,3 +375,25 @@ def test_epochs_must_rise(in_memory):
     for epoch in (1, 0.5, np.nan, "two"):
         with pytest.raises(ibrun.UserError, match="rising"):
             recorder.record(epoch)
+
+
+def test_a_model_is_judged_by_its_own_loss_or_not_at_all(in_memory):
+    model = mlp(outputs=1)
+    x = torch.randn(40, 4)
+    y = 5 + x[:, :1]
+    recorder = ibrun.Recorder(model, (x, y), batch_size=40, loss=nn.MSELoss(), estimator="binning")
+    recorder.record(0)
+    recorder.record(1)
+    assert not learned(recorder.save()).item()
+    model[2].bias.data += 3
+    recorder.record(2)
+    assert learned(recorder.save()).item()
+    assert learned(ibrun.measure(model, (x, y), estimator="binning")).item()
+
+
+def test_one_look_draws_the_layers_by_name_and_no_empty_figures():
+    results = ibrun.measure(resnet(), (torch.randn(12, 2, 3, 3), torch.arange(12) % 3), output="look")
+    assert {path.stem for path in Path("look").glob("*.png")} == {"information_plane", "layers"}
+    left, right = layer_profile(results).axes
+    assert [label.get_text().split()[0] for label in left.get_yticklabels()] == results.layer_name.values.tolist()
+    np.testing.assert_array_equal(right.lines[0].get_xdata(), results.mi_ty.squeeze())

@@ -47,7 +47,14 @@ def at_ceiling(results: xr.Dataset) -> xr.DataArray:
 
 
 def _beats_guessing(results: xr.Dataset) -> xr.DataArray:
-    """Say, over (network, epoch), whether the training loss is clearly below that of a uniform guess."""
+    """Say, over (network, epoch), whether the training loss is clearly below that of a uniform guess.
+
+    With a user's own loss, the first recorded one stands for the guess's.
+    """
+    if "loss" in results.attrs:
+        first = results.train_loss.isel(epoch=0, drop=True)
+        return results.train_loss < first - (1 - LEARNED_LOSS) * abs(first)
+
     classes = max(int(results.layer_width[-1]), 2)  # a single output stands for two classes
     return results.train_loss < LEARNED_LOSS * math.log(classes)
 
@@ -61,7 +68,10 @@ def learned(results: xr.Dataset) -> xr.DataArray:
     beats_guessing = _beats_guessing(results).isel(epoch=-1, drop=True)
     last_layers = results.mi_xt.isel(epoch=-1, layer=slice(-2, None), drop=True)
     is_dead = (last_layers <= CONSTANT_LAYER_BITS).all("layer")  # an estimate of NaN does not say so
-    return beats_guessing & ~is_dead
+
+    # A recorded model may have no training loss to be judged by.
+    is_unknown = results.train_loss.isnull().all("epoch") & results.diverged_at.isnull()
+    return (beats_guessing | is_unknown) & ~is_dead
 
 
 def generalization_gap(results: xr.Dataset) -> xr.DataArray:
@@ -77,8 +87,8 @@ def has_gradient_noise(results: xr.Dataset) -> bool:
 def uses_epoch_gradients(results: xr.Dataset) -> bool:
     """Say whether the gradient statistics over an epoch are stored, and rest on enough batches to be used.
 
-    Format 1 and a ``Recorder`` have none. Nor are they used if an epoch ends in a batch so small that its noise
-    outweighs that of all the others together.
+    Format 1 has none, nor has a ``Recorder`` without an optimiser. Nor are they used if an epoch ends in a batch so
+    small that its noise outweighs that of all the others together.
     """
     if "epoch_grad_std" not in results or results.epoch_grad_std.isnull().all():
         return False

@@ -106,7 +106,7 @@ class Caller:
 
     def _copy(self, value: Any, float_type: torch.dtype, integers_as_floats: bool) -> Any:
         """Copy every tensor or array of numbers in ``value``."""
-        device = device_of(self.model)
+        device = device_of(self.model)  # which its owner may change between records
 
         def copy(values: Any) -> Any:
             if isinstance(values, np.ndarray):

@@ -72,7 +72,7 @@ class Examples(ABC):
         if shuffle is None:
             size = max(size, 2)
         else:
-            rows = [rows[position] for position in stream(0, "probe", shuffle).permutation(len(rows))]
+            rows = [rows[position] for position in stream(0, "probe", shuffle).permutation(len(rows)).tolist()]
 
         batches = [list(rows[start : start + size]) for start in range(0, len(rows), size)]
         if size > 1 and len(batches) > 1 and len(batches[-1]) == 1:

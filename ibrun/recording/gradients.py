@@ -14,7 +14,7 @@ from ibrun.recording.examples import Batch, Examples
 # of those a few batches make it precise.
 _MANY_PARAMETERS = 10_000
 _FEWEST_BATCHES_OF_LARGE_MODEL = 4
-_FEWEST_BATCHES_OF_SMALL_MODEL = 64
+_FEWEST_BATCHES_OF_SMALL_MODEL = 32
 _ROUNDING = 1e-3  # a spread below this share of the mean, between two passes over a full batch
 
 

@@ -75,4 +75,5 @@ def measure(
     if folder is not None:
         meter.write(folder, results)
         present(folder)
+    meter.show_warnings()
     return results

@@ -55,6 +55,7 @@ class ModelMeter:
         self.model = unwrapped(model)
         self.parts = parts
         self.notes: list[str] = []  # why something is missing
+        self._warnings: list[str] = []  # the notes that are yet to be shown
         self._arguments = arguments
         self._measured_on = measured_on
         self._measured = [name for name in parts if measured_on in (name, "all")]
@@ -124,11 +125,16 @@ class ModelMeter:
                     ) from error
 
     def note(self, text: str, *, warn: bool = True) -> None:
-        """Keep a remark for the results, and show it the first time."""
+        """Keep a remark for the results, and perhaps for ``show_warnings``."""
         if text not in self.notes:
             self.notes.append(text)
             if warn:
-                warnings.warn(text, stacklevel=2)
+                self._warnings.append(text)
+
+    def show_warnings(self) -> None:
+        """Show the new remarks, at the user's line. Only the functions that users call may call this."""
+        while self._warnings:
+            warnings.warn(self._warnings.pop(0), stacklevel=3)
 
     def rows_in(self, part: str) -> int:
         """Count the examples of a part."""
@@ -314,7 +320,7 @@ class ModelMeter:
 
         loss = self._arguments.loss
         if loss is not None:
-            results.attrs["loss"] = getattr(loss, "__name__", type(loss).__name__)
+            results.attrs["loss"] = f"loss: {getattr(loss, '__name__', type(loss).__name__)}".removesuffix(": <lambda>")
             results["train_loss"].attrs = {"long_name": "loss on the training rows"}
             results["test_loss"].attrs = {"long_name": "loss on the test rows"}
         return results

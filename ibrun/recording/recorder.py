@@ -96,6 +96,7 @@ class Recorder:
             epoch_steps = training.steps or math.ceil(self._meter.rows_in("train") / training.batch_size)
             self._steps = StepWatcher(optimizer, self._meter.parameters(), epoch_steps)
 
+        self._meter.show_warnings()
         self.folder = new_folder(output)
         self._records: dict[float, NDArray[np.void]] = {}  # by epoch
         self._written_at = -math.inf
@@ -122,6 +123,7 @@ class Recorder:
             self._write()
         else:
             append_to_journal(self.folder, self._meter.results(record[None], [epoch]))
+        self._meter.show_warnings()
 
     def save(self) -> xr.Dataset:
         """Write the results so far with their summary and figures, and return them as ``ibrun.load`` would."""
