@@ -68,7 +68,8 @@ def is_printed_setup(
     if TARGET in task or TARGET in architecture:
         return False
 
-    same_task = task["name"] == dataset and not task["shuffle_labels"]
+    true_labels = not (task["shuffle_labels"] or task.get("label_noise"))
+    same_task = task["name"] == dataset and true_labels
     same_network = architecture["activation"] == "tanh" and tuple(run.results.layer_width.values) == widths
     return same_task and same_network and run.settings["sample"]["fraction"] == fraction
 
