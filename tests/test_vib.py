@@ -146,6 +146,22 @@ def test_the_sampler_gives_the_distributions_of_the_bottleneck_and_the_output(cl
     np.testing.assert_allclose(spread, logits.std(0), rtol=0.03)
 
 
+def test_on_a_sample_a_bottleneck_that_only_tells_rows_apart_knows_nothing_of_the_label(ibrun_in, no_figures):
+    rng = np.random.default_rng(0)
+    np.savez("noise.npz", x=rng.normal(size=(400, 8)), y=rng.integers(2, size=400))
+    status, _, err = ibrun_in(
+        "objective=vib objective.dimensions=8 dataset=file dataset.path=noise.npz sample.fraction=0.5 "
+        "measure.data=test architecture.widths=[] epochs=1 repeats=1 output=out"
+    )
+    assert status == 0, err
+    results = ibrun.load("out").isel(epoch=0, network=0, layer=0)
+    assert results.mi_ty_upper > 0.9
+    assert results.mi_ty < 0.05
+    assert results.mi_xt_lower < 8 < results.mi_xt
+    assert float(results.mi_xt) == pytest.approx(float(results.rate), rel=0.02)
+    assert not results.at_ceiling
+
+
 @pytest.fixture
 def study_tables(ibrun_in, no_figures, monkeypatch):
     monkeypatch.setattr(Study, "render", lambda *_: {})
@@ -222,7 +238,7 @@ def test_the_claims_can_come_out_either_way():
     [
         ("objective=vib estimator=binning", "estimator=mixture"),
         ("objective=vib architecture.noise=0.1", "Leave out architecture.noise"),
-        ("objective=vib estimator=mixture engine=fused", "engine=torch"),
+        ("objective=vib engine=fused", "engine=torch"),
         ("objective=vib objective.beta=0", "objective.beta takes numbers"),
     ],
 )

@@ -65,6 +65,7 @@ class DataFacts:
     images: bool = False  # the inputs are pixels
     random_layers: bool = False  # some layers sample
     deterministic_layers: bool = True  # some layers do not
+    has_rate: bool = False  # the network has a marginal and a decoder of its own, which its sampler can score
 
 
 @dataclass(frozen=True, kw_only=True)

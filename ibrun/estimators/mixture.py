@@ -58,6 +58,10 @@ class Mixture(SamplingEstimator):
     facts: DataFacts = field(default=DataFacts(), metadata={"internal": True})
 
     def for_data(self, facts: DataFacts) -> Estimator:
+        from ibrun.estimators.bottleneck_bounds import BottleneckBounds
+
+        if facts.has_rate and facts.held_out and not facts.complete:
+            return BottleneckBounds(draws=self.draws, facts=facts)
         return replace(self, facts=facts)
 
     @property
@@ -97,7 +101,7 @@ class Mixture(SamplingEstimator):
     def estimate_network(
         self, sampler: Sampler, layers: Sequence[MeasuredLayer], labels: Labels, generator: np.random.Generator
     ) -> dict[int, dict[str, float]]:
-        targets = _targets(labels)
+        targets = label_probabilities(labels)
         every_row = np.arange(len(targets))
         count, passes, own_passes = self._sizes(layers)
 
@@ -141,7 +145,7 @@ class Mixture(SamplingEstimator):
         return float(classifier.estimate(values, labels)["mi_ty"][0])
 
 
-def _targets(labels: Labels) -> NDArray[np.float32]:
+def label_probabilities(labels: Labels) -> NDArray[np.float32]:
     """Return p(y|x) as (row, class)."""
     if len(labels.soft):
         return labels.soft.astype(np.float32)

@@ -13,11 +13,12 @@ from torch.nn import functional
 
 from ibrun.models.activations import LINEAR, SOFTMAX
 from ibrun.models.model import MeasuredLayer, Model, Output, StackedModel
-from ibrun.models.sampling import Conditional, Sampler
+from ibrun.models.sampling import Conditional, Sampler, Scored
 
 EVALUATION_DRAWS = 12  # of t, over which a prediction is averaged outside training, as Alemi et al. do
 STD_OFFSET = 2  # σ = softplus(ρ − this), so that an untrained encoder's noise is about 0.13
 _ACTIVATIONS = 2**21  # in one pass of the encoder
+_SCORED_TOGETHER = 512  # rows, each of which meets every component in every dimension
 
 
 class Bottleneck(Model):
@@ -79,11 +80,13 @@ class Bottleneck(Model):
             outputs = [encoder.forward(tensors, part, training=False, hidden=False).logits for part in parts]
         mean, std = _gaussians(torch.cat(outputs, dim=1))
 
+        own = {name: parameters[self.places[name]].reshape(shape) for name, shape in self.shapes.items()}
         return BottleneckSampler(
             means=mean[0].numpy(),
             stds=std[0].numpy(),
-            weights=parameters[self.places["weights"]].reshape(self.shapes["weights"]),
-            biases=parameters[self.places["biases"], None],
+            weights=own["weights"],
+            biases=own["biases"][:, None],
+            marginal=[torch.tensor(own[name][None]) for name in ("logits", "means", "log_stds") if name in own],
             layers_before=len(self.encoder.measured_layers) - 1,
         )
 
@@ -96,6 +99,7 @@ class BottleneckSampler(Sampler):
     stds: NDArray[np.float32]
     weights: NDArray[np.float32]  # (class, dimension)
     biases: NDArray[np.float32]  # (class, 1)
+    marginal: list[Tensor]  # as ``_rate`` takes it
     layers_before: int  # these do not sample, so no estimator reads their entries
 
     def draw(self, rows: NDArray[np.int64], generator: np.random.Generator) -> list[Conditional]:
@@ -113,6 +117,16 @@ class BottleneckSampler(Sampler):
 
         unread = Conditional(means[:0])
         return [*[unread] * self.layers_before, Conditional(means, stds), output]
+
+    def score(self, rows: NDArray[np.int64], generator: np.random.Generator) -> Scored:
+        means = self.means[:, rows]
+        stds = self.stds[:, rows]
+        noise = generator.standard_normal(means.shape, np.float32)
+        draws = means + stds * noise
+
+        parts = (torch.from_numpy(values[None]).split(_SCORED_TOGETHER, dim=2) for values in (means, stds, noise))
+        rates = [_rate(mean, std, own_noise, self.marginal)[0] for mean, std, own_noise in zip(*parts, strict=True)]
+        return Scored(torch.cat(rates).numpy(), (self.weights @ draws + self.biases).T)
 
 
 class StackedBottleneck(StackedModel):
@@ -157,11 +171,7 @@ class StackedBottleneck(StackedModel):
             noise = torch.randn_like(mean)
             draw = torch.addcmul(mean, std, noise)
             logits.append(torch.baddbmm(biases[..., None], weights, draw))
-            if marginal:
-                log_density = -(noise.square() / 2 + std.log()).sum(1)
-                rates.append(log_density - _mixture_log_density(draw, *marginal))
-            else:
-                rates.append(_divergence_from_standard(mean, std))
+            rates.append(_rate(mean, std, noise, marginal))
 
         if training:
             return Output(logits[0].mT, [*encoded.hidden, draw.mT], {"rate": rates[0]})
@@ -179,6 +189,18 @@ def _gaussians(encoded: Tensor) -> tuple[Tensor, Tensor]:
     return mean, functional.softplus(rho - STD_OFFSET)
 
 
+def _rate(mean: Tensor, std: Tensor, noise: Tensor, marginal: list[Tensor]) -> Tensor:
+    """Return each example's rate in nats, as (network, example), from tensors (network, dimension, example).
+
+    Against a learned ``marginal`` it is ln [p(t|x) / r(t)] at t = mean + std·noise. Without one it is the expectation
+    of that for r = N(0, I), which has a closed form.
+    """
+    if not marginal:
+        return ((mean.square() + std.square() - 1) / 2 - std.log()).sum(1)
+    log_density = -(noise.square() / 2 + std.log()).sum(1)
+    return log_density - _mixture_log_density(torch.addcmul(mean, std, noise), *marginal)
+
+
 def _mixture_log_density(draw: Tensor, logits: Tensor, means: Tensor, log_stds: Tensor) -> Tensor:
     """Return ln r(t) as (network, example), without the powers of 2π that it shares with ln p(t|x).
 
@@ -188,8 +210,3 @@ def _mixture_log_density(draw: Tensor, logits: Tensor, means: Tensor, log_stds: 
     scores = (draw[:, None] - means[..., None]) * (-log_stds).exp()[..., None]
     log_heights = logits.log_softmax(1) - log_stds.sum(2)
     return (log_heights[..., None] - scores.square().sum(2) / 2).logsumexp(1)
-
-
-def _divergence_from_standard(mean: Tensor, std: Tensor) -> Tensor:
-    """Return KL( N(mean, std²) ‖ N(0, I) ) in nats, as (network, example)."""
-    return ((mean.square() + std.square() - 1) / 2 - std.log()).sum(1)

@@ -26,6 +26,13 @@ class Gaussians(NamedTuple):
     covariances: NDArray[np.float64]  # (unit, unit, row)
 
 
+class Scored(NamedTuple):
+    """What a network's own marginal r(t) and decoder make of one draw for each of some inputs."""
+
+    rates: NDArray[np.float32]  # (row,): in nats, with the mean E ln [p(t|x) / r(t)]
+    logits: NDArray[np.float32]  # (row, class)
+
+
 class Sampler(ABC):
     """One frozen network on some inputs, through which any number of passes can be drawn."""
 
@@ -35,6 +42,10 @@ class Sampler(ABC):
 
         A row may occur many times, and has fresh noise each time.
         """
+
+    def score(self, rows: NDArray[np.int64], generator: np.random.Generator) -> Scored:
+        """Draw a pass of each of these inputs, and score it. Only a network that has a rate needs to define this."""
+        raise NotImplementedError(f"{type(self).__name__} has no marginal to take a rate against.")
 
     def approximations(self) -> dict[int, Gaussians]:
         """Approximate p(t|x) of layers with a noisy input, by their positions. This only tightens the bounds."""

@@ -94,6 +94,7 @@ class Plane(Task, TrainingSettings):
             held_out=measured_on != "train" and (data.held_out > 0 or examples < data.pool),
             images=data.image_shape is not None,
             random_layers=any(layer.samples for layer in model.measured_layers),
+            has_rate="rate" in self.objective.variables,
             deterministic_layers=not all(layer.samples for layer in model.measured_layers),
         )
         setup = Setup(data, model, examples, self.batch.within(examples), measured_on, self.estimator.for_data(facts))
