@@ -12,7 +12,7 @@ from ibrun.errors import UserError
 from ibrun.version import VERSION as __version__
 
 if TYPE_CHECKING:
-    from ibrun import theory
+    from ibrun import plot, theory
     from ibrun.analysis.by_network import phases, summary
     from ibrun.analysis.layers import select_layer
     from ibrun.cli.from_python import run
@@ -29,6 +29,7 @@ __all__ = [
     "load",
     "measure",
     "phases",
+    "plot",
     "run",
     "select_layer",
     "summary",
@@ -41,6 +42,7 @@ _HOMES = {
     "load": "ibrun.runner.load:load",
     "measure": "ibrun.recording.measuring:measure",
     "phases": "ibrun.analysis.by_network:phases",
+    "plot": "ibrun.plot:",
     "run": "ibrun.cli.from_python:run",
     "select_layer": "ibrun.analysis.layers:select_layer",
     "summary": "ibrun.analysis.by_network:summary",

@@ -1,10 +1,15 @@
 """The plane jobs within whatever ``ibrun.load`` returned, or within a selection from it."""
 
+from pathlib import Path
+
 import xarray as xr
 
 from ibrun.errors import UserError
+from ibrun.plane.phases import prepared
+from ibrun.plane.runs import Run
 from ibrun.runner.grid import Placed, unstack
-from ibrun.runner.load import Folder, load
+from ibrun.runner.index import Coordinates, label
+from ibrun.runner.load import RUN, Folder, load
 
 Results = xr.Dataset | Folder | list[Folder] | dict[str, Folder]  # loaded, or anything that ``load`` takes
 
@@ -14,8 +19,7 @@ _NEEDED = ("mi_xt", "mi_ty", "at_ceiling", "layer_width", "diverged_at")
 
 def as_dataset(run: Results) -> xr.Dataset:
     """Return results of the information plane, opening them first if a folder was given."""
-    is_folder = not isinstance(run, xr.Dataset | xr.DataArray)
-    results = load(run) if is_folder else run  # type: ignore[arg-type]
+    results = run if isinstance(run, xr.Dataset | xr.DataArray) else load(run)
     if not isinstance(results, xr.Dataset) or any(name not in results for name in _NEEDED):
         raise UserError(
             "This needs a run of the information plane with all its variables. "
@@ -38,6 +42,33 @@ def plane_jobs(run: Results) -> list[Placed]:
     if not jobs:
         raise UserError("This selection holds no results. Select a finished job, and epochs that it measured.")
     return jobs
+
+
+def plane_runs(run: Results) -> list[Run]:
+    """Return the jobs as figures take them. A job whose networks all diverged has nothing to draw, and is left out."""
+    runs = [as_run(job) for job in plane_jobs(run) if job.results.diverged_at.isnull().any()]
+    if not runs:
+        raise UserError("Every network diverged, so there is nothing to draw. Lower optimizer.lr.")
+    return runs
+
+
+def job_label(coordinates: Coordinates) -> str:
+    """Name a job by its folder, if several were opened, and by its swept values, as in "relu, depth=3"."""
+    swept = label({key: value for key, value in coordinates.items() if key != RUN})
+    return ", ".join(filter(None, [str(coordinates.get(RUN) or ""), swept]))
+
+
+class _LoadedRun(Run):
+    """A job that may be one of several folders'."""
+
+    @property
+    def label(self) -> str:
+        return job_label(self.coordinates)
+
+
+def as_run(job: Placed) -> Run:
+    """Prepare a job's results for its figures."""
+    return _LoadedRun(Path(job.folder), job.coordinates, prepared(job.results))
 
 
 def _with_dimension(results: xr.Dataset, dimension: str) -> xr.Dataset:

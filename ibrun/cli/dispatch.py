@@ -1,6 +1,7 @@
 """From a command's words to its work. The command line and ``ibrun.run`` both come through here."""
 
 import argparse
+import os
 import shlex
 import sys
 from pathlib import Path
@@ -9,13 +10,13 @@ from typing import NamedTuple, NoReturn
 from ibrun.errors import UserError
 from ibrun.version import VERSION
 
-COMMANDS = ("paper", "plot", "measure")
+COMMANDS = ("paper", "plot", "measure", "compare")
 
 
 class Outcome(NamedTuple):
     """What a command left behind."""
 
-    folder: Path | None  # of its results; None if it only printed
+    folder: Path | None  # of its results; None if it has none of its own
     failures: dict[str, str]  # the cause of each failure, by the job's folder or the experiment's name
 
     def failure_lines(self) -> list[str]:
@@ -24,7 +25,7 @@ class Outcome(NamedTuple):
         return [f"{lone_job if name == '.' else name} failed: {cause}" for name, cause in self.failures.items()]
 
 
-_ONLY_PRINTED = Outcome(None, {})
+_NO_RESULTS = Outcome(None, {})
 
 
 def dispatch(arguments: list[str]) -> Outcome:
@@ -33,17 +34,21 @@ def dispatch(arguments: list[str]) -> Outcome:
     words: list[str] = flags.words
     if flags.version:
         print(f"ibrun {VERSION}")
-        return _ONLY_PRINTED
+        return _NO_RESULTS
 
     command = words.pop(0) if words and words[0] in COMMANDS else "run"
     if flags.help or (command == "run" and not words and not flags.cfg):
         from ibrun.cli.usage import usage
 
         print(usage(flags.config_dir, command), end="")
-        return _ONLY_PRINTED
+        return _NO_RESULTS
 
     if command == "run" and words and words[0].isalnum():
         raise UserError(f"'{words[0]}' is not a command. Use experiment=NAME, or one of {', '.join(COMMANDS)}.")
+
+    line = shlex.join(["ibrun", *arguments])
+    if command == "compare":
+        return _compare(words, line)
 
     folder = Path()
     if command in ("plot", "measure"):
@@ -52,7 +57,7 @@ def dispatch(arguments: list[str]) -> Outcome:
         folder = Path(words.pop(0)).expanduser()
     if command == "plot":
         return _plot(folder, words)
-    return _plan_and_run(command, folder, words, flags, line=shlex.join(["ibrun", *arguments]))
+    return _plan_and_run(command, folder, words, flags, line)
 
 
 class _Parser(argparse.ArgumentParser):
@@ -88,6 +93,29 @@ def _plot(folder: Path, words: list[str]) -> Outcome:
     return Outcome(folder, redraw(folder, settings))
 
 
+def _compare(words: list[str], line: str) -> Outcome:
+    """Compare folders. A job's folder has an equals sign in its name, so a word is a key only if it is no path."""
+    from ibrun.cli.drawing_keys import drawing_settings
+
+    keys = [word for word in words if "=" in word and not _is_path(word)]
+    folders = [Path(word) for word in words if word not in keys]
+    if not folders:
+        raise UserError("ibrun compare needs folders of results: ibrun compare DIR DIR.")
+    chosen = [word for word in keys if word.startswith("experiment=")]
+    experiment = chosen[0].removeprefix("experiment=") if chosen else None
+    settings = drawing_settings("compare", [word for word in keys if word not in chosen[:1]], also="output")
+
+    from ibrun.commands.compare import compare_folders
+
+    compare_folders(line, folders, experiment, settings)
+    return _NO_RESULTS
+
+
+def _is_path(word: str) -> bool:
+    """Say whether a word with an equals sign names a folder, or was meant to."""
+    return os.path.isdir(word) or "/" in word.partition("=")[0]  # noqa: PTH112 (Path.is_dir raises for a long title)
+
+
 def _plan_and_run(command: str, folder: Path, words: list[str], flags: argparse.Namespace, line: str) -> Outcome:
     """Plan a command that makes jobs, and carry the plan out or print its settings."""
     import yaml
@@ -109,7 +137,7 @@ def _plan_and_run(command: str, folder: Path, words: list[str], flags: argparse.
             settings = [point.settings | {"study": point.study} for point in points]
             unicode = (sys.stdout.encoding or "").lower() == "utf-8"  # elsewhere YAML's escapes keep the values exact
             print(yaml.safe_dump_all(settings, allow_unicode=unicode, sort_keys=False), end="")
-            return _ONLY_PRINTED
+            return _NO_RESULTS
 
         from ibrun.cli.launchers import make_launcher
         from ibrun.commands.execute import execute

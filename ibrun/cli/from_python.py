@@ -69,7 +69,7 @@ def _own_hydra() -> Iterator[None]:
     callers_configs = store.repo
     store.repo = {name: node for name, node in callers_configs.items() if name == "hydra" or name.startswith("_")}
 
-    kinds = (GlobalHydra, JobRuntime, hydra_version.VersionBase)
+    kinds: tuple[type, ...] = (GlobalHydra, JobRuntime, hydra_version.VersionBase)
     callers = {kind: Singleton._instances.pop(kind) for kind in kinds if kind in Singleton._instances}
     try:
         yield

@@ -54,10 +54,17 @@ def _with_events(table: pd.DataFrame, run: Run) -> pd.DataFrame:
 
 
 def mean_paths(run: Run) -> pd.DataFrame:
-    """Return each layer's place in the plane, in bits, as a mean over networks, with a row for each epoch and layer."""
+    """Return each layer's place in the plane, in bits, as a mean over networks, with a row for each epoch and layer.
+
+    Columns such as ``mi_xt_p10`` and ``mi_xt_p90`` give the networks' range.
+    """
     information = [name for name in run.results if str(name).startswith("mi_")]
     means = run.results[information].mean("network")
     means["at_ceiling"] = phases.at_ceiling(run.results)
+    for name in ("mi_xt", "mi_ty"):
+        bits = run.results[name].transpose("network", ...)
+        for percentile in (10, 90):
+            means[f"{name}_p{percentile}"] = (bits.dims[1:], np.percentile(bits.values, percentile, axis=0))
     return _with_events(_with_ceiling(frame(means), run), run)
 
 

@@ -2,15 +2,13 @@
 
 import xarray as xr
 
-from ibrun.options.building import TARGET, Settings, complete
+from ibrun.options.building import TARGET, Settings
 from ibrun.options.shipped import shipped_names, shipped_option
 from ibrun.runner.results import stored_settings
-from ibrun.training.objectives.objective import Objective
-from ibrun.training.optimizers.optimizer import Optimizer
-from ibrun.training.sizes import Batch, Sample
 
 USUAL_INIT = "fan_in"
-_TRAINING: dict[str, type] = {"objective": Objective, "optimizer": Optimizer, "batch": Batch, "sample": Sample}
+_TRAINING = ("objective", "optimizer", "batch", "sample")
+_SWITCHED_OFF = (None, 0, "constant")  # the values at which an optimiser's further keys do nothing
 # What a protocol's estimator has unless its file says otherwise. The classes cannot be asked, as they import Numba.
 _BINNING_KEYS = {"bins": 30, "width": None, "keep_prediction": True}
 _NOISE_KEYS = {"variance": None, "relative_variance": 1.0}
@@ -27,13 +25,13 @@ def followed_protocol(results: xr.Dataset) -> str | None:
         return None
 
     protocol = shipped_option("protocol", name)
-    options = {}
+    options: dict[str, str] = {}
     for entry in protocol.get("defaults", []):
         options |= {group.removeprefix("override /"): option for group, option in entry.items()}
 
-    for group, kind in _TRAINING.items():
+    for group in _TRAINING:
         keys = shipped_option(group, options.get(group)) | protocol.get(group, {})
-        if not _agrees(settings.get(group, {}), complete(kind, keys, group)):
+        if not _is_exactly(group, settings.get(group, {}), keys):
             return None
 
     estimator = _expected_estimator(options.get("estimator"), protocol.get("estimator", {}), results)
@@ -43,6 +41,13 @@ def followed_protocol(results: xr.Dataset) -> str | None:
 
     init = protocol.get("architecture", {}).get("init", USUAL_INIT)
     return name if settings["architecture"].get("init") == init else None
+
+
+def _is_exactly(group: str, stored: Settings, keys: Settings) -> bool:
+    """Say whether a group has the option and the keys that its files give, with nothing else switched on."""
+    target = shipped_option(group, stored["name"])[TARGET] if "name" in stored else keys.get(TARGET)
+    further = [value for key, value in stored.items() if key not in keys and key != "name"]
+    return target == keys.get(TARGET) and _agrees(stored, keys) and all(value in _SWITCHED_OFF for value in further)
 
 
 def _expected_estimator(option: str | None, keys: Settings, results: xr.Dataset) -> Settings:

@@ -29,9 +29,8 @@ def finish(drawing: Drawing) -> None:
     figure = drawing.figure
     settings = figure_settings()
     if settings.size is not None:
-        figure.set_size_inches(*settings.size)
-    if settings.title:
-        _add_title(figure, settings.title, may_grow=settings.size is None)
+        figure.set_size_inches(settings.size[0], settings.size[1])
+    top = _add_title(figure, settings.title, may_grow=settings.size is None) if settings.title else 1
     _add_caption(figure, drawing.caption)
 
     for axes in figure.axes:
@@ -46,19 +45,22 @@ def finish(drawing: Drawing) -> None:
         engine.execute(figure)
     figure.set_layout_engine("none")
 
+    # Only now may a legend move under the title: the layout makes no room for one that has been moved.
+    for legend in figure.legends if settings.title else ():
+        legend.set_bbox_to_anchor((0, 0, 1, top), figure.transFigure)
 
-def _add_title(figure: Figure, title: str, may_grow: bool) -> None:
-    """Put the title in a strip of its own. Matplotlib would draw it over a legend above the panels."""
+
+def _add_title(figure: Figure, title: str, may_grow: bool) -> float:
+    """Put the title in a strip of its own, clear of any legend, and return the share of the height that is left."""
     lines = textwrap.wrap(title, int(figure.get_figwidth() * _HEADING_CHARACTERS_PER_INCH))
     strip = _HEADING_LINE_INCHES * (len(lines) + 0.5)
     if may_grow:
         figure.set_figheight(figure.get_figheight() + strip)
 
-    top = max(1 - strip / figure.get_figheight(), 0.5)  # of all else, as a share of the height
+    top = max(1 - strip / figure.get_figheight(), 0.5)
     figure.suptitle("\n".join(lines), y=(1 + top) / 2, va="center", fontsize=13)
     figure.set_layout_engine("constrained", rect=(0, 0, 1, top))
-    for legend in figure.legends:
-        legend.set_bbox_to_anchor((0, 0, 1, top), figure.transFigure)
+    return top
 
 
 def _add_caption(figure: Figure, caption: str) -> None:

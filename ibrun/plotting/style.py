@@ -13,7 +13,7 @@ from matplotlib import ticker
 from matplotlib.axes import Axes
 from matplotlib.axis import Axis
 from matplotlib.figure import Figure
-from numpy.typing import ArrayLike, NDArray
+from numpy.typing import NDArray
 
 from ibrun.plotting.settings import figure_settings
 
@@ -100,23 +100,11 @@ def plain_ticks(axis: Axis) -> None:
 
 def _tick_label(value: float, _: object = None) -> str:
     """Write an ordinary number in full, and a very small or large one as a power of ten."""
-    if value == 0 or 0.01 <= abs(value) < 1e5:
+    if value == 0 or 0.001 <= abs(value) < 1e5:
         return f"{value:,.6g}"
-    digit, exponent = f"{value:.0e}".split("e")
-    factor = "" if digit == "1" else f"{digit}×"
+    digits, exponent = f"{value:.3e}".split("e")
+    factor = "" if float(digits) == 1 else f"{float(digits):g}×"
     return f"{factor}10{str(int(exponent)).translate(_SUPERSCRIPTS)}"
-
-
-def first_decade(epochs: ArrayLike) -> float:
-    """Return the power of ten at which a logarithmic scale of epochs starts. It is below 1 if some are fractions."""
-    values = np.asarray(epochs, float)
-    return 10.0 ** math.floor(math.log10(values[values > 0].min(initial=1)))
-
-
-def epoch_axis(axes: Axes, last: float, epochs: ArrayLike = ()) -> None:
-    """Make the x axis logarithmic in epochs, with room for epoch 0, and for any fractions among ``epochs``."""
-    axes.set_xscale("symlog", linthresh=first_decade(epochs), linscale=0.4)
-    axes.set(xlabel="epoch", xlim=(0, max(last, 1)))
 
 
 def epoch_name(epoch: float) -> str:
@@ -155,12 +143,18 @@ def _columns_for(count: int) -> int:
     return max(3, math.ceil(count**0.5))
 
 
-def legend_above(figure: Figure, sources: Sequence[Axes]) -> None:
-    """Put one legend above the panels, with each label once."""
+def legend_entries(sources: Sequence[Axes]) -> dict[str, Any]:
+    """Collect what is labelled on these axes, with each label once."""
     entries: dict[str, Any] = {}
     for axes in sources:
         handles, labels = axes.get_legend_handles_labels()
         entries |= dict(zip(labels, handles, strict=True))
+    return entries
+
+
+def legend_above(figure: Figure, sources: Sequence[Axes]) -> None:
+    """Put one legend above the panels."""
+    entries = legend_entries(sources)
     if not entries:
         return
 

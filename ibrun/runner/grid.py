@@ -35,7 +35,7 @@ def stack(jobs: list[Placed], axes: dict[str, list[Any]]) -> xr.Dataset:
         return jobs[0].results
 
     # The grid is built on positions, because the values of one key may be of several types and cannot be sorted.
-    parts = {}
+    parts: dict[tuple[int, ...], xr.Dataset] = {}
     for job in jobs:
         spans = []
         for key, values in axes.items():

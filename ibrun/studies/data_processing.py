@@ -8,7 +8,7 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
 from ibrun import theory
-from ibrun.plotting.style import epoch_axis
+from ibrun.plotting.epochs import epoch_axis
 from ibrun.studies.common.counted import CountedStudy
 from ibrun.studies.common.layouts import panels_for_each_run
 from ibrun.studies.common.tables import MAIN, SUMMARY, Tables
@@ -55,5 +55,5 @@ def _draw_run(tables: Tables, left: Axes, right: Axes) -> None:
         right.plot(table.epoch, table[f"{name}_largest"], style)
 
     for axes, label in ((left, "pairs of layers in violation (%)"), (right, "largest violation (bits)")):
-        epoch_axis(axes, table.epoch.max(), table.epoch)
+        epoch_axis(axes, table.epoch.max())
         axes.set_ylabel(label)

@@ -19,8 +19,9 @@ from ibrun.plane.paths import by_label, frame, mean_paths
 from ibrun.plane.records import CEILING_MARGIN
 from ibrun.plane.runs import Run
 from ibrun.plane.task import Plane, Setup
+from ibrun.plotting.epochs import epoch_axis
 from ibrun.plotting.intervals import Interval, bootstrap
-from ibrun.plotting.style import MI_XT, epoch_axis, legend_above, series_colours
+from ibrun.plotting.style import MI_XT, legend_above, series_colours
 from ibrun.studies.common.claims import Claim, Evidence
 from ibrun.studies.common.evidence import last_hidden, over_networks, unfitted
 from ibrun.studies.common.tables import MAIN, SUMMARY, Tables

@@ -5,7 +5,8 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
 from ibrun.plane.figures.plane import by_run
-from ibrun.plotting.style import GREEN, GREY, epoch_axis, layer_colours, layer_name, legend_above, note, panels
+from ibrun.plotting.epochs import epoch_axis
+from ibrun.plotting.style import GREEN, GREY, layer_colours, layer_name, legend_above, note, panels
 
 NORM_LABEL = "gradient norm / weight norm, median"
 _SNR_WIDTH = 1.7  # of its panel, in widths of the two beside it
@@ -26,7 +27,7 @@ def draw_layers(axes: Axes, table: pd.DataFrame, column: str, *, dashed: bool = 
 def frame_axes(axes: Axes, table: pd.DataFrame, column: str, label: str) -> None:
     """Scale and label the axes for a column, and mark the two phases if there is a transition."""
     last_epoch = table.epoch.max()
-    epoch_axis(axes, last_epoch, table.epoch[table[column].notna()])
+    epoch_axis(axes, last_epoch)
     axes.set_ylabel(label)
     if (table[column] > 0).any():
         axes.set_yscale("log")

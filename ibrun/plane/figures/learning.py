@@ -5,7 +5,10 @@ import xarray as xr
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
-from ibrun.plotting.style import COLOURS, epoch_axis, legend_above, panels
+from ibrun.plotting.epochs import epoch_axis
+from ibrun.plotting.style import COLOURS, legend_above, panels
+
+QUANTITY_LABELS = {"loss": "cross-entropy (nats)", "accuracy": "accuracy"}
 
 
 def _draw_band(axes: Axes, curves: xr.DataArray, split: str, colour: str, linestyle: str) -> None:
@@ -20,18 +23,18 @@ def _draw_band(axes: Axes, curves: xr.DataArray, split: str, colour: str, linest
     axes.fill_between(epochs, low, high, color=colour, alpha=0.2, linewidth=0)
 
 
-def _draw_splits(axes: Axes, results: xr.Dataset, quantity: str, label: str) -> None:
+def draw_splits(axes: Axes, results: xr.Dataset, quantity: str) -> None:
     """Draw the loss or the accuracy on the training rows and on the test rows."""
     _draw_band(axes, results[f"train_{quantity}"], "train", colour=COLOURS[0], linestyle="-")
     _draw_band(axes, results[f"test_{quantity}"], "test", colour=COLOURS[1], linestyle="--")
-    epoch_axis(axes, results.epoch.values[-1], results.epoch)
-    axes.set_ylabel(label)
+    epoch_axis(axes, results.epoch.values[-1])
+    axes.set_ylabel(QUANTITY_LABELS[quantity])
 
 
 def learning_curves(results: xr.Dataset) -> Figure:
     """Return a figure of the loss and the accuracy, from results as ``phases.prepared`` leaves them."""
     figure, grid = panels(2, size=(4.3, 3.4))
-    _draw_splits(grid[0], results, "loss", label="cross-entropy (nats)")
-    _draw_splits(grid[1], results, "accuracy", label="accuracy")
+    draw_splits(grid[0], results, "loss")
+    draw_splits(grid[1], results, "accuracy")
     legend_above(figure, grid)
     return figure

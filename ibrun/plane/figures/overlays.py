@@ -1,19 +1,24 @@
 """Several runs on the same axes, each in a colour of its own."""
 
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 import pandas as pd
 from matplotlib.axes import Axes
+from matplotlib.figure import Figure
 
 from ibrun.plane import phases
+from ibrun.plane.figures.learning import QUANTITY_LABELS
 from ibrun.plane.figures.plane import frame_plane
+from ibrun.plane.figures.spread import SPREAD_LABEL, draw_crosses, shows_spread
 from ibrun.plane.paths import mean_paths
 from ibrun.plane.runs import Run
-from ibrun.plotting.style import GREY, epoch_axis, note, series_colours
+from ibrun.plotting.epochs import epoch_axis
+from ibrun.plotting.style import GREY, legend_above, note, panels, series_colours
 
-QUANTITY_LABELS = {"loss": "cross-entropy (nats)", "accuracy": "accuracy"}
+_OVER_AN_EPOCH = ("epoch_grad_mean", "epoch_grad_std")
 
 
 def _coloured(runs: Sequence[Run]) -> Iterator[tuple[Run, Any]]:
@@ -21,16 +26,35 @@ def _coloured(runs: Sequence[Run]) -> Iterator[tuple[Run, Any]]:
     return zip(runs, series_colours(len(runs)), strict=True)
 
 
+def _name_runs(axes: Axes, runs: Sequence[Run]) -> None:
+    """Put the runs first in the legend."""
+    for run, colour in _coloured(runs):
+        axes.plot([], [], color=colour, linewidth=2, label=run.label)
+
+
+def with_alike_gradients(runs: Sequence[Run]) -> list[Run]:
+    """Keep only the gradients at frozen weights, if any run has no others. The two kinds cannot be compared."""
+    noisy = [run.results for run in runs if phases.has_gradient_noise(run.results)]
+    if all(map(phases.uses_epoch_gradients, noisy)):
+        return list(runs)
+    return [replace(run, results=run.results.drop_vars(_OVER_AN_EPOCH, errors="ignore")) for run in runs]
+
+
 def overlay_planes(axes: Axes, runs: Sequence[Run]) -> None:
     """Draw the mean path of every layer of every run. Each ends in a disc with the layer's number."""
     tables = [mean_paths(run) for run in runs]
     whole = pd.concat(tables)
-    for (run, colour), table in zip(_coloured(runs), tables, strict=True):
+    _name_runs(axes, runs)
+    for colour, table in zip(series_colours(len(runs)), tables, strict=True):
         frame_plane(axes, table, whole)
-        axes.plot([], [], color=colour, linewidth=2, label=run.label)
         for _, path in table.groupby("layer"):
             axes.plot(path.mi_xt, path.mi_ty, color=colour, linewidth=1.1, alpha=0.75)
-        _number_ends(axes, table[table.epoch == table.epoch.max()], colour)
+
+        ends = table[table.epoch == table.epoch.max()]
+        _number_ends(axes, ends, colour)
+        if shows_spread(table):
+            draw_crosses(axes, ends, colour)
+            axes.plot([], [], "+", color=GREY, markersize=10, label=SPREAD_LABEL)
     axes.plot([], [], "o", color=GREY, markersize=8, label="a layer's last place (o: output)")
 
 
@@ -47,6 +71,7 @@ def _number_ends(axes: Axes, ends: pd.DataFrame, colour: Any) -> None:
 def overlay_snr(axes: Axes, runs: Sequence[Run]) -> None:
     """Draw each run's median signal-to-noise ratio of the whole network, and mark its transition."""
     has_any = False
+    has_transition = False
     for run, colour in _coloured(runs):
         snr = phases.network_snr(run.results).transpose("network", "epoch")
         if not phases.has_gradient_noise(run.results) or snr.isnull().all():
@@ -59,11 +84,13 @@ def overlay_snr(axes: Axes, runs: Sequence[Run]) -> None:
         transition = phases.typical(phases.transition(run.results))
         if transition is not None:
             axes.axvline(transition, color=colour, linewidth=1.2, linestyle="-.")
-            axes.plot([], [], "-.", color=GREY, label="transition (median)")
+            has_transition = True
 
     if not has_any:
         note(axes, "No gradient noise, so no signal-to-noise ratio: every batch gives the same gradient.")
         return
+    if has_transition:
+        axes.plot([], [], "-.", color=GREY, label="transition (median)")
     epoch_axis(axes, _last_epoch(runs))
     axes.set(yscale="log", ylabel="SNR of the whole network, median")
 
@@ -77,8 +104,33 @@ def overlay_learning(axes: Axes, runs: Sequence[Run], quantity: str) -> None:
 
     axes.plot([], [], color=GREY, label="train")
     axes.plot([], [], "--", color=GREY, label="test")
-    epoch_axis(axes, _last_epoch(runs), np.concatenate([run.results.epoch for run in runs]))
+    epoch_axis(axes, _last_epoch(runs))
     axes.set_ylabel(QUANTITY_LABELS[quantity])
+
+
+def planes_overlay(runs: Sequence[Run]) -> Figure:
+    """Return a figure of the runs' information planes."""
+    figure, grid = panels(1)
+    overlay_planes(grid[0], runs)
+    legend_above(figure, grid)
+    return figure
+
+
+def snr_overlay(runs: Sequence[Run]) -> Figure:
+    """Return a figure of the runs' signal-to-noise ratios."""
+    figure, grid = panels(1)
+    overlay_snr(grid[0], runs)
+    legend_above(figure, grid)
+    return figure
+
+
+def learning_overlay(runs: Sequence[Run]) -> Figure:
+    """Return a figure of the runs' losses and accuracies."""
+    figure, grid = panels(2, size=(4.3, 3.6))
+    for axes, quantity in zip(grid, QUANTITY_LABELS, strict=True):
+        overlay_learning(axes, runs, quantity)
+    legend_above(figure, grid)
+    return figure
 
 
 def _last_epoch(runs: Sequence[Run]) -> float:

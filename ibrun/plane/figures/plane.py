@@ -8,17 +8,20 @@ import pandas as pd
 from matplotlib.axes import Axes
 from matplotlib.cm import ScalarMappable
 from matplotlib.collections import LineCollection, PathCollection
-from matplotlib.colors import ListedColormap, SymLogNorm
-from matplotlib.figure import Figure
+from matplotlib.colors import ListedColormap
+from matplotlib.figure import Figure, FigureBase
 
+from ibrun.plane.figures.end_labels import label_ends
+from ibrun.plane.figures.spread import draw_band, draw_crosses, shows_spread
 from ibrun.plane.phases import epoch_digits
+from ibrun.plotting.epochs import epoch_colour_bar, epoch_norm
 from ibrun.plotting.style import (
     GREEN,
     GREY,
     MARKERS,
     MI_TY,
     MI_XT,
-    first_decade,
+    epoch_name,
     layer_name,
     legend_above,
     panels,
@@ -31,14 +34,9 @@ EPOCH_COLOURS = ListedColormap(
 )  # without the yellow that white hides
 PATH_COLOUR = "#BBBBBB"
 JOINED_EPOCHS = 40  # at so many epochs, a line joins the layers
-TALLEST_COLOUR_BAR = 7  # inches
 PAST_CEILING = 1.05  # times the ceiling; an estimator that goes so far has none
 LOGARITHMIC_RATIO = 10  # between layers' I(X;T)
 LINEAR_BITS = 1  # below this a logarithmic axis is linear, so that it can show 0
-
-# Layers that end closer than these shares of the axes share one label.
-LABEL_WIDTH = 0.07
-LABEL_HEIGHT = 0.05
 
 
 def by_run(table: pd.DataFrame) -> list[tuple[str, pd.DataFrame]]:
@@ -48,6 +46,11 @@ def by_run(table: pd.DataFrame) -> list[tuple[str, pd.DataFrame]]:
 
 def frame_plane(axes: Axes, table: pd.DataFrame, whole: pd.DataFrame) -> None:
     """Label the axes, give them the limits of the ``whole`` figure's table, and mark the limits of ``table``."""
+    table = _with_limits(table)
+    whole = _with_limits(whole)
+    if shows_spread(whole):
+        whole = whole.assign(mi_xt=np.fmax(whole.mi_xt, whole.mi_xt_p90), mi_ty=np.fmax(whole.mi_ty, whole.mi_ty_p90))
+
     first = table.iloc[0]
     if whole.bounds.all():
         axes.set(xlabel="I(X;T), upper bound (bits)", ylabel="I(T;Y), lower bound (bits)")
@@ -63,6 +66,11 @@ def frame_plane(axes: Axes, table: pd.DataFrame, whole: pd.DataFrame) -> None:
         axes.axvline(first.ceiling, color=GREY, linestyle=":", linewidth=1, label=first.ceiling_name)
     if pd.notna(first.label_entropy):
         axes.axhline(first.label_entropy, color=GREY, linestyle="--", linewidth=0.8, label="H(Y)")
+
+
+def _with_limits(table: pd.DataFrame) -> pd.DataFrame:
+    """Add the columns that a study's table of format 1 lacks."""
+    return table if "bounds" in table else table.assign(bounds=False, label_entropy=np.nan)
 
 
 def _passes_ceiling(table: pd.DataFrame) -> bool:
@@ -89,48 +97,13 @@ def _scale_across(axes: Axes, whole: pd.DataFrame) -> None:
 
 def _draw_gaps(axes: Axes, table: pd.DataFrame, colours: ScalarMappable) -> None:
     """Draw a bar from each upper bound on I(X;T) to the lower one. The true value lies on it."""
-    shades = colours.to_rgba(table.epoch.to_numpy())
+    shades = list(colours.to_rgba(table.epoch.to_numpy()))
     axes.hlines(table.mi_ty, table.mi_xt_lower, table.mi_xt, colors=shades, linewidth=2.2, alpha=0.25, zorder=1.5)
 
     ends = table[table.epoch == table.epoch.max()]
     label = "between the bounds"
     axes.hlines(ends.mi_ty, ends.mi_xt_lower, ends.mi_xt, colors="black", linewidth=1, zorder=5, label=label)
     axes.plot(ends.mi_xt_lower, ends.mi_ty, "|", color="black", markersize=6, zorder=5)
-
-
-def label_ends(axes: Axes, ends: pd.DataFrame) -> None:
-    """Mark and number the layers' last places. Neighbours share a label, and layers at the ceiling are hollow."""
-    output_layer = ends.layer.max()
-    ends = ends.dropna(subset=["mi_xt", "mi_ty"])  # an estimator may have no value for a layer
-
-    at_ceiling = ends.at_ceiling.to_numpy(bool)
-    solid = ends[~at_ceiling]
-    hollow = ends[at_ceiling]
-    axes.scatter(solid.mi_xt, solid.mi_ty, s=16, color="black", zorder=5)
-    if len(hollow):
-        axes.scatter(
-            hollow.mi_xt, hollow.mi_ty, s=26, color="white", edgecolor="black", zorder=5, label="layer at the ceiling"
-        )
-
-    # A layer that lies clear of the one before it starts a new group.
-    scale = axes.xaxis.get_transform()
-    across = pd.Series(scale.transform(ends.mi_xt.to_numpy()), ends.index)
-    clear_across = across.diff().abs() > LABEL_WIDTH * np.ptp(scale.transform(axes.get_xlim()))
-    clear_upwards = ends.mi_ty.diff().abs() > LABEL_HEIGHT * np.ptp(axes.get_ylim())
-    group_numbers = (clear_across | clear_upwards).cumsum()
-
-    for _, group in ends.groupby(group_numbers):
-        names = ["out" if layer == output_layer else f"L{layer}" for layer in group.layer]
-        axes.annotate(
-            names[0] if len(names) == 1 else f"{names[0]}–{names[-1]}",
-            xy=(group.mi_xt.mean(), group.mi_ty.max()),
-            xytext=(0, 8),
-            textcoords="offset points",
-            ha="center",
-            fontsize=8,
-            bbox={"facecolor": "white", "alpha": 0.7, "linewidth": 0, "pad": 0.5},
-            zorder=6,
-        )
 
 
 def _mark_turn(axes: Axes, table: pd.DataFrame) -> None:
@@ -160,7 +133,7 @@ def draw_paths(axes: Axes, table: pd.DataFrame, colours: ScalarMappable) -> None
     epochs = table.epoch.unique()
     points = table[["mi_xt", "mi_ty"]].to_numpy().reshape(len(epochs), -1, 2)  # (epoch, layer, coordinate)
 
-    if table.bounds.all():
+    if _with_limits(table).bounds.all():
         _draw_gaps(axes, table, colours)
     else:  # join the layers of one epoch, for some of the epochs
         joined = np.unique(np.linspace(0, len(epochs) - 1, JOINED_EPOCHS).astype(int))
@@ -171,21 +144,26 @@ def draw_paths(axes: Axes, table: pd.DataFrame, colours: ScalarMappable) -> None
     axes.plot(points[..., 0], points[..., 1], color=PATH_COLOUR, linewidth=0.6, zorder=2)
     axes.scatter(table.mi_xt, table.mi_ty, s=11, c=colours.to_rgba(table.epoch.to_numpy()), linewidths=0, zorder=3)
 
+    ends = table[table.epoch == epochs[-1]]
+    if shows_spread(table):
+        draw_band(axes, table)
+        draw_crosses(axes, ends, "black")
     _mark_turn(axes, table)
-    label_ends(axes, table[table.epoch == epochs[-1]])
+    label_ends(axes, ends)
 
 
-def draw_planes(figure: Figure, grid: Sequence[Axes], table: pd.DataFrame) -> None:
+def draw_planes(figure: FigureBase, grid: Sequence[Axes], table: pd.DataFrame) -> None:
     """Draw each run's paths on its own axes of ``grid``, all on one scale and with one colour bar."""
-    epoch_scale = SymLogNorm(linthresh=first_decade(table.epoch), linscale=0.3, vmin=0, vmax=max(table.epoch.max(), 1))
-    colours = ScalarMappable(epoch_scale, EPOCH_COLOURS)
+    colours = ScalarMappable(epoch_norm(table.epoch), EPOCH_COLOURS)
     for axes, (label, rows) in zip(grid, by_run(table), strict=True):
         frame_plane(axes, rows, whole=table)
         draw_paths(axes, rows, colours)
         axes.set_title(label)
 
-    shrink = min(1, TALLEST_COLOUR_BAR / figure.get_figheight())
-    figure.colorbar(colours, ax=grid, label="epoch", aspect=30, pad=0.02, shrink=shrink)
+    if table.epoch.nunique() > 1:
+        epoch_colour_bar(figure, grid, colours)
+    elif table.epoch.iloc[0] > 0:  # one look at a trained model has no epoch of its own, and is stored as 0
+        grid[0].text(0.03, 0.03, epoch_name(table.epoch.iloc[0]), color=GREY, transform=grid[0].transAxes)
 
 
 def planes(table: pd.DataFrame, columns: int | None = None) -> Figure:

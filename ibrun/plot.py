@@ -1,0 +1,150 @@
+"""``ibrun.plot``: a run's figures, for a notebook or for axes of your own.
+
+Each function takes what ``ibrun.run`` or ``ibrun.load`` returned, a selection from it, or a folder, and returns a
+Matplotlib figure. Without ``ax`` that is a new figure in ibrun's style, with its caption; pyplot does not know of it,
+so use its ``savefig``. With ``ax`` the style, layout and caption are left to you.
+"""
+
+from collections.abc import Callable, Sequence
+from functools import partial
+from typing import Any
+
+import xarray as xr
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+
+from ibrun.analysis.jobs import Results, plane_runs
+from ibrun.errors import UserError
+from ibrun.options.building import build, complete
+from ibrun.plane.captions import gradient_caption, plane_caption
+from ibrun.plane.figures import overlays
+from ibrun.plane.figures.gradients import draw_snr
+from ibrun.plane.figures.gradients import gradients as gradient_figure
+from ibrun.plane.figures.learning import draw_splits, learning_curves
+from ibrun.plane.figures.plane import draw_planes, planes
+from ibrun.plane.paths import gradient_paths, mean_paths, stacked
+from ibrun.plane.runs import Run
+from ibrun.plotting.rendering import Drawing, finish
+from ibrun.plotting.settings import FigureSettings, drawing_with
+from ibrun.plotting.style import legend_entries, plain_ticks, styled
+
+__all__ = ["gradients", "learning", "plane"]
+
+Size = tuple[float, float] | None
+
+_UNDER_THE_PATHS = {"loc": "lower right", "bbox_to_anchor": (0.94, 0.07)}  # the corner of a plane that is emptiest
+
+
+def plane(
+    run: Results, ax: Axes | None = None, *, title: str | None = None, size: Size = None, spread: bool = False
+) -> Figure:
+    """Draw the information plane: each layer's I(X;T) and I(T;Y) in bits through training, as a mean over networks.
+
+    Args:
+        run: Results. Several jobs get a panel each, or lie over one another if ``ax`` is given.
+        ax: Axes to draw on.
+        title: A title above the figure, or above ``ax``.
+        size: The width and height of a new figure, in inches.
+        spread: Whether to show the range from 10% to 90% of the networks.
+
+    Example:
+        ``ibrun.plot.plane(run, spread=True).savefig("plane.svg")``
+    """
+    runs = plane_runs(run)
+    with drawing_with(_settings(ax, title=title, size=size, spread=spread)):
+        if ax is None:
+            return _new_figure(lambda: planes(stacked(mean_paths, runs)), plane_caption, runs)
+        if len(runs) > 1:
+            return _on_axes(ax, title, partial(overlays.overlay_planes, ax, runs), **_UNDER_THE_PATHS)
+        return _on_axes(ax, title, lambda: draw_planes(ax.figure, [ax], stacked(mean_paths, runs)), **_UNDER_THE_PATHS)
+
+
+def gradients(run: Results, ax: Axes | None = None, *, title: str | None = None, size: Size = None) -> Figure:
+    """Draw the gradient's signal-to-noise ratio by epoch, with its mean and standard deviation beside it.
+
+    Args:
+        run: Results. Of several jobs, the whole networks' ratios lie over one another.
+        ax: Axes on which to draw the ratio alone.
+        title: A title above the figure, or above ``ax``.
+        size: The width and height of a new figure, in inches.
+
+    Example:
+        ``ibrun.plot.gradients(run.sel({"architecture.depth": 3}))``
+    """
+    runs = overlays.with_alike_gradients(plane_runs(run))
+    with drawing_with(_settings(ax, title=title, size=size)):
+        if ax is None and len(runs) > 1:
+            return _new_figure(partial(overlays.snr_overlay, runs), gradient_caption, runs)
+        if ax is None:
+            return _new_figure(lambda: gradient_figure(stacked(gradient_paths, runs)), gradient_caption, runs)
+        if len(runs) > 1:
+            return _on_axes(ax, title, partial(overlays.overlay_snr, ax, runs))
+        return _on_axes(ax, title, lambda: draw_snr(ax, gradient_paths(runs[0])))
+
+
+def learning(
+    run: Results, ax: Axes | None = None, *, title: str | None = None, size: Size = None, quantity: str = "loss"
+) -> Figure:
+    """Draw the loss in nats and the accuracy by epoch, on the training rows and on the test rows.
+
+    Args:
+        run: Results. Several jobs lie over one another.
+        ax: Axes on which to draw ``quantity`` alone.
+        title: A title above the figure, or above ``ax``.
+        size: The width and height of a new figure, in inches.
+        quantity: ``"loss"`` or ``"accuracy"``. A new figure shows both.
+
+    Example:
+        ``ibrun.plot.learning(run, ax=ax, quantity="accuracy")``
+    """
+    if quantity not in ("loss", "accuracy"):
+        raise UserError(f'quantity takes "loss" or "accuracy", not {quantity!r}.')
+
+    runs = plane_runs(run)
+    with drawing_with(_settings(ax, title=title, size=size)):
+        if ax is None and len(runs) > 1:
+            return _new_figure(partial(overlays.learning_overlay, runs), plane_caption, runs)
+        if ax is None:
+            return _new_figure(partial(learning_curves, runs[0].results), plane_caption, runs)
+        if len(runs) > 1:
+            return _on_axes(ax, title, partial(overlays.overlay_learning, ax, runs, quantity))
+        return _on_axes(ax, title, partial(draw_splits, ax, runs[0].results, quantity))
+
+
+def _settings(ax: Axes | None, **keys: Any) -> FigureSettings:
+    """Check a function's arguments, as the ``figure.*`` keys of the same names are checked."""
+    if ax is not None and not isinstance(ax, Axes):
+        raise UserError(f"ax takes one Matplotlib Axes, not a {type(ax).__name__}. Pick one, as in ax=axes[0].")
+    if ax is not None and keys["size"] is not None:
+        raise UserError("size is for a new figure. With ax, set the size of your own figure.")
+    return build(FigureSettings, complete(FigureSettings, keys, "figure"), "figure")
+
+
+@styled
+def _new_figure(draw: Callable[[], Figure], caption: Callable[[Sequence[xr.Dataset]], str], runs: list[Run]) -> Figure:
+    """Draw a figure, and finish it as its file would be."""
+    figure = draw()
+    finish(Drawing(figure, caption([run.results for run in runs])))
+    return figure
+
+
+def _on_axes(ax: Axes, title: str | None, draw: Callable[[], None], **place: Any) -> Figure:
+    """Draw on the caller's axes, with the legend inside them at ``place``."""
+    earlier_title = ax.get_title()
+    draw()
+    ax.title.set_text(earlier_title)
+    if title:
+        ax.set_title(title, parse_math=False)
+
+    entries = legend_entries([ax])
+    if entries:
+        legend = ax.legend(
+            list(entries.values()), list(entries), fontsize="x-small", framealpha=0.5, edgecolor="none", **place
+        )
+        for text in legend.get_texts():
+            text.set_parse_math(False)  # a dollar sign in a folder's name stays a dollar sign
+
+    for axis in (ax.xaxis, ax.yaxis):
+        if axis.get_scale() in ("log", "symlog"):
+            plain_ticks(axis)
+    return ax.figure.figure  # the whole figure, also of axes in a subfigure
