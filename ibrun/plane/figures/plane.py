@@ -35,6 +35,7 @@ EPOCH_COLOURS = ListedColormap(
 PATH_COLOUR = "#BBBBBB"
 JOINED_EPOCHS = 40  # at so many epochs, a line joins the layers
 PAST_CEILING = 1.05  # times the ceiling; an estimator that goes so far has none
+GAP_INK = 15  # the opacity that the bars of all epochs share, so that many do not hide the path
 LOGARITHMIC_RATIO = 10  # between layers' I(X;T)
 LINEAR_BITS = 1  # below this a logarithmic axis is linear, so that it can show 0
 
@@ -98,7 +99,8 @@ def _scale_across(axes: Axes, whole: pd.DataFrame) -> None:
 def _draw_gaps(axes: Axes, table: pd.DataFrame, colours: ScalarMappable) -> None:
     """Draw a bar from each upper bound on I(X;T) to the lower one. The true value lies on it."""
     shades = list(colours.to_rgba(table.epoch.to_numpy()))
-    axes.hlines(table.mi_ty, table.mi_xt_lower, table.mi_xt, colors=shades, linewidth=2.2, alpha=0.25, zorder=1.5)
+    alpha = min(0.25, GAP_INK / table.epoch.nunique())
+    axes.hlines(table.mi_ty, table.mi_xt_lower, table.mi_xt, colors=shades, linewidth=2.2, alpha=alpha, zorder=1.5)
 
     ends = table[table.epoch == table.epoch.max()]
     label = "between the bounds"
