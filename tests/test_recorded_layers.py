@@ -105,6 +105,7 @@ def test_only_the_rows_of_a_loaders_sampler_are_used_and_each_once(look):
         (lambda m, a: SimpleNamespace(logits=m.net(a)), lambda a, b, y: (a - b, y)),
         (lambda m, a: m.net(a).softmax(1), lambda a, b, y: (a - b, y)),
         (lambda m, a: m.net(a).log_softmax(1), lambda a, b, y: (a - b, y)),
+        (lambda m, a: m.net[:2](a) @ m.net[2].weight.T + m.net[2].bias, lambda a, b, y: (a - b, y)),
         (lambda m, a: m.net(a), lambda a, b, y: ((a - b).long(), y)),
         (lambda m, a: m.net(a[0] - a[1]), lambda a, b, y: (torch.stack([a, b]), y)),
     ],
@@ -223,11 +224,11 @@ def test_a_single_output_stands_for_two_classes(look, ending):
     same(values["output"][:, 1], logits.sigmoid())
 
 
-@pytest.mark.parametrize("model", [mlp(nn.ReLU()), mlp(outputs=20), mlp(nn.Sigmoid())])
+@pytest.mark.parametrize("model", [mlp(nn.ReLU(), outputs=5), mlp(outputs=20), mlp(nn.Sigmoid())])
 def test_features_are_not_taken_for_logits(look, model):
     x, y = table()
     values, _, results = look(model, (x, y))
-    assert len(values) == 2
+    assert len(values) == 2  # an activation that is the output is not counted twice
     same(list(values.values())[-1], model(x))
     assert np.isnan(results.test_accuracy)
     assert "head=True" in results.attrs["notes"]

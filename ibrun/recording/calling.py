@@ -15,6 +15,7 @@ from ibrun.errors import UserError, explain
 from ibrun.recording.examples import Batch, map_tensors, tensors_in
 
 Call = tuple[tuple[Any, ...], dict[str, Any]]  # positional, and by keyword
+Way = Callable[[Any, inspect.Signature], Call]  # of passing inputs to a forward method
 
 
 def unwrapped(model: Any) -> nn.Module:
@@ -78,7 +79,7 @@ class Caller:
 
     model: nn.Module
     signature: inspect.Signature  # of its forward method
-    arrange: Callable[[Any, inspect.Signature], Call]
+    arrange: Way
     integers_as_floats: bool  # as for pixels, and unlike tokens
 
     def inputs(self, batch: Batch) -> Any:
@@ -121,7 +122,7 @@ class Caller:
 
 def find_caller(model: nn.Module, batch: Batch) -> Caller:
     """Try the usual ways of passing such inputs to a model, and return the first that works."""
-    ways = [_whole]
+    ways: list[Way] = [_whole]
     if isinstance(batch.inputs, Mapping):
         ways = [_by_keyword, _whole, _only_value]
     elif isinstance(batch.inputs, list | tuple):

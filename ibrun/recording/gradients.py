@@ -72,7 +72,8 @@ class Moments:
             return Statistics(np.full(self._layers, np.nan), np.full(self._layers, np.nan))
 
         def by_layer(values: Tensor | float | NDArray[np.bool_]) -> NDArray[np.float64]:
-            return np.bincount(self._layer_of, torch.as_tensor(values).numpy(force=True), self._layers)
+            of_tensors = torch.as_tensor(values).numpy(force=True)
+            return np.bincount(self._layer_of, of_tensors, self._layers).astype(float)
 
         unless_unreached = np.where(by_layer(self._reached) > 0, 1, np.nan)
         mean = np.sqrt(by_layer(_squared_norms(self._means)))

@@ -40,7 +40,7 @@ class Layer:
 class _Seen(NamedTuple):
     """A layer's output in a trial run."""
 
-    values: Tensor
+    tensor: Tensor
     real: Tensor | None  # the mask of its real positions
     channels: int  # how many the last weights before it gave
     channels_first: bool  # and where they put them
@@ -138,22 +138,9 @@ class LayerReader:
 
         # The axis of examples is the one that grows with the batch.
         other_watcher, other_output = self._trial(examples.copies(_MORE))
-        others = {seen.name: seen.values for seen in other_watcher.sightings}
-        self.hidden: list[Layer] = []
-        waiting: list[str] = []  # the parameters of layers that are left out
-        for seen in watcher.sightings:
-            waiting += seen.parameters
-            layer = self._layer(seen, others.get(seen.name))
-            if layer is not None:
-                self.hidden.append(replace(layer, parameters=waiting))
-                waiting = []
-            elif choice is None:
-                self.notes.append(f"{seen.name} is left out, since it has no row for each example.")
-            else:
-                raise UserError(f"The output of {seen.name} has no row for each example. Name other layers.")
-
+        self.hidden = self._hidden_layers(watcher.sightings, other_watcher.sightings)
         self.ends_in_weights = watcher.ends_in_weights
-        self.trial_output: Tensor | None = output.values.values if output.values else None
+        self.trial_output: Tensor | None = output.values.tensor if output.values else None
         self.output = self._output_layer(output, other_output.values, watcher.sightings)
         if not self.layers:
             raise UserError("The model has no layer or output with a row for each example. Name some: layers=[...].")
@@ -194,44 +181,61 @@ class LayerReader:
             output = watcher.keep(OUTPUT, self.caller(inputs))
 
         latest, activation = watcher.latest
-        is_activation = output is not None and _same_values(output.values, latest)
+        is_activation = output is not None and _same_values(output.tensor, latest)
         return watcher, Sighting(OUTPUT, activation if is_activation else UNKNOWN, output, [])
+
+    def _hidden_layers(self, with_few: list[Sighting], with_more: list[Sighting]) -> list[Layer]:
+        """Make a layer of each sighting that has a row for each example."""
+        others = {seen.name: seen.values for seen in with_more}
+        layers = []
+        parameters: list[str] = []  # those of a layer that is left out pass to the next
+        for seen in with_few:
+            parameters += seen.parameters
+            layer = self._layer(seen, others.get(seen.name))
+            if layer is not None:
+                layers.append(replace(layer, parameters=parameters))
+                parameters = []
+            elif self.activations:
+                self.notes.append(f"{seen.name} is left out, since it has no row for each example.")
+            else:
+                raise UserError(f"The output of {seen.name} has no row for each example. Name other layers.")
+        return layers
 
     def _layer(self, sighting: Sighting, other: _Seen | None) -> Layer | None:
         """Work out a layer from its outputs for few and for more examples, or return None if it has no rows."""
         seen: _Seen | None = sighting.values
         if seen is None or other is None:
             return None
-        example = _growing_axis(seen.values, other.values)
+        example = _growing_axis(seen.tensor, other.tensor)
         if example is None:
             return None
 
-        if not self._pool or seen.values.ndim < 3:
+        if not self._pool or seen.tensor.ndim < 3:
             axes = Axes(example, channel=None, mask_example=None)
-            return Layer(sighting.name, seen.values.numel() // _FEW, sighting.activation, axes)
+            return Layer(sighting.name, seen.tensor.numel() // _FEW, sighting.activation, axes)
 
         channel = _channel_axis(seen, example)
         axes = Axes(example, channel, mask_example=_growing_axis(seen.real, other.real))
-        arranged = seen.values.movedim((example, channel), (0, -1))
+        arranged = seen.tensor.movedim((example, channel), (0, -1))
         if seen.real is not None and arranged.ndim == 3 and axes.mask_for(arranged, seen.real) is None:
             self.notes.append(f"{sighting.name} is pooled over its padding too, since the mask has another length.")
 
         # A mean stays within the activation's range, but is no function of one pre-activation.
-        return Layer(sighting.name, seen.values.shape[channel], replace(sighting.activation, function=None), axes)
+        return Layer(sighting.name, seen.tensor.shape[channel], replace(sighting.activation, function=None), axes)
 
     def _output_layer(self, output: Sighting, other: _Seen | None, sightings: list[Sighting]) -> Layer | None:
         """Make a layer of the output. If the last hidden layer is the same activation, that becomes the output."""
         layer = self._layer(output, other)
         if layer is None:
             return None
-        if layer.units > WIDEST_OUTPUT and self.hidden and output.values.values.ndim > 2:
+        if layer.units > WIDEST_OUTPUT and self.hidden and output.values.tensor.ndim > 2:
             self.notes.append(f"The output is left out, since it has {layer.units:,} units.")
             return None
 
         if self.hidden and self.hidden[-1].name == sightings[-1].name:
-            is_same = _same_values(output.values.values, sightings[-1].values.values)
+            is_same = _same_values(output.values.tensor, sightings[-1].values.tensor)
             is_same &= output.activation == sightings[-1].activation  # an in-place function may lie between
-            are_named_logits = self.ends_in_weights and not self.activations and output.values.values.ndim < 3
+            are_named_logits = self.ends_in_weights and not self.activations and output.values.tensor.ndim < 3
             if is_same and not are_named_logits:
                 last = self.hidden.pop()
                 return replace(layer, name=last.name, parameters=last.parameters)
@@ -281,9 +285,9 @@ def _growing_axis(few: Tensor | None, more: Tensor | None) -> int | None:
 
 def _channel_axis(seen: _Seen, example: int) -> int:
     """Choose between the first and the last of the other axes, by the last weights that ran."""
-    others = [axis for axis in range(seen.values.ndim) if axis != example]
+    others = [axis for axis in range(seen.tensor.ndim) if axis != example]
     candidates = [others[0], others[-1]] if seen.channels_first else [others[-1], others[0]]
-    return next((axis for axis in candidates if seen.values.shape[axis] == seen.channels), candidates[0])
+    return next((axis for axis in candidates if seen.tensor.shape[axis] == seen.channels), candidates[0])
 
 
 def _same_values(first: Tensor, second: Tensor | None) -> bool:

@@ -12,7 +12,7 @@ from torch.nn import functional
 from ibrun.datasets.dataset import one_hot
 from ibrun.datasets.quantities import cut_into_classes, looks_like_quantity
 from ibrun.errors import UserError
-from ibrun.models.activations import SIGMOID
+from ibrun.models.activations import SIGMOID, UNKNOWN
 from ibrun.recording.calling import main_tensor
 from ibrun.recording.examples import Batch
 from ibrun.recording.layers import LayerReader
@@ -119,7 +119,7 @@ def find_head(reader: LayerReader, classes: Classes | None, told: bool | None, h
     width = max(layer.units, 2)
     is_sigmoid = layer.activation == SIGMOID
     is_softmax = layer.units > 1 and bool((values >= 0).all() and (values.float().sum(1) - 1).abs().max() < 0.01)
-    is_softmax &= layer.activation.name == "unknown"
+    is_softmax &= layer.activation == UNKNOWN
     ends_as_a_head = reader.ends_in_weights or is_softmax or (is_sigmoid and layer.units == 1)
 
     if width < classes.count:
@@ -130,7 +130,10 @@ def find_head(reader: LayerReader, classes: Classes | None, told: bool | None, h
             )
         return None
 
-    fits = width == classes.count or (not has_loss and width <= _SPARE_LOGITS * max(classes.count, 2))
-    if not told and not (fits and ends_as_a_head):
+    # Several sigmoids are no distribution over the classes, and a lone ReLU or tanh is no logit.
+    is_plain = layer.activation == UNKNOWN or (layer.units > 1 and not is_sigmoid)
+    fits_exactly = width == classes.count and (is_plain or ends_as_a_head)
+    has_spare_units = ends_as_a_head and not has_loss and width <= _SPARE_LOGITS * max(classes.count, 2)
+    if not (told or fits_exactly or has_spare_units):
         return None
     return Head("probabilities" if is_softmax or is_sigmoid else "logits")
