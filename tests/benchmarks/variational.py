@@ -1,6 +1,6 @@
 """The variational bounds against known information.
 
-    python tests/benchmarks/variational.py accuracy|seeds|shuffled|peers
+    python tests/benchmarks/variational.py accuracy | shuffled | seeds [SEEDS] | peers [SEEDS [UNITS ...]]
 
 The rows are ten Gaussian classes N(μ_y, I) with random means, and the noise has σ² = 1. Then I(T;Y) is an integral in
 ten dimensions, and I(X;T) = I(T;Y) + units/2. Times are CPU seconds.
@@ -80,7 +80,7 @@ def seeds(count=100):
     spread = by_units.std()[["upper", "lower", "label"]]
     margin = 3 * np.hypot(spread / np.sqrt(int(count)), 0.002)
     holds = (mean.upper > -margin.upper) & (mean.lower < margin.lower) & (mean.label < margin.label)
-    return mean.join(spread, rsuffix="_std").assign(met=holds)
+    return mean.join(spread.add_suffix("_std")).assign(met=holds)
 
 
 def shuffled():
@@ -113,13 +113,13 @@ def neural(noisy, labels):
     return nats / np.log(2)
 
 
-def peers(count=3):
+def peers(count=3, *widths):
     """From 10 units up, ibrun must have half the error of each peer in I(T;Y), in half its time."""
     for peer in (nearest_neighbours, neural):  # import and compile
         peer(*(part[:500] for part in draw_rows(class_means(1), seed=0)))
 
     rows = []
-    for units in (10, 30, 120):
+    for units in map(int, widths or (10, 30, 120)):
         means = class_means(units)
         mi_ty = true_mi_ty(means)
         for seed in range(int(count)):
