@@ -186,6 +186,19 @@ def test_the_jobs_of_a_sweep_lie_over_one_another_on_given_axes(name):
     assert {"depth=1", "depth=2"} <= {text.get_text() for text in axes.get_legend().texts}
 
 
+def test_one_look_at_a_model_is_summarised_and_drawn_like_a_run():
+    from torch import nn, randn
+
+    inputs = randn(40, 3)
+    model = nn.Sequential(nn.Linear(3, 2), nn.Tanh(), nn.Linear(2, 2))
+    look = ibrun.measure(model, (inputs, (inputs[:, 0] > 0).long()), estimator="binning")
+    assert ibrun.summary(look).output_mi_xt.item() == look.mi_xt.values[0, 0, -1]
+
+    figure = ibrun.plot.plane(look)
+    assert len(figure.axes) == 1  # a single record needs no colour bar of epochs
+    assert "bins" in figure.get_supxlabel()
+
+
 def test_compare_draws_without_torch_numba_or_stored_code(tmp_path):
     job = next((FORMAT_1 / "sweep").glob("depth=1*"))
     shutil.copytree(job, tmp_path / "depth=1")

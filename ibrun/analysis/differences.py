@@ -34,5 +34,5 @@ def _typed_settings(job: Placed) -> dict[str, str]:
     typed = {}
     for key, value in flatten(stored_settings(job.results)).items():
         name = key.removesuffix(".name").removesuffix(f".{TARGET}").replace(f".{SOURCE}", " code")
-        typed[name] = as_typed(value)
+        typed[name] = " ".join(as_typed(value).split())  # a recorded model's description has several lines
     return typed

@@ -25,6 +25,7 @@ from ibrun.runner.output import OutputFolder
 from ibrun.runner.results import RESULTS, stored_settings
 
 MOST_JOBS = 16  # more colours than this cannot be told apart
+_WIDEST_CELL = 40  # characters
 SETTINGS_TABLE = "settings.csv"
 OUTCOMES_TABLE = "comparison.csv"
 _FIGURES = ("information_plane", "gradient_snr", "learning_curves", "outcomes")
@@ -51,10 +52,17 @@ def compare_folders(command: str, folders: list[Path], experiment: str | None, s
         folder.index = Index(command, [], files=folder.index.files)
         folder.write(files)
 
-    print(text_table(differences) if len(differences) else "The settings are the same.", end="\n\n")
+    print(_settings_text(differences), end="\n\n")
     is_plane = set(_PRINTED) <= set(found)
     print(text_table(found[[RUN, *_PRINTED]] if is_plane else found.drop(columns="folder"), intervals=False))
     print(f"Files are in {os.path.normpath(output)}")
+
+
+def _settings_text(differences: pd.DataFrame) -> str:
+    """Lay the differing settings out for the terminal. A long value is cut here, and whole in the file."""
+    if differences.empty:
+        return "The settings are the same."
+    return text_table(differences.map(lambda text: text if len(text) <= _WIDEST_CELL else f"…{text[-_WIDEST_CELL:]}"))
 
 
 def _output_folder(typed: str | None, names: list[str], folders: list[Path]) -> Path:

@@ -76,4 +76,4 @@ def measure(
         meter.write(folder, results)
         present(folder)
     meter.show_warnings()
-    return results
+    return meter.described(results)

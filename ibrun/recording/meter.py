@@ -1,6 +1,7 @@
 """Turning a user's model, as it stands, into a record."""
 
 import hashlib
+import json
 import warnings
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -325,8 +326,19 @@ class ModelMeter:
             results["test_loss"].attrs = {"long_name": "loss on the test rows"}
         return results
 
+    def described(self, results: xr.Dataset) -> xr.Dataset:
+        """Add the settings and captions that stored results have, and that their figures need."""
+        return results.assign_attrs(config=json.dumps(self._settings()), captions=json.dumps(self._captions()))
+
     def write(self, folder: Path, results: xr.Dataset) -> None:
         """Store results as a job's ``results.nc``."""
         checksum = hashlib.sha256("".join(each.checksum for each in self._surveys.values()).encode())
-        settings = {"task": "plane", "model": str(self.model), "estimator": self._estimator_settings}
-        write_results(folder, results, settings, {"estimator": self.estimator.caption()}, checksum.hexdigest())
+        write_results(folder, results, self._settings(), self._captions(), checksum.hexdigest())
+
+    def _settings(self) -> dict[str, Any]:
+        """Return what stands in for a job's settings."""
+        return {"task": "plane", "model": str(self.model), "estimator": self._estimator_settings}
+
+    def _captions(self) -> dict[str, str]:
+        """Return what stands in for the captions of a job's options."""
+        return {"estimator": self.estimator.caption()}

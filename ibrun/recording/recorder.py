@@ -166,4 +166,4 @@ class Recorder:
         (self.folder / JOURNAL).unlink(missing_ok=True)
         self._written_at = time.monotonic()
         self._written_notes = len(self._meter.notes)
-        return results
+        return self._meter.described(results)

@@ -128,6 +128,7 @@ def _section(folder: Path, sweep: Sweep, study: Study | None, failure: str | Non
     if failure or study is None:
         return section
 
+    section["protocol"] = _starting_protocol(folder, sweep)
     section["note"] = study.note
     section["image"] = _image(folder, sweep, study)
 
@@ -142,6 +143,12 @@ def _section(folder: Path, sweep: Sweep, study: Study | None, failure: str | Non
         section["printed"] = _html(printed.round(2).rename(columns=names))
         section["printed_error"] = _printed_error(printed)
     return section
+
+
+def _starting_protocol(folder: Path, sweep: Sweep) -> str:
+    """Name the protocol, or the protocols, that an experiment's jobs started from."""
+    protocols = [run.settings["protocol"] for run in open_runs(folder, sweep)]
+    return " / ".join(dict.fromkeys(protocols))
 
 
 def _image(folder: Path, sweep: Sweep, study: Study) -> str | None:
