@@ -133,6 +133,10 @@ class NoisyNetworks(Study):
 
     name: ClassVar[str] = "noisy_networks"
     title: ClassVar[str] = "Noisy networks: is the compression real?"
+    note: ClassVar[str] = (
+        "Every hidden unit gets Gaussian noise of deviation σ, in training too. The bands lie between lower and upper "
+        "bounds on the true I(X;T). The binned values are those of the same weights with the noise switched off."
+    )
     further_tables: ClassVar[tuple[str, ...]] = (BINNED, NETWORKS, SUMMARY)
     claims: ClassVar[tuple[Claim, ...]] = (
         Claim(
@@ -206,7 +210,9 @@ class NoisyNetworks(Study):
         columns = 2 * min(len(runs), 2)
         rows = -(-2 * len(runs) // columns)
         figure = Figure((3.1 * columns + 1, 2.5 * rows + 4.2))
-        above, below = figure.subfigures(2, height_ratios=(3.2, 2.5 * rows))
+        halves = figure.add_gridspec(2, height_ratios=(3.2, 2.5 * rows))
+        above = figure.add_subfigure(halves[0])
+        below = figure.add_subfigure(halves[1])
 
         # The answer comes first: the last hidden layer through training.
         courses = list(above.subplots(1, len(activations), sharey=True, squeeze=False).flat)
@@ -223,7 +229,8 @@ class NoisyNetworks(Study):
             planes[f"{name}: true"] = true.drop(columns="run")
             planes[f"{name}: {binned.bins.iloc[0]} bins, noise off"] = binned.drop(columns="run")
         grid = [below.add_subplot(rows, columns, place + 1) for place in range(len(planes))]
-        draw_planes(figure, grid, by_label(planes))
+        without_turns = by_label(planes).assign(transition_epoch=np.nan, onset_epoch=np.nan)
+        draw_planes(figure, grid, without_turns)
         legend_above(figure, [*courses, *grid])
         return figure
 
