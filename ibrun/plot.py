@@ -20,6 +20,7 @@ from ibrun.plane.captions import gradient_caption, plane_caption
 from ibrun.plane.figures import overlays
 from ibrun.plane.figures.gradients import draw_snr
 from ibrun.plane.figures.gradients import gradients as gradient_figure
+from ibrun.plane.figures.layers import layer_profile
 from ibrun.plane.figures.learning import draw_splits, learning_curves
 from ibrun.plane.figures.plane import draw_planes, planes
 from ibrun.plane.paths import gradient_paths, mean_paths, stacked
@@ -28,7 +29,7 @@ from ibrun.plotting.rendering import Drawing, finish
 from ibrun.plotting.settings import FigureSettings, drawing_with
 from ibrun.plotting.style import legend_entries, plain_ticks, styled
 
-__all__ = ["gradients", "learning", "plane"]
+__all__ = ["gradients", "layers", "learning", "plane"]
 
 Size = tuple[float, float] | None
 
@@ -109,6 +110,26 @@ def learning(
         if len(runs) > 1:
             return _on_axes(ax, title, partial(overlays.overlay_learning, ax, runs, quantity))
         return _on_axes(ax, title, partial(draw_splits, ax, runs[0].results, quantity))
+
+
+def layers(run: Results, *, title: str | None = None, size: Size = None) -> Figure:
+    """Draw each layer's I(X;T) and I(T;Y) in bits beside its name, at the first and the last epoch.
+
+    Args:
+        run: The results of one job, of a ``Recorder`` or of ``ibrun.measure``.
+        title: A title above the figure.
+        size: Its width and height, in inches.
+
+    Example:
+        ``ibrun.plot.layers(ibrun.measure(model, loader)).savefig("layers.png")``
+    """
+    runs = plane_runs(run)
+    if len(runs) > 1:
+        raise UserError(
+            f"layers draws one job, and these are {len(runs)}. Select one, as with run.sel({{KEY: VALUE}})."
+        )
+    with drawing_with(_settings(None, title=title, size=size)):
+        return _new_figure(partial(layer_profile, runs[0].results), plane_caption, runs)
 
 
 def _settings(ax: Axes | None, **keys: Any) -> FigureSettings:

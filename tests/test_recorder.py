@@ -28,7 +28,7 @@ from torch.utils.data import DataLoader, Dataset
 
 import ibrun
 from ibrun.datasets.twelve_bit import symmetric
-from ibrun.plane.figures.layers import layer_profile
+from ibrun.plane.figures.learning import learning_curves
 from ibrun.plane.phases import learned
 from ibrun.runner.journal import JOURNAL
 from ibrun.training.ensemble import training_rows
@@ -388,12 +388,14 @@ def test_a_model_is_judged_by_its_own_loss_or_not_at_all(in_memory):
     model[2].bias.data += 3
     recorder.record(2)
     assert learned(recorder.save()).item()
+    assert [axes.get_ylabel() for axes in learning_curves(recorder.save()).axes] == ["loss: MSELoss"]
     assert learned(ibrun.measure(model, (x, y), estimator="binning")).item()
 
 
-def test_one_look_draws_the_layers_by_name_and_no_empty_figures():
+def test_one_look_draws_the_layers_by_name_and_no_empty_figures(monkeypatch):
+    monkeypatch.setattr("ibrun.runner.job_files.render", lambda _, stem: {f"{stem}.png": b""})
     results = ibrun.measure(resnet(), (torch.randn(12, 2, 3, 3), torch.arange(12) % 3), output="look")
     assert {path.stem for path in Path("look").glob("*.png")} == {"information_plane", "layers"}
-    left, right = layer_profile(results).axes
+    left, right = ibrun.plot.layers(results).axes
     assert [label.get_text().split()[0] for label in left.get_yticklabels()] == results.layer_name.values.tolist()
     np.testing.assert_array_equal(right.lines[0].get_xdata(), results.mi_ty.squeeze())

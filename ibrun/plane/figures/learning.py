@@ -11,6 +11,13 @@ from ibrun.plotting.style import COLOURS, legend_above, panels
 QUANTITY_LABELS = {"loss": "cross-entropy (nats)", "accuracy": "accuracy"}
 
 
+def quantity_label(results: xr.Dataset, quantity: str) -> str:
+    """Name "loss" or "accuracy" for an axis. A recorded model may have a loss of its own."""
+    if quantity == "loss" and "loss" in results.attrs:
+        return results.attrs["loss"]
+    return QUANTITY_LABELS[quantity]
+
+
 def _draw_band(axes: Axes, curves: xr.DataArray, split: str, colour: str, linestyle: str) -> None:
     """Draw the mean of (network, epoch) curves, in a band from their 10th to their 90th percentile."""
     values = curves.values
@@ -28,13 +35,15 @@ def draw_splits(axes: Axes, results: xr.Dataset, quantity: str) -> None:
     _draw_band(axes, results[f"train_{quantity}"], "train", colour=COLOURS[0], linestyle="-")
     _draw_band(axes, results[f"test_{quantity}"], "test", colour=COLOURS[1], linestyle="--")
     epoch_axis(axes, results.epoch.values[-1])
-    axes.set_ylabel(QUANTITY_LABELS[quantity])
+    axes.set_ylabel(quantity_label(results, quantity))
 
 
 def learning_curves(results: xr.Dataset) -> Figure:
     """Return a figure of the loss and the accuracy, from results as ``phases.prepared`` leaves them."""
-    figure, grid = panels(2, size=(4.3, 3.4))
-    draw_splits(grid[0], results, "loss")
-    draw_splits(grid[1], results, "accuracy")
+    has_accuracy = results.train_accuracy.notnull().any()  # a recorded model may have no head
+    quantities = ["loss", "accuracy"] if has_accuracy else ["loss"]
+    figure, grid = panels(len(quantities), size=(4.3, 3.4))
+    for axes, quantity in zip(grid, quantities, strict=True):
+        draw_splits(axes, results, quantity)
     legend_above(figure, grid)
     return figure

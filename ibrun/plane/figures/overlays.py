@@ -10,7 +10,7 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
 from ibrun.plane import phases
-from ibrun.plane.figures.learning import QUANTITY_LABELS
+from ibrun.plane.figures.learning import QUANTITY_LABELS, quantity_label
 from ibrun.plane.figures.plane import frame_plane
 from ibrun.plane.figures.spread import SPREAD_LABEL, draw_crosses, shows_spread
 from ibrun.plane.paths import mean_paths
@@ -105,7 +105,7 @@ def overlay_learning(axes: Axes, runs: Sequence[Run], quantity: str) -> None:
     axes.plot([], [], color=GREY, label="train")
     axes.plot([], [], "--", color=GREY, label="test")
     epoch_axis(axes, _last_epoch(runs))
-    axes.set_ylabel(QUANTITY_LABELS[quantity])
+    axes.set_ylabel(" or ".join(dict.fromkeys(quantity_label(run.results, quantity) for run in runs)))
 
 
 def planes_overlay(runs: Sequence[Run]) -> Figure:
