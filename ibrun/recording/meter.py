@@ -5,7 +5,6 @@ import json
 import warnings
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
@@ -41,12 +40,25 @@ _GRADIENT_COST = 3  # of an example, in forward passes
 _SAME_UP_TO = 1e-4  # of a layer's largest value; two passes that differ by more than this have drawn noise
 
 
-@dataclass
 class _Gathered:
-    """What is kept of the measured rows, batch by batch."""
+    """What is kept of the measured rows, batch by batch.
 
-    rows: list[list[Tensor]]  # for each layer
-    labels: list[NDArray[Any] | None] = field(default_factory=list)
+    The room is made at the start. Many small tensors, each made between large ones, would fragment the heap until it
+    took many times the memory.
+    """
+
+    def __init__(self, layers: list[MeasuredLayer], rows: int) -> None:
+        self.blocks = [np.empty((1, layer.units, rows), np.float32) for layer in layers]  # (snapshot, unit, row)
+        self.labels: list[NDArray[Any] | None] = []
+        self._filled = 0
+
+    def add(self, batch: Batch, rows: list[Tensor]) -> None:
+        """Keep a batch's labels, and its rows (example, unit) of each layer."""
+        span = slice(self._filled, self._filled + batch.size)
+        for block, layer_rows in zip(self.blocks, rows, strict=True):
+            block[0, :, span] = layer_rows.numpy().T
+        self.labels.append(labels_of(batch))
+        self._filled = span.stop
 
 
 class ModelMeter:
@@ -157,7 +169,7 @@ class ModelMeter:
 
         work = sum(map(self.rows_in, self.parts)) + (_GRADIENT_COST * self.rows_in("train") if with_gradients else 0)
         with progress_bar(work, "Measuring", delay=_BAR_DELAY, leave=False) as bar:
-            gathered = _Gathered(rows=[[] for _ in self.layers])
+            gathered = _Gathered(self.layers, len(self._identities))
             with self._evaluating():
                 for name in self.parts:
                     record[f"{name}_loss"], record[f"{name}_accuracy"] = self._evaluate(name, gathered, bar.update)
@@ -211,6 +223,10 @@ class ModelMeter:
         total_loss = 0.0
         correct = np.nan if self._head is None else 0.0
         for batch in self.parts[part].batches():
+            examples += batch.size
+            if examples > self.rows_in(part):
+                break
+
             if is_measured:
                 output, rows = self._reader.read(batch)
             else:
@@ -223,18 +239,15 @@ class ModelMeter:
             if is_measured:
                 if self._head is not None:
                     rows[-1] = logits.softmax(1).float()
-                for kept, layer_rows in zip(gathered.rows, rows, strict=True):
-                    kept.append(layer_rows)
-                gathered.labels.append(labels_of(batch))
+                gathered.add(batch, rows)
 
             loss = self._loss(output, batch)
             total_loss += np.nan if loss is None else batch.size * float(loss)
-            examples += batch.size
             tick(batch.size)
 
         if examples != self.rows_in(part):
             raise UserError(
-                f"The {part} data had {self.rows_in(part):,} examples, and now has {examples:,}. "
+                f"The {part} data had {self.rows_in(part):,} examples, and now has more or fewer. "
                 "Give a Dataset that yields the same examples each time."
             )
         return total_loss / examples, correct / examples
@@ -266,13 +279,10 @@ class ModelMeter:
             self.note(f"The gradients of {names} are NaN, since the loss reaches no trainable parameter there.")
 
     def _fill_information(self, record: NDArray[np.void], gathered: _Gathered, samples: NDArray[np.bool_]) -> None:
-        """Fill in the estimator's variables, and free the gathered rows."""
+        """Fill in the estimator's variables."""
         device = "cuda" if device_of(self.model).type == "cuda" else "cpu"
-        layers = []
-        for layer, rows in zip(self.layers, gathered.rows, strict=True):
-            block = torch.cat([each.T for each in rows], dim=1).contiguous().numpy()[None]
-            layers.append(LayerValues(layer, block, range(layer.units), device))
-            rows.clear()
+        pairs = zip(self.layers, gathered.blocks, strict=True)
+        layers = [LayerValues(layer, block, range(layer.units), device) for layer, block in pairs]
 
         labels = self._arranged(joined_labels(gathered.labels))
         estimate_layers(record, self.estimator, layers, labels)
