@@ -1,6 +1,7 @@
 """Each classifier's certified error, beside its errors on the sample and on test rows."""
 
 import math
+from typing import Any
 
 import numpy as np
 import xarray as xr
@@ -9,6 +10,7 @@ from matplotlib.figure import Figure
 from ibrun.plotting.style import BLACK, BLUE, RED, SKY, legend_above, panels
 
 ROOM_FOR_LABELS = 1.3  # times the longest bar
+VACUOUS = 0.99  # such a bar may run off the axis, so that it does not squeeze the others
 
 
 def percent_above(fraction: float) -> str:
@@ -24,9 +26,8 @@ def draw_certificates(results: xr.Dataset, published_error: float | None) -> Fig
 
     # The training error covers the start of the certified error's bar, so the rest is what complexity adds.
     certified = results.certified_error.values
-    bars = axes.barh(places, 100 * certified, color=SKY, label="certified error")
+    axes.barh(places, 100 * certified, color=SKY, label="certified error")
     axes.barh(places, 100 * results.training_error.values, color=BLUE, label="training error")
-    axes.bar_label(bars, [percent_above(error) for error in certified], padding=4, bbox={"color": "white", "pad": 0.5})
 
     if results.test_error.notnull().any():
         label = "true error" if results.attrs["exhaustive"] else "test error"
@@ -41,10 +42,20 @@ def draw_certificates(results: xr.Dataset, published_error: float | None) -> Fig
     axes.grid(axis="y", visible=False)
 
     # The axis goes on beyond the longest bar, but no error is above 100%.
-    end = ROOM_FOR_LABELS * max(100 * certified.max(), axes.dataLim.x1)
+    informative = certified[certified < VACUOUS]
+    longest = informative.max() if len(informative) else 1
+    end = 100 * ROOM_FOR_LABELS * max(longest, published_error or 0)
     axes.set_xlim(0, end)
     axes.set_xticks([tick for tick in axes.get_xticks() if tick <= min(end, 100)])
     axes.set(xlabel="error (% of examples)", ylabel="classifier, and its complexity")
+
+    # A white box keeps a line from crossing a number.
+    style: dict[str, Any] = {"textcoords": "offset points", "va": "center", "bbox": {"color": "white", "pad": 1}}
+    for place, error in enumerate(certified):
+        if 100 * error < end:
+            axes.annotate(percent_above(error), (100 * error, place), xytext=(5, 0), **style)
+        else:
+            axes.annotate(f"{percent_above(error)} →", (end, place), xytext=(-5, 0), ha="right", **style)
 
     legend_above(figure, [axes])
     return figure
