@@ -8,4 +8,4 @@ defaults:
 epochs: 200
 repeats: 10
 measure:
-  points: 60
+  points: 36
