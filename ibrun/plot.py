@@ -73,6 +73,9 @@ def gradients(run: Results, ax: Axes | None = None, *, title: str | None = None,
         ``ibrun.plot.gradients(run.sel({"architecture.depth": 3}))``
     """
     runs = overlays.with_alike_gradients(plane_runs(run))
+    if all(each.results.grad_mean.isnull().all() for each in runs):
+        raise UserError("These results have no gradients. To get them, follow a training with ibrun.Recorder.")
+
     with drawing_with(_settings(ax, title=title, size=size)):
         if ax is None and len(runs) > 1:
             return _new_figure(partial(overlays.snr_overlay, runs), gradient_caption, runs)

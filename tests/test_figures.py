@@ -197,6 +197,8 @@ def test_one_look_at_a_model_is_summarised_and_drawn_like_a_run():
     figure = ibrun.plot.plane(look)
     assert len(figure.axes) == 1  # a single record needs no colour bar of epochs
     assert "bins" in figure.get_supxlabel()
+    with pytest.raises(ibrun.UserError, match="no gradients"):
+        ibrun.plot.gradients(look)
 
 
 def test_compare_draws_without_torch_numba_or_stored_code(tmp_path):

@@ -180,7 +180,7 @@ def test_folders_lie_side_by_side_unless_they_are_seeds_of_one_job(sweep, folder
     assert both.sizes["run"] == 2
     np.testing.assert_array_equal(both.mi_xt.sel(run=shallow.name).dropna("layer"), ibrun.load(shallow).mi_xt)
 
-    other = ibrun.run("architecture.depth=1", seed=1, output=tmp_path / "other", **QUICK)
+    other = ibrun.run("architecture.depth=1", "estimator=binning", seed=1, output=tmp_path / "other", **QUICK)
     joined = ibrun.load([shallow, tmp_path / "other"])
     np.testing.assert_array_equal(joined.mi_xt.sel(network=[3, 4, 5]), other.mi_xt)
     assert ibrun.load({"a": shallow, "b": tmp_path / "other"}).run.values.tolist() == ["a", "b"]
