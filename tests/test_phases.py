@@ -334,6 +334,14 @@ def test_the_caption_counts_the_networks_that_failed(mixed):
     )
 
 
+def test_the_caption_marks_fitted_settings():
+    (folder,) = Path(__file__).parent.glob("fixtures/format_1/sweep/depth=1*")
+    results = phases.prepared(read_results(folder))
+    fitted = results.assign_attrs(config=json.dumps(json.loads(results.config) | {"protocol": "fitted_figure_5"}))
+    assert "settings fitted to" in plane_caption([fitted])
+    assert "fitted" not in plane_caption([results])
+
+
 def test_the_caption_says_how_the_networks_were_trained():
     folders = sorted(Path(__file__).parent.glob("fixtures/format_1/sweep/depth=*"))
     text = plane_caption([phases.prepared(read_results(folder)) for folder in folders])

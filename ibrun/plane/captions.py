@@ -8,7 +8,7 @@ import xarray as xr
 from ibrun.options.building import TARGET, Settings
 from ibrun.options.settings import as_typed
 from ibrun.plane import phases
-from ibrun.plane.protocols import USUAL_INIT, followed_protocol
+from ibrun.plane.protocols import USUAL_INIT, followed_protocol, has_fitted_settings
 from ibrun.plotting.captions import Facts, caption
 from ibrun.runner.results import stored_captions, stored_settings
 
@@ -28,7 +28,11 @@ def plane_caption(jobs: Sequence[xr.Dataset]) -> str:
 
 def gradient_caption(jobs: Sequence[xr.Dataset]) -> str:
     """Return the caption of a figure that shows gradients, which also says how their statistics were taken."""
-    facts = [own | _gradient_facts(results) for own, results in zip(_facts(jobs), jobs, strict=True)]
+    facts = _facts(jobs)
+    any_noise = any(phases.has_gradient_noise(results) for results in jobs)
+    for own, results in zip(facts, jobs, strict=True):
+        if phases.has_gradient_noise(results) or not any_noise:  # beside the others, a full batch has nothing to add
+            own |= _gradient_facts(results)
     return caption(facts, _USUAL)
 
 
@@ -66,6 +70,7 @@ def _training_facts(results: xr.Dataset, protocol: str | None) -> Facts:
         "dataset": options["dataset"],
         **_dataset_facts(settings["dataset"]),
         "protocol": f"protocol {protocol}" if protocol else "",
+        "fitted": "settings fitted to the paper's printed figure" if has_fitted_settings(results) else "",
         "objective": options.get("objective", ""),
         "optimizer": options["optimizer"],
         "batch": batch,

@@ -7,11 +7,17 @@ from ibrun.options.shipped import shipped_names, shipped_option
 from ibrun.runner.results import stored_settings
 
 USUAL_INIT = "fan_in"
+_FITTED = "fitted_"  # how the name of a protocol starts that was chosen to match a printed figure
 _TRAINING = ("objective", "optimizer", "batch", "sample")
 _SWITCHED_OFF = (None, 0, "constant")  # the values at which an optimiser's further keys do nothing
 # What a protocol's estimator has unless its file says otherwise. The classes cannot be asked, as they import Numba.
 _BINNING_KEYS = {"bins": 30, "width": None, "keep_prediction": True}
 _NOISE_KEYS = {"variance": None, "relative_variance": 1.0}
+
+
+def has_fitted_settings(results: xr.Dataset) -> bool:
+    """Say whether a job started from a protocol that was chosen to match a printed figure."""
+    return str(stored_settings(results).get("protocol")).startswith(_FITTED)
 
 
 def followed_protocol(results: xr.Dataset) -> str | None:

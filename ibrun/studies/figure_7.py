@@ -14,6 +14,8 @@ from matplotlib.figure import Figure
 from ibrun.plane.figures.end_labels import label_ends
 from ibrun.plane.figures.plane import by_run, frame_plane, mark_printed
 from ibrun.plane.paths import end_points
+from ibrun.plane.runs import Run
+from ibrun.plotting.captions import SEPARATOR
 from ibrun.plotting.style import legend_above, panels, series_colours
 from ibrun.studies.common.printed import END, PrintedLayers, beside_printed
 from ibrun.studies.common.tables import MAIN, PRINTED, Tables
@@ -43,6 +45,12 @@ class Figure7(Study):
     def tabulate(self, run: TrainedRun) -> dict[str, pd.DataFrame]:
         ends = end_points(run).assign(fraction=run.task.sample.fraction)
         return {MAIN: ends, PRINTED: beside_printed(PRINTED_POINTS, run)}
+
+    def figure_caption(self, runs: list[Run]) -> str:
+        """Add the length of training, which no axis shows here. Where lengths differ, the usual caption has them."""
+        lengths = {int(run.results.epoch[-1]) for run in runs}
+        usual = super().figure_caption(runs)
+        return f"{usual}{SEPARATOR}after {lengths.pop():,} epochs" if len(lengths) == 1 else usual
 
     def draw(self, tables: Tables) -> Figure:
         table = tables.main

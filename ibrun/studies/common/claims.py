@@ -11,7 +11,6 @@ if TYPE_CHECKING:  # every command imports this file, and these are slow to impo
     from ibrun.studies.common.tables import Tables
 
 FEWEST_NETWORKS = 10  # below this, a bootstrap interval is too narrow to trust
-FITTED_PROTOCOL = "fitted_"  # how the names of such protocols start
 
 REPRODUCED = "reproduced"
 NOT_REPRODUCED = "not reproduced"
@@ -50,11 +49,12 @@ class Claim:
 
     def weigh(self, runs: "list[Run]", tables: "Tables") -> Evidence:
         """Gather the evidence, from those runs whose settings were not fitted to a printed figure."""
+        from ibrun.plane.protocols import has_fitted_settings
         from ibrun.plotting.intervals import Interval
 
         if not runs:
             return Evidence(Interval(), 0, "its experiment failed")
-        independent = [run for run in runs if not has_fitted_settings(run)]
+        independent = [run for run in runs if not has_fitted_settings(run.results)]
         if not independent:
             return Evidence(Interval(), 0, "its settings were fitted to a printed figure")
         return self.evidence(independent, tables)
@@ -67,11 +67,6 @@ class Claim:
         if math.isinf(self.low):
             return f"{self.measure}: at most {self.high:g}"
         return f"{self.measure}: {self.low:g} to {self.high:g}"
-
-
-def has_fitted_settings(run: "Run") -> bool:
-    """Say whether the run's protocol was chosen to match a printed figure, so that a match is no evidence."""
-    return str(run.settings.get("protocol")).startswith(FITTED_PROTOCOL)
 
 
 def judge(evidence: Evidence, low: float, high: float) -> Judgement:
