@@ -37,7 +37,7 @@ CANDIDATES = {
     "mi_xt": Candidate("final I(X;T)", "bits", sign=1),
     "mi_xt_given_y": Candidate("final I(X;T|Y)", "bits", sign=1),
     "weight_norm": Candidate("weight norm", "all layers", sign=1, scale="log"),
-    "parameters": Candidate("parameters", "count", sign=1, scale="log"),
+    "parameters": Candidate("parameters", "count", sign=1),
 }
 
 # The criterion: a candidate tracks the gap if the whole interval of its rank correlation is at least this strong, with
@@ -137,7 +137,7 @@ def _correlate(among: str, networks: pd.DataFrame, within: list[str]) -> list[di
 
 def _draw_correlations(axes: Axes, rows: pd.DataFrame, candidate: Candidate) -> None:
     """Draw one candidate's correlations with their intervals, beside the range that the criterion asks for."""
-    label = "where a bar must lie"
+    label = "the criterion"
     axes.axvspan(candidate.sign * STRONG, candidate.sign, color=GREEN, alpha=0.15, linewidth=0, label=label)
     axes.axvline(0, color=GREY, linewidth=0.8)
 
