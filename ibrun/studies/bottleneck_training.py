@@ -14,6 +14,7 @@ from ibrun.options.building import TARGET
 from ibrun.options.settings import setting
 from ibrun.plane.runs import Run
 from ibrun.plane.task import Plane, Setup
+from ibrun.plotting.captions import SEPARATOR
 from ibrun.plotting.intervals import Interval
 from ibrun.plotting.style import GREY, MI_TY, MI_XT, ORANGE, RED, legend_above, panels, series_colours
 from ibrun.runner.index import label
@@ -186,6 +187,17 @@ class BottleneckTraining(Study):
         legend_above(figure, grid)
         return figure
 
+    def figure_caption(self, runs: list[Run]) -> str:
+        """Let the largest β speak for the others. The figure itself shows the βs, and at which ones networks learn."""
+        betas = [run.settings["objective"].get("beta", 0) for run in runs]
+        text = super().figure_caption([run for run, beta in zip(runs, betas, strict=True) if beta == max(betas)])
+        phrases = [phrase for phrase in text.split(SEPARATOR) if not phrase.startswith("β =")]
+
+        ordinary = {run.results.attrs["estimator"] for run, beta in zip(runs, betas, strict=True) if beta == 0}
+        if ordinary and max(betas):
+            phrases.append(f"without a bottleneck: {' / '.join(sorted(ordinary))}")
+        return SEPARATOR.join(phrases)
+
 
 def _trained(run: Run) -> str:
     """Label a run by its swept keys, without those of the objective."""
@@ -238,7 +250,8 @@ def _draw_planes(tables: Tables, close: Axes, whole: Axes) -> None:
     for _, layers in ordinary.groupby((4 * ordinary.mi_xt / whole_reach).round()):
         place = (layers.mi_xt.mean(), layers.mi_ty.min())
         text = "\n".join(layers.name.unique())
-        whole.annotate(text, place, (0, -8), textcoords="offset points", ha="center", va="top", fontsize=8)
+        side = "left" if place[0] < whole_reach / 2 else "center"
+        whole.annotate(text, place, (3, -9), textcoords="offset points", ha=side, va="top", fontsize=8)
 
 
 def _draw_by_beta(tables: Tables, axes: Axes) -> None:
