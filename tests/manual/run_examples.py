@@ -1,6 +1,7 @@
 """Run the manual's commands and Python examples in miniature: python tests/manual/run_examples.py [PAGE ...]
 
-The examples of one page run in order, in a folder of their own. MNIST is replaced by a few random images.
+The examples of one page run in order, in a folder of their own. MNIST is replaced by a few random images. Blocks
+that need other packages or a download are fenced as ``py``, and do not run.
 """
 
 import contextlib
@@ -22,7 +23,7 @@ from ibrun.cli.main import run
 from ibrun.options.settings import flatten
 
 ROOT = Path(__file__).parents[2]
-BLOCK = re.compile(r"^(?:<!-- (?P<skip>not run).*-->\n)?```(?P<kind>sh|python|yaml)\n(?P<text>.*?)^```", re.M | re.S)
+BLOCK = re.compile(r"^```(?P<kind>sh|python|yaml)\n(?P<text>.*?)^```", re.M | re.S)
 FILE = re.compile(r"# (mine/\S+)\n")
 
 # Each of these replaces a command's own value, if its task takes the key.
@@ -70,11 +71,15 @@ def in_miniature(words):
         return words
     status, printed, errors = call([*words, "--cfg"])
     assert status == 0, errors
+    if "paper" in words:  # the tests run it in miniature
+        return [*words, "--cfg"]
 
     jobs = [flatten(settings) for settings in yaml.safe_load_all(printed)]
     keys = {key: value for key, value in MINIATURE.items() if all(key in job for job in jobs)}
     if any(job.get("dataset.name") in ("mnist", "fashion_mnist") for job in jobs):
         keys["dataset.root"] = "images"
+    if len(words) == 1:  # later examples read the folder that is named after the experiment
+        keys["output"] = f"outputs/{words[0].partition('=')[2]}"
     words = [word for word in words if word.partition("=")[0] not in keys and not word.startswith("hydra")]
 
     # A task refuses a key that its other settings leave idle.
@@ -100,7 +105,7 @@ def run_page(page):
     """Run a page's examples, and return how many there were."""
     make_data()
     names = {"__name__": "example"}
-    blocks = [block for block in BLOCK.finditer(page.read_text("utf-8")) if not block["skip"]]
+    blocks = list(BLOCK.finditer(page.read_text("utf-8")))
     for block in blocks:
         file = FILE.match(block["text"])
         if file:
