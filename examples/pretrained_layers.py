@@ -67,4 +67,5 @@ if __name__ == "__main__":
 
     model, loader = NETWORKS[arguments.network](arguments.data)
     layers = ibrun.measure(model, loader, output=f"outputs/{arguments.network}")
-    print(layers[["layer_name", "layer_width", "mi_xt_lower", "mi_xt", "mi_ty"]].squeeze(drop=True).to_pandas())
+    table = layers[["layer_name", "layer_width", "mi_xt_lower", "mi_xt", "mi_ty"]].squeeze(drop=True).to_pandas()
+    print(table.to_string())
