@@ -92,6 +92,7 @@ def made_up(
             "weight_norm": (cube, ones),
             "train_loss": by_epoch(np.where(EPOCHS > 0, 0.1, 0.7)),
             "train_accuracy": by_epoch(np.where(fitted_at <= EPOCHS, 1.0, 0.5)),
+            "diverged_at": ("network", np.full(NETWORKS, np.nan)),
             "layer_width": ("layer", [*widths, 2]),
             "layer_name": ("layer", [f"layer {number}" for number in range(1, layers + 1)]),
         },

@@ -237,7 +237,7 @@ def test_other_table_formats(tmp_path, name, save):
 def test_a_missing_library_names_its_extra(tmp_path, monkeypatch):
     (tmp_path / "t.xlsx").write_bytes(b"")
     monkeypatch.setitem(sys.modules, "openpyxl", None)
-    with pytest.raises(UserError, match=r"ibrun\[excel\]"):
+    with pytest.raises(UserError, match=r"\.\[excel\]"):
         load(tmp_path / "t.xlsx")
 
 

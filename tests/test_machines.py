@@ -264,7 +264,7 @@ def command(_):
     {}
     subprocess.Popen(["sleep", "60"])  # a worker, which would hold the test's pipes open
     time.sleep(60)
-ibrun.cli.main._dispatch = command
+ibrun.cli.main.dispatch = command
 """
 
 

@@ -27,7 +27,7 @@ def made_up(last_hidden, gap=0.1, output=1.0):
     values = {"mi_xt": upper, "mi_xt_lower": upper - gap, "mi_ty": 0 * upper, "mi_ty_upper": 0 * upper}
     values |= {"mi_xt_error": 0 * upper + 0.1, "mi_ty_error": 0 * upper}
     coordinates = {"network": range(10), "epoch": [0, 1, 10, 100], "layer": [1, 2, 3]}
-    return xr.Dataset({name: (DIMENSIONS, bits) for name, bits in values.items()}, coordinates)
+    return xr.Dataset({name: (DIMENSIONS, bits) for name, bits in values.items()}, coordinates, {"config": "{}"})
 
 
 @pytest.fixture

@@ -152,7 +152,7 @@ def test_measure_sweeps_stored_weights_and_keeps_what_was_there(ibrun_in, no_fig
 
 def test_own_data_with_repeated_inputs_and_a_changed_file(ibrun_in, no_figures):
     Path("=a.csv").write_text("x;Kind\n" + "0;no\n0;yes\n1;yes\n1;yes\n2;maybe\n" * 20)
-    line = f"{TINY} dataset=file dataset.path==a.csv dataset.label=kind output=out"
+    line = f"{TINY} dataset=file dataset.path==a.csv dataset.label=kind estimator=binning output=out"
     assert "the sample's H(X) ceiling" in ibrun_in(line)[1]
     assert ibrun.load("out").mi_xt[..., 0].values == pytest.approx(1.521928)
     Path("=a.csv").write_text("x;Kind\n" + "0;no\n1;yes\n2;yes\n" * 20)

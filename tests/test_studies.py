@@ -252,7 +252,7 @@ def test_a_study_counts_the_memory_of_many_classes():
     data = Dataset(np.arange(len(labels), dtype="f4")[:, None], targets, tuple(map(str, range(1000))))
     data.__dict__["soft"] = False
     for name in ("figure_6", "ib_curve", "finite_sample", "information_measures", "depth_time"):
-        assert shipped(name).check(plane(), data) > 2 * 8 * targets.size
+        assert shipped(name).check(plane(estimator={"name": "binning"}), data) > 2 * 8 * targets.size
 
 
 def test_studies_on_a_users_module(tables_of, ibrun_in):
@@ -281,6 +281,8 @@ def test_weights_are_verified_before_a_study_reads_them(tables_of, ibrun_in):
 
     weights[-1] = 0
     np.save(stored_weights(), weights)
+    for table in Path("out").glob("*.csv"):  # one that is current is not made again
+        table.unlink()
     for study in ("network_agreement", "layer_projection", "figure_6"):
         status, _, err = ibrun_in(f"{TINY} architecture.widths=[] study={study}")
         assert status
