@@ -1,18 +1,26 @@
 """How many cores a process uses, and running work on them."""
 
 import os
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack, contextmanager
 from functools import cache
+from threading import Lock
 from typing import TypeVar
 
 from joblib import cpu_count
+from threadpoolctl import ThreadpoolController
 
 Item = TypeVar("Item")
 Result = TypeVar("Result")
 
 # Launchers set the first for their workers, and Slurm sets the second.
 _THREAD_LIMITS = ("OMP_NUM_THREADS", "SLURM_CPUS_ON_NODE")
+
+# BLAS's number of threads belongs to the process, so the first in ``serial_blas`` sets it and the last restores it.
+_blas_lock = Lock()
+_blas_limit = ExitStack()
+_blas_users = 0
 
 
 def prepare_environment() -> None:
@@ -41,6 +49,34 @@ def _pool() -> ThreadPoolExecutor:
     return ThreadPoolExecutor(thread_count())
 
 
+@cache
+def _blas() -> ThreadpoolController:
+    """Find NumPy's BLAS when it is first needed."""
+    return ThreadpoolController().select(user_api="blas")
+
+
+@contextmanager
+def serial_blas() -> Iterator[None]:
+    """Keep each of NumPy's matrix products on the thread that asks for it.
+
+    BLAS's own threads spin while they wait. Beside other busy threads they make small products over ten times slower,
+    and their number changes the rounding.
+    """
+    global _blas_users
+    with _blas_lock:
+        if _blas_users == 0:
+            _blas_limit.enter_context(_blas().limit(limits=1))
+        _blas_users += 1
+    try:
+        yield
+    finally:
+        with _blas_lock:
+            _blas_users -= 1
+            if _blas_users == 0:
+                _blas_limit.close()
+
+
 def parallel_map(function: Callable[[Item], Result], items: Iterable[Item]) -> list[Result]:
     """Map on all cores. It pays off for functions that release the GIL, and must not be nested."""
-    return list(_pool().map(function, items))
+    with serial_blas():
+        return list(_pool().map(function, items))

@@ -8,6 +8,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from scipy.special import logsumexp
 from scipy.stats import multivariate_normal
+from threadpoolctl import threadpool_info, threadpool_limits
 
 import ibrun
 from ibrun import estimate
@@ -115,6 +116,17 @@ def test_a_snapshots_result_does_not_depend_on_the_others():
     for position, snapshot in enumerate(snapshots):
         for name, alone in of_snapshots([snapshot], labels, variance=0.1).items():
             np.testing.assert_array_equal(alone[0], together[name][position])
+
+
+def test_the_result_does_not_depend_on_blas_threads_which_are_restored():
+    values, labels = two_classes(4000, 16)
+    found = []
+    for threads in (1, 2):
+        with threadpool_limits(threads, "blas"):
+            before = threadpool_info()
+            found.append(estimate(values, labels))
+            assert all(library in threadpool_info() for library in before)
+    assert found[0] == found[1]
 
 
 @given(st.integers(4, 60), st.integers(1, 9), st.integers(1, 7), st.integers(-6, 6), st.integers(0, 99))

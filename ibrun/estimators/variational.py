@@ -19,6 +19,7 @@ from ibrun.models.model import MeasuredLayer
 from ibrun.options.settings import setting
 from ibrun.seeding import stream
 from ibrun.theory.information import entropy
+from ibrun.threads import serial_blas
 
 RELATIVE_VARIANCE = 1.0
 FEWEST_ROWS = 4
@@ -102,6 +103,7 @@ class Variational(Estimator):
                 "Measure more rows, or use estimator=binning."
             )
 
+    @serial_blas()
     def estimate(self, layer: LayerValues, labels: Labels) -> Estimate:
         bits = np.full((len(self.variables), len(layer.block)), np.nan)
         if self.gives_bounds and not labels.unseen.any():  # the sample took a copy of every input
