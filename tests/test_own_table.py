@@ -51,6 +51,12 @@ def test_only_what_nobody_set_is_chosen(blobs, typed, expected):
     assert not Path("outputs").exists()
 
 
+@pytest.mark.parametrize(("typed", "expected"), [("", (10, 50)), ("repeats=3", (3, 50)), ("protocol=text", (50, 300))])
+def test_a_table_is_measured_less_often(blobs, typed, expected):
+    keys = yaml.safe_load(blobs(f"{FILE} {typed} --cfg")[1])
+    assert (keys["repeats"], keys["measure"]["points"]) == expected
+
+
 def test_a_log_gets_a_line_only_when_there_is_news(capsys, monkeypatch):
     monkeypatch.setattr("ibrun.progress._LOG_SECONDS", 0)
     with progress_bar(1000, "running") as bar:

@@ -1,7 +1,8 @@
 """Defaults that suit a user's own data.
 
 The paper's network ends in three units, and its batches hold 256 examples. Ten classes do not fit through the one,
-and 150 rows do not fill the other.
+and 150 rows do not fill the other. Bounds on information also cost far more than counting bins does, so fewer networks
+are measured at fewer epochs.
 """
 
 import math
@@ -21,6 +22,8 @@ GROUPS = {
     "batch": ("batch", "batch.size"),
     "optimizer": ("optimizer", f"optimizer.{TARGET}", "optimizer.name", "optimizer.lr", "optimizer.momentum"),
     "epochs": ("epochs",),
+    "repeats": ("repeats",),
+    "measure": ("measure.points", "measure.every"),
 }
 
 TAPER = (4, 3, 2, 1)  # the hidden widths, in multiples of the last one
@@ -31,6 +34,8 @@ LARGEST_BATCH = 256
 LEARNING_RATE = 0.001
 STEPS = 5000  # about; enough to fit such data, and to see what follows
 FEWEST_EPOCHS = 20
+NETWORKS = 10  # the fewest that give a verdict
+MEASURED_EPOCHS = 50
 
 
 def suited_keys(data: Dataset, examples: int, unset: set[str]) -> dict[str, Any]:
@@ -52,6 +57,10 @@ def suited_keys(data: Dataset, examples: int, unset: set[str]) -> dict[str, Any]
         keys |= {"optimizer": "adam", "optimizer.lr": LEARNING_RATE}
     if {"epochs", "batch", "optimizer"} <= unset:  # with other steps, so few epochs may not be enough
         keys["epochs"] = max(round_epochs, FEWEST_EPOCHS)
+    if "repeats" in unset:
+        keys["repeats"] = NETWORKS
+    if "measure" in unset:
+        keys["measure.points"] = MEASURED_EPOCHS
     return keys
 
 
