@@ -1,3 +1,4 @@
+import gc
 import shlex
 
 import pytest
@@ -7,6 +8,9 @@ from ibrun.cli.main import run
 
 settings.register_profile("quick", derandomize=True, max_examples=30, deadline=None, database=None)
 settings.load_profile("quick")
+
+# With torch, Numba and Matplotlib loaded, frequent collections of garbage are slow.
+gc.set_threshold(50_000, 20, 100)
 
 
 @pytest.fixture

@@ -30,9 +30,9 @@ def test_help_lists_keys_without_torch():
 
 def test_plot_redraws_without_torch_or_numba(ibrun_in, no_figures):
     assert ibrun_in("experiment=figure_6 epochs=1 repeats=2 architecture.depth=1 output=out")[0] == 0
-    assert not loaded_modules("plot", "out", "animate=true")[1] & {"torch", "numba"}
+    assert not loaded_modules("plot", "out", "animate=true", "figure.formats=png")[1] & {"torch", "numba"}
     names = {path.name for path in Path("out").rglob("*")}
-    assert {"figure_6.png", "gradient_snr.pdf", "information_plane.gif"} <= names
+    assert {"figure_6.png", "gradient_snr.png", "information_plane.gif"} <= names
 
 
 @pytest.mark.parametrize("group", options_in(SHIPPED))

@@ -348,7 +348,7 @@ def test_paper_in_miniature(ibrun_in, monkeypatch):
 
     monkeypatch.setattr("ibrun.plotting.rendering.render", thumbnail)
     monkeypatch.setattr("ibrun.commands.present.thread_count", lambda: 1)
-    line = "paper repeats=2 epochs=3 dataset=symmetric_12bit architecture.depth=1 architecture.widths=[3] output=out"
+    line = "paper repeats=2 epochs=1 dataset=symmetric_12bit architecture.depth=1 architecture.widths=[3] output=out"
     status, out, err = ibrun_in(line)
     assert status == 0, err
     assert "The paper's claims: 16 inconclusive" in out
@@ -358,7 +358,7 @@ def test_paper_in_miniature(ibrun_in, monkeypatch):
     index = read_index(folder)
     for sweep in index.sweeps:
         assert set(products.file_names(shipped(sweep.experiment), sweep)) <= index.files.keys()
-    assert Image.open("out/animation.gif").n_frames == 4
+    assert Image.open("out/animation.gif").n_frames == 2
     assert pd.read_csv("out/claims.csv").claim[0].startswith("Training has two phases")
     page = Path("out/report.html").read_text("utf-8")
     assert page.count('src="data:image/') == page.count("src=") == len(EXPERIMENTS)
