@@ -13,7 +13,7 @@ from numpy.typing import NDArray
 
 from ibrun.bounds.estimates import mean_over_draws, variable
 from ibrun.bounds.sampler import Sampler
-from ibrun.bounds.trials import Measured, Measurement, Trial
+from ibrun.bounds.trials import Measured, Trial
 from ibrun.threads import parallel_map
 from ibrun.training.ensemble import Ensemble
 
@@ -113,21 +113,9 @@ def _measure(sampler: Sampler, examples: int, game: int, ensemble: Ensemble) -> 
 def trials(sampler: Sampler) -> list[Trial]:
     """Plan a trial for each sample size and game."""
     shape = (len(sampler.bounds.game_noises), len(GameSummary._fields))
-    planned = []
-
-    for examples in sampler.sizes:
-        for game in range(sampler.bounds.games):
-            take = partial(_measure, sampler, examples, game)
-            trial = Trial(
-                start=partial(_start, sampler, examples, game),
-                networks=sampler.bounds.game_networks,
-                examples=examples,
-                optimizer=sampler.task.optimizer,
-                measurements=[Measurement("summary", epoch, shape, take) for epoch in sampler.epochs],
-            )
-            planned.append(trial)
-
-    return planned
+    return sampler.plan_trials(
+        _start, _measure, shape, draws=sampler.bounds.games, networks=sampler.bounds.game_networks
+    )
 
 
 def collect(sampler: Sampler, measured: list[Measured]) -> xr.Dataset:

@@ -24,7 +24,7 @@ from ibrun.bounds.formulas import (
     prediction_bound,
 )
 from ibrun.bounds.sampler import Sampler
-from ibrun.bounds.trials import Measured, Measurement, Trial
+from ibrun.bounds.trials import Measured, Trial
 from ibrun.threads import parallel_map
 from ibrun.training.ensemble import Ensemble
 
@@ -125,21 +125,9 @@ def _measure(sampler: Sampler, examples: int, draw: int, ensemble: Ensemble) -> 
 def trials(sampler: Sampler) -> list[Trial]:
     """Plan a trial for each sample size and draw of the pairs."""
     shape = (len(DrawSummary._fields),)
-    planned = []
-
-    for examples in sampler.sizes:
-        for draw in range(sampler.bounds.pair_draws):
-            take = partial(_measure, sampler, examples, draw)
-            trial = Trial(
-                start=partial(_start, sampler, examples, draw),
-                networks=sampler.bounds.coin_draws,
-                examples=examples,
-                optimizer=sampler.task.optimizer,
-                measurements=[Measurement("summary", epoch, shape, take) for epoch in sampler.epochs],
-            )
-            planned.append(trial)
-
-    return planned
+    return sampler.plan_trials(
+        _start, _measure, shape, draws=sampler.bounds.pair_draws, networks=sampler.bounds.coin_draws
+    )
 
 
 def collect(sampler: Sampler, measured: list[Measured]) -> xr.Dataset:

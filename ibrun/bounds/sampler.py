@@ -1,10 +1,14 @@
 """What every part does with the population: draw samples and networks, and find the networks' errors."""
 
+from collections.abc import Callable
+from functools import partial
+
 import numpy as np
 from numpy.typing import NDArray
 
 from ibrun.bounds.population import population_of, sample_sizes
 from ibrun.bounds.task import GeneralizationBounds
+from ibrun.bounds.trials import Measurement, Trial
 from ibrun.datasets.dataset import Dataset
 from ibrun.models.feedforward import Network
 from ibrun.models.model import Model
@@ -48,6 +52,33 @@ class Sampler:
         """Draw a network for each of the samples (network, example). Its start and batch order do not depend on it."""
         seed = int(self.stream(*purpose).integers(2**63))
         return draw_ensemble(self.engine.model, seed, samples)
+
+    def plan_trials(
+        self,
+        start: Callable[["Sampler", int, int], Ensemble],
+        measure: Callable[["Sampler", int, int, Ensemble], NDArray[np.float64]],
+        shape: tuple[int, ...],
+        *,
+        draws: int,
+        networks: int,
+    ) -> list[Trial]:
+        """Plan a trial for each sample size and draw, which measures a "summary" of this shape at each epoch.
+
+        ``start`` and ``measure`` are given this sampler, the sample size and the number of the draw.
+        """
+        planned = []
+        for examples in self.sizes:
+            for draw in range(draws):
+                take = partial(measure, self, examples, draw)
+                trial = Trial(
+                    start=partial(start, self, examples, draw),
+                    networks=networks,
+                    examples=examples,
+                    optimizer=self.task.optimizer,
+                    measurements=[Measurement("summary", epoch, shape, take) for epoch in self.epochs],
+                )
+                planned.append(trial)
+        return planned
 
     def predict(self, parameters: NDArray[np.float32], rows: NDArray[np.uint32]) -> NDArray[np.int32]:
         """Return the classes (network, row) that the parameters (network, parameter) predict."""
