@@ -97,6 +97,9 @@ def test_engines_agree_after_260_steps_with_soft_labels_and_a_ragged_batch(activ
         ({"widths": (), "soft": False}, 1, 1202),
         ({"widths": (1,), "features": 1}, 601, 2),
         ({"widths": (45, 19), "features": 70, "classes": 13, "soft": False}, 300, 6),
+        ({"widths": (64, 33), "classes": 37, "activation": "silu"}, 3, 40),
+        ({"widths": (5,), "channels": (7, 13), "features": 198, "image": (2, 9, 11)}, 150, 9),
+        ({"widths": (), "channels": (2, 3, 1), "features": 12, "image": (1, 3, 4), "activation": "gelu"}, 7, 30),
     ],
 )
 def test_engines_agree_on_odd_shapes_and_batches(shape, batch, steps):

@@ -26,6 +26,11 @@ LEAST_NOISE = 1e-4  # below this, rounding to float32 is no longer small beside 
 TRUNCATION = 2  # initial weights lie within this many standard deviations
 
 
+def convolved(side: int) -> int:
+    """Return the length of an image's side after a convolution."""
+    return (side + 2 * PADDING - KERNEL) // STRIDE + 1
+
+
 @dataclass(frozen=True, kw_only=True)
 class Feedforward(Architecture):
     """The keys of the shipped architectures."""
@@ -92,7 +97,8 @@ class Feedforward(Architecture):
         for channels in self.channels:
             if image is None:
                 raise UserError("Convolutions need images, and this dataset has none. Choose a dense architecture.")
-            height, width = ((side + 2 * PADDING - KERNEL) // STRIDE + 1 for side in image[1:])
+            height = convolved(image[1])
+            width = convolved(image[2])
             layers.append(Layer(image[0] * KERNEL**2, channels, offset, image, positions=height * width))
             image = (channels, height, width)
             features = layers[-1].units
@@ -123,6 +129,21 @@ class Layer:
     offset: int  # where it starts in the parameter vector
     image: tuple[int, int, int] | None = None  # a convolution's input: (channel, height, width)
     positions: int = 1  # the places at which the map is applied
+
+    @property
+    def pixels(self) -> int:
+        """The number of inputs in each channel."""
+        return 1 if self.image is None else self.image[1] * self.image[2]
+
+    @property
+    def taps(self) -> int:
+        """The number of weights that lead from one input channel to one output channel."""
+        return 1 if self.image is None else KERNEL**2
+
+    @property
+    def input_channels(self) -> int:
+        """The number of channels that it reads. Each input of a dense layer is a channel of one pixel."""
+        return self.fan_in // self.taps
 
     @property
     def units(self) -> int:
@@ -200,11 +221,6 @@ class Network(Model):
                 )
             )
         return tuple(measured)
-
-    @property
-    def dense(self) -> bool:
-        """Whether it has no convolutions."""
-        return self.layers[0].image is None
 
     @property
     def levels(self) -> tuple[float, float] | None:

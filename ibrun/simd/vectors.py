@@ -223,6 +223,21 @@ class FloatPointer:
         self.builder.store(self.builder.fadd(old_values, values), target, align=FLOAT_BYTES)
 
 
+class IndexTable:
+    """Whole numbers that are known now, and that the kernel looks up at run time."""
+
+    def __init__(self, builder: ir.IRBuilder, values: NDArray[np.int64]) -> None:
+        self._builder = builder
+        content = cgutils.make_bytearray(values.astype(np.uint32).tobytes())
+        table = cgutils.global_constant(builder, builder.module.get_unique_name("table"), content)
+        table.align = _CACHE_LINE_BYTES
+        self._pointer = builder.bitcast(table, INT32.as_pointer())
+
+    def __getitem__(self, number: ir.Value) -> ir.Value:
+        entry = self._builder.load(self._builder.gep(self._pointer, [number]))
+        return self._builder.zext(entry, INDEX)
+
+
 class Variable:
     """Registers whose values change inside a run-time loop. They are written as memory, which LLVM then removes."""
 
@@ -243,9 +258,9 @@ class Variable:
 
 
 @contextmanager
-def loop(builder: ir.IRBuilder, stop: Index, step: int = 1) -> Iterator[ir.Value]:
-    """Write a run-time loop over range(0, stop, step), whose body is what the ``with`` block writes."""
-    with cgutils.for_range_slice(builder, INDEX(0), index(stop), INDEX(step)) as (position, _):
+def loop(builder: ir.IRBuilder, stop: Index, step: int = 1, start: Index = 0) -> Iterator[ir.Value]:
+    """Write a run-time loop over range(start, stop, step), whose body is what the ``with`` block writes."""
+    with cgutils.for_range_slice(builder, index(start), index(stop), INDEX(step)) as (position, _):
         yield position
         end_of_body = builder.block
 

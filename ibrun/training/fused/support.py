@@ -19,11 +19,9 @@ OPTIMIZERS = (SGD, SGLD, Adam, AdamW)
 
 
 def unsupported(model: Model, objective: Objective, optimizer: Optimizer) -> str | None:
-    """Return what the fused engine lacks for this job, as in "no convolutions", or None if it can train it."""
+    """Return what the fused engine lacks for this job, as in "no dropout", or None if it can train it."""
     if type(model) is not Network:
         return "no networks but ibrun's own"
-    if not model.dense:
-        return "no convolutions"
     if model.dropout:
         return "no dropout"
     if model.batch_norm:

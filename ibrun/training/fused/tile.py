@@ -10,7 +10,7 @@ from functools import cached_property
 import numpy as np
 from numpy.typing import NDArray
 
-from ibrun.models.feedforward import Network
+from ibrun.models.feedforward import Layer, Network
 from ibrun.simd.vectors import LANES, aligned_zeros, round_up
 from ibrun.training.fused.activations import WITH_KEPT_SLOPES
 
@@ -27,6 +27,13 @@ COUNT_BITS = 16  # a call's last argument is its passes, shifted by this much, p
 # Enough to spread the cost of summing each gradient's lanes, and few enough to stay in the cache.
 _TILE_VECTORS = 16
 
+_WIDE = 32  # units, which fill their vectors well on every processor
+
+
+def is_wide(layer: Layer) -> bool:
+    """Say whether a layer's gradient is summed with units in the lanes, for which its deltas are transposed."""
+    return layer.image is None and layer.fan_out >= _WIDE
+
 
 @dataclass(frozen=True)
 class Tile:
@@ -34,8 +41,9 @@ class Tile:
 
     The rows are the inputs, the targets, every layer's units, and the loss. A layer's deltas are the derivatives of
     the loss by its pre-activations. The output's deltas take the place of the targets, and each hidden layer's deltas
-    take the place of its activations. Where an output does not tell its slope, the hidden units' slopes come last.
-    In a noisy network, the hidden units' rows hold standard normal numbers before the forward pass.
+    take the place of its activations. Where an output does not tell its slope, the hidden units' slopes follow.
+    Last comes room for a wide layer's transposed deltas. In a noisy network, the hidden units' rows hold standard
+    normal numbers before the forward pass.
     """
 
     network: Network
@@ -43,7 +51,7 @@ class Tile:
     @cached_property
     def features(self) -> int:
         """The number of inputs."""
-        return self.network.layers[0].fan_in
+        return self.network.layers[0].input_channels * self.network.layers[0].pixels
 
     @cached_property
     def classes(self) -> int:
@@ -91,10 +99,16 @@ class Tile:
         return self.loss_row + 1 + self.network.unit_edges[layer]
 
     @property
+    def transposed_row(self) -> int:
+        """The first row of a wide layer's transposed deltas."""
+        slopes = self.network.unit_edges[-2] if self.keeps_slopes else 0
+        return self.loss_row + 1 + slopes
+
+    @cached_property
     def rows(self) -> int:
         """The number of rows. It is made odd, so that one row's vectors fall into different cache sets."""
-        slopes = self.network.unit_edges[-2] if self.keeps_slopes else 0
-        return (self.loss_row + 1 + slopes) | 1
+        widest = max((layer.fan_out for layer in self.network.layers if is_wide(layer)), default=0)
+        return (self.transposed_row + round_up(widest, LANES)) | 1
 
     @property
     def examples(self) -> int:

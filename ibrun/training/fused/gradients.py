@@ -1,0 +1,219 @@
+"""A layer's gradient Σ aδ' over a tile's examples, and the squared norms of the single examples' gradients.
+
+A block of the gradient matrix stays in registers while it is summed. What their lanes hold depends on the layer:
+
+    narrow dense layer    examples, and the lanes are added up after the whole tile
+    wide dense layer      units, which leaves nothing to add up, and no lane empty in a small batch
+    convolution           examples, and the lanes are added up after each vector of images
+"""
+
+from collections.abc import Iterator
+
+from ibrun.simd.lanes import lane_sums, transpose
+from ibrun.simd.vectors import LANES, REGISTERS, FloatPointer, Index, Variable, Vectors, blocks, loop, shuffle
+from ibrun.training.fused.connections import Connections
+from ibrun.training.fused.tile import NORMS, is_wide
+from ibrun.training.fused.writer import Writer, even_size, row, row_offsets
+
+# A rough count of cycles, by which the blocks of a gradient matrix are chosen.
+_LOAD_CYCLES = 2
+_LEAST_STEP_CYCLES = 8  # a step waits for the one before
+_COSTED_SIDE = 64  # a larger matrix is costed by a corner of this size
+
+# A wide layer's block leaves registers for a row of deltas, an input and a constant.
+_WIDE_VECTORS = 2
+_WIDE_ROWS = (REGISTERS - _WIDE_VECTORS - 2) // _WIDE_VECTORS
+
+_UNROLLED_SQUARES = 16
+
+
+def add_gradient(writer: Writer, layer: int) -> None:
+    """Add the tile's examples to a layer's gradient, and to its sum of squared norms if the call asks for NORMS."""
+    shape = writer.layers[layer]
+    if shape.image is not None:
+        _convolution_gradient(writer, layer)
+        return
+
+    with writer.if_asked(NORMS):
+        _dense_norms(writer, layer)
+    if is_wide(shape):
+        _wide_gradient(writer, layer)
+    else:
+        _narrow_gradient(writer, layer)
+
+
+# Dense layers. The bias counts as one more input, which is always 1.
+
+
+def _narrow_gradient(writer: Writer, layer: int) -> None:
+    """Sum each block of products over the tile in each lane separately, and then over the lanes."""
+    shape = writer.layers[layer]
+    most_rows, most_columns = _best_block(shape.fan_in + 1, shape.fan_out)
+    for first_row, height in blocks(writer.builder, shape.fan_in + 1, most_rows):
+        for first_column, width in blocks(writer.builder, shape.fan_out, most_columns):
+            totals = [Variable(writer.zeros(width)) for _ in range(height)]
+            for _, scratch in writer.each_example(1):
+                deltas = row(row(scratch, writer.tile.delta_row(layer)), first_column).load(row_offsets(width))
+                inputs = row(row(scratch, writer.tile.input_row(layer)), first_row)
+                for number, total in enumerate(totals):
+                    if _is_bias(first_row, number, shape.fan_in):
+                        total.value = total.value + deltas
+                    else:
+                        activation = writer.received(row(inputs, number).load(), layer)
+                        total.value = deltas.fma(activation, total.value)
+
+            corner = writer.gradient.skip(shape.offset).skip(first_row, shape.fan_out).skip(first_column)
+            _add_lanes(corner, totals, shape.fan_out)
+
+
+def _wide_gradient(writer: Writer, layer: int) -> None:
+    """Transpose the deltas, and add each example's products to a block whose lanes are units."""
+    shape = writer.layers[layer]
+    _transpose_deltas(writer, layer)
+
+    for first_row, height in blocks(writer.builder, shape.fan_in + 1, even_size(shape.fan_in + 1, _WIDE_ROWS)):
+        for first_column, width in blocks(writer.builder, shape.fan_out, _WIDE_VECTORS * LANES):
+            squares = range(0, width, LANES)  # the first column of each
+            totals = [Variable(writer.zeros(len(squares))) for _ in range(height)]
+            for lane, scratch in writer.each_lane():
+                transposed = row(row(scratch, writer.tile.transposed_row), first_column)
+                deltas = row(transposed, lane).load(row_offsets(len(squares), LANES))
+                inputs = row(row(scratch, writer.tile.input_row(layer)), first_row).skip(lane)
+                for number, total in enumerate(totals):
+                    if _is_bias(first_row, number, shape.fan_in):
+                        total.value = total.value + deltas
+                    else:
+                        activation = writer.received(row(inputs, number).broadcast(), layer)
+                        total.value = deltas.fma(activation, total.value)
+
+            # Add the block to the gradient, without the lanes that lie past the last unit.
+            corner = writer.gradient.skip(shape.offset).skip(first_row, shape.fan_out).skip(first_column)
+            for number, total in enumerate(totals):
+                for column, register in zip(squares, total.value.registers, strict=True):
+                    units = shuffle(writer.builder, register, register, range(min(LANES, width - column)))
+                    corner.skip(number, shape.fan_out).skip(column).accumulate(units)
+
+
+def _transpose_deltas(writer: Writer, layer: int) -> None:
+    """Copy a layer's deltas in squares of LANES units, turned so that each row holds one example."""
+    for _, scratch in writer.each_example(1):
+        with loop(writer.builder, writer.layers[layer].fan_out, LANES) as first_unit:
+            square = row(row(scratch, writer.tile.delta_row(layer)), first_unit).load(row_offsets(LANES))
+            row(row(scratch, writer.tile.transposed_row), first_unit).store(transpose(square), row_offsets(LANES))
+
+
+def _is_bias(first_row: Index, number: int, fan_in: int) -> bool:
+    """Say whether a row of a block is the bias. That is in the last block, whose start is known as it is written."""
+    return isinstance(first_row, int) and first_row + number == fan_in
+
+
+def _dense_norms(writer: Writer, layer: int) -> None:
+    """Add up ‖a‖²‖δ‖² over the examples. Each term is the squared norm of one example's weight gradient."""
+    shape = writer.layers[layer]
+    total = Variable(writer.zeros(1))
+    for _, scratch in writer.each_example(1):
+        input_norm = Variable(writer.zeros(1))
+        for values in _each_row(writer, row(scratch, writer.tile.input_row(layer)), shape.fan_in):
+            activation = writer.received(values, layer)
+            input_norm.value = activation.fma(activation, input_norm.value)
+
+        delta_norm = Variable(writer.zeros(1))
+        for delta in _each_row(writer, row(scratch, writer.tile.delta_row(layer)), shape.fan_out):
+            delta_norm.value = delta.fma(delta, delta_norm.value)
+
+        total.value = input_norm.value.fma(delta_norm.value, total.value)
+    _add_to_norm(writer, layer, total)
+
+
+# Convolutions.
+
+
+def _convolution_gradient(writer: Writer, layer: int) -> None:
+    """Sum each tap's products over its connections. A lane then holds one example's gradient, which gives its norm."""
+    shape = writer.layers[layer]
+    gradient = writer.gradient.skip(shape.offset)  # [input channel][tap][output channel]
+    channel_weights = shape.taps * shape.fan_out  # of one input channel
+    connections = Connections(writer.builder, shape, by="tap")
+    most_rows, most_columns = _best_block(shape.input_channels, shape.fan_out)
+
+    squared_norms = Variable(writer.zeros(1))
+    for _, scratch in writer.each_example(1):
+        for first_column, width in blocks(writer.builder, shape.fan_out, most_columns):
+            delta_rows = row(row(scratch, writer.tile.delta_row(layer)), first_column, shape.positions)
+            delta_offsets = row_offsets(width, shape.positions)
+
+            # The biases.
+            bias_total = Variable(writer.zeros(width))
+            with loop(writer.builder, shape.positions) as position:
+                bias_total.value = bias_total.value + row(delta_rows, position).load(delta_offsets)
+            _add_lanes(writer.gradient.skip(shape.biases.start).skip(first_column), [bias_total], shape.fan_out)
+
+            # The filters.
+            for first_row, height in blocks(writer.builder, shape.input_channels, most_rows):
+                input_rows = row(row(scratch, writer.tile.input_row(layer)), first_row, shape.pixels)
+                for tap in connections.each_group():
+                    totals = [Variable(writer.zeros(width)) for _ in range(height)]
+                    for connection in connections.each_in(tap):
+                        deltas = row(delta_rows, connection.position).load(delta_offsets)
+                        inputs = row(input_rows, connection.pixel)
+                        for number, total in enumerate(totals):
+                            activation = writer.received(row(inputs, number, shape.pixels).load(), layer)
+                            total.value = deltas.fma(activation, total.value)
+
+                    corner = gradient.skip(first_row, channel_weights).skip(tap, shape.fan_out).skip(first_column)
+                    _add_lanes(corner, totals, channel_weights)
+                    with writer.if_asked(NORMS):
+                        for value in Vectors.join([total.value for total in totals]).split(1):
+                            squared_norms.value = value.fma(value, squared_norms.value)
+
+    with writer.if_asked(NORMS):
+        _add_to_norm(writer, layer, squared_norms)
+
+
+# Tools for both.
+
+
+def _each_row(writer: Writer, rows: FloatPointer, count: int) -> Iterator[Vectors]:
+    """Loop over so many rows, yielding the values of each."""
+    for first_row, length in blocks(writer.builder, count, _UNROLLED_SQUARES):
+        for offset in row_offsets(length):
+            yield row(rows, first_row).load([offset])
+
+
+def _add_lanes(corner: FloatPointer, totals: list[Variable], stride: int) -> None:
+    """Sum the lanes of a block of totals, and add the block to a matrix whose rows are ``stride`` floats apart."""
+    block = Vectors.join([total.value for total in totals])
+    width = len(block.registers) // len(totals)
+    for number, sums in enumerate(lane_sums(block, width)):
+        corner.skip(number, stride).accumulate(sums)
+
+
+def _add_to_norm(writer: Writer, layer: int, squared_norms: Variable) -> None:
+    """Add all lanes to the layer's sum of squared norms, which follows the gradient."""
+    _add_lanes(writer.gradient.skip(writer.tile.network.size + layer), [squared_norms], stride=1)
+
+
+def _best_block(rows: int, columns: int) -> tuple[int, int]:
+    """Choose the (height, width) of the block of a gradient matrix to hold in registers, for the fewest cycles."""
+
+    def cycles(shape: tuple[int, int]) -> int:
+        total = 0
+        for height in _block_lengths(min(rows, _COSTED_SIDE), shape[0]):
+            for width in _block_lengths(min(columns, _COSTED_SIDE), shape[1]):
+                step = max(height * width, _LOAD_CYCLES * (height + width), _LEAST_STEP_CYCLES)
+                overhead = 2 * height + width
+                total += step + overhead
+        return total
+
+    # A block needs registers for its sums, for one row of deltas, and for an input.
+    shapes = []
+    for height in range(1, rows + 1):
+        for width in range(1, min(columns, LANES) + 1):
+            if (height + 1) * width < REGISTERS - 1:
+                shapes.append((height, width))
+    return min(shapes, key=cycles)
+
+
+def _block_lengths(total: int, size: int) -> list[int]:
+    """List the lengths of the blocks of at most ``size`` that cover ``total``."""
+    return [min(size, total - start) for start in range(0, total, size)]

@@ -1,0 +1,123 @@
+"""A layer's matrix products, forward and back, for a pair of vectors of examples.
+
+They are computed for a block of channels at a time, whose sums stay in registers. In a dense layer, each unit is a
+channel.
+"""
+
+from collections.abc import Iterator
+from typing import NamedTuple
+
+from ibrun.simd.vectors import REGISTERS, FloatPointer, Index, Variable, Vectors, blocks
+from ibrun.training.fused.connections import Connections
+from ibrun.training.fused.tile import PAIR
+from ibrun.training.fused.writer import Writer, even_size, row
+
+_SPARE_REGISTERS = 6  # for the inputs and weights that go into the sums
+_BLOCK_CHANNELS = (REGISTERS - _SPARE_REGISTERS) // PAIR
+_SHORT_SUM = 16  # a backward sum of fewer terms is short
+_SHORT_BLOCK_CHANNELS = 5  # with short sums, smaller blocks let one block's slopes overlap the next one's sums
+_UNROLLED_TERMS = 4  # LLVM reorders longer sums when they are written out, and runs out of registers
+
+
+class Block(NamedTuple):
+    """A product's results for a few consecutive channels, at one place in the image."""
+
+    values: Vectors  # a pair of registers for each channel
+    first_channel: Index
+    channels: int
+    place: Index
+    places: int  # in a channel
+
+    def among(self, rows: FloatPointer) -> FloatPointer:
+        """Point to the block's first row, among rows that hold a layer's units channel by channel."""
+        return row(row(rows, self.first_channel, self.places), self.place)
+
+
+class _Terms(NamedTuple):
+    """The terms of several sums: for each term, a row of operands and one weight for each sum."""
+
+    count: int
+    operands: FloatPointer
+    operand_stride: int  # in rows, from term to term
+    weights: FloatPointer
+    term_stride: int  # in weights
+    sum_stride: int
+
+
+def pre_activations(writer: Writer, layer: int, scratch: FloatPointer) -> Iterator[Block]:
+    """Compute W'a + b, one block after another."""
+    shape = writer.layers[layer]
+    inputs = row(scratch, writer.tile.input_row(layer))
+    weights = writer.parameters.skip(shape.offset)  # [input channel][tap][output channel]
+    biases = writer.parameters.skip(shape.biases.start)
+    connections = Connections(writer.builder, shape, by="position")
+    block_size = even_size(shape.fan_out, _BLOCK_CHANNELS)
+
+    for position in connections.each_group():
+        for first_channel, channels in blocks(writer.builder, shape.fan_out, block_size):
+            totals = []
+            for channel in range(channels):
+                bias = biases.skip(first_channel).broadcast(channel)
+                totals.append(Variable(Vectors.join([bias] * PAIR)))
+
+            for connection in connections.each_in(position):
+                terms = _Terms(
+                    count=shape.input_channels,
+                    operands=row(inputs, connection.pixel),
+                    operand_stride=shape.pixels,
+                    weights=weights.skip(connection.tap, shape.fan_out).skip(first_channel),
+                    term_stride=shape.taps * shape.fan_out,
+                    sum_stride=1,
+                )
+                _add_terms(writer, totals, terms, received_by=layer)
+
+            values = Vectors.join([total.value for total in totals])
+            yield Block(values, first_channel, channels, position, shape.positions)
+
+
+def input_gradients(writer: Writer, layer: int, scratch: FloatPointer) -> Iterator[Block]:
+    """Compute Wδ, the loss's gradient at a layer's inputs, one block after another."""
+    shape = writer.layers[layer]
+    deltas = row(scratch, writer.tile.delta_row(layer))
+    weights = writer.parameters.skip(shape.offset)
+    channel_weights = shape.taps * shape.fan_out  # of one input channel
+    connections = Connections(writer.builder, shape, by="pixel")
+    most_channels = _SHORT_BLOCK_CHANNELS if channel_weights < _SHORT_SUM else _BLOCK_CHANNELS
+    block_size = even_size(shape.input_channels, most_channels)
+
+    for pixel in connections.each_group():
+        for first_channel, channels in blocks(writer.builder, shape.input_channels, block_size):
+            # Adding to −0 changes no number, so LLVM drops that addition.
+            totals = [Variable(-writer.zeros(PAIR)) for _ in range(channels)]
+
+            for connection in connections.each_in(pixel):
+                terms = _Terms(
+                    count=shape.fan_out,
+                    operands=row(deltas, connection.position),
+                    operand_stride=shape.positions,
+                    weights=weights.skip(connection.tap, shape.fan_out).skip(first_channel, channel_weights),
+                    term_stride=1,
+                    sum_stride=channel_weights,
+                )
+                _add_terms(writer, totals, terms)
+
+            values = Vectors.join([total.value for total in totals])
+            yield Block(values, first_channel, channels, pixel, shape.pixels)
+
+
+def _add_terms(writer: Writer, totals: list[Variable], terms: _Terms, received_by: int | None = None) -> None:
+    """Load each operand once, and add its product with a weight to every total.
+
+    If the operands are a layer's inputs, ``received_by`` names that layer.
+    """
+    unrolled = terms.count if terms.count <= _UNROLLED_TERMS else 1
+    for first_term, length in blocks(writer.builder, terms.count, unrolled):
+        operands = row(terms.operands, first_term, terms.operand_stride)
+        weights = terms.weights.skip(first_term, terms.term_stride)
+        for term in range(length):
+            operand = row(operands, term, terms.operand_stride).load(writer.pair_offsets())
+            if received_by is not None:
+                operand = writer.received(operand, received_by)
+            for number, total in enumerate(totals):
+                weight = weights.broadcast(term * terms.term_stride + number * terms.sum_stride)
+                total.value = operand.fma(weight, total.value)

@@ -1,0 +1,87 @@
+"""What every part of the kernel needs as it is written: the kernel's arguments, and loops over a tile's examples.
+
+The Python here runs once, and writes instructions. A Python loop repeats instructions, except that ``loop``, ``blocks``
+and the generators that use them write a loop that runs in the kernel.
+"""
+
+import math
+from collections.abc import Iterator
+from contextlib import AbstractContextManager
+
+from llvmlite import ir
+
+from ibrun.simd.vectors import INDEX, INT32, LANES, FloatPointer, Index, Vectors, loop
+from ibrun.training.fused.tile import COUNT_BITS, PAIR, Tile
+
+
+def row(scratch: FloatPointer, count: Index, stride: int = 1) -> FloatPointer:
+    """Point ``count`` times ``stride`` rows further on in the scratch memory."""
+    return scratch.skip(count, stride * LANES)
+
+
+def row_offsets(count: int, stride: int = 1) -> range:
+    """List the offsets of so many rows, ``stride`` rows apart, for one vector of examples."""
+    return range(0, count * stride * LANES, stride * LANES)
+
+
+def even_size(total: int, most: int) -> int:
+    """Find the block size that covers ``total`` most evenly with the fewest blocks of at most ``most``."""
+    block_count = math.ceil(total / most)
+    return math.ceil(total / block_count)
+
+
+class Writer:
+    """Writes instructions that work on one tile."""
+
+    def __init__(self, tile: Tile, builder: ir.IRBuilder, *arguments: ir.Value) -> None:
+        self.tile = tile
+        self.builder = builder
+        self.layers = tile.network.layers
+
+        # The kernel's arguments.
+        parameters, table, rows, scratch, gradient, request = arguments
+        self.parameters = FloatPointer.at(builder, parameters)
+        self.table = FloatPointer.at(builder, table)
+        self.scratch = FloatPointer.at(builder, scratch)
+        self.gradient = FloatPointer.at(builder, gradient)
+        self.table_rows = builder.inttoptr(rows, INT32.as_pointer())
+        self.passes = builder.lshr(request, INDEX(COUNT_BITS))
+        self.count = builder.and_(request, INDEX(2**COUNT_BITS - 1))
+
+        # The kernel works on whole pairs of vectors, so it rounds the number of examples up.
+        pair_examples = PAIR * LANES
+        self.padded_count = builder.and_(builder.add(self.count, INDEX(pair_examples - 1)), INDEX(-pair_examples))
+
+    def if_asked(self, flag: int) -> AbstractContextManager[None]:
+        """Make what the ``with`` block writes run only if the call asks for this pass."""
+        asked = self.builder.icmp_unsigned("!=", self.builder.and_(self.passes, INDEX(flag)), INDEX(0))
+        return self.builder.if_then(asked)
+
+    def each_example(self, vectors: int) -> Iterator[tuple[ir.Value, FloatPointer]]:
+        """Loop over the tile, this many vectors at a time, yielding the first example's number and its scratch."""
+        with loop(self.builder, self.padded_count, vectors * LANES) as first_example:
+            yield first_example, self.scratch.skip(first_example, self.tile.rows)
+
+    def each_lane(self) -> Iterator[tuple[ir.Value, FloatPointer]]:
+        """Loop over the examples one by one, yielding each one's lane and the scratch of its vector."""
+        builder = self.builder
+        with loop(builder, self.count, LANES) as first_example:
+            left = builder.sub(self.count, first_example)
+            filled_lanes = builder.select(builder.icmp_signed("<", left, INDEX(LANES)), left, INDEX(LANES))
+            with loop(builder, filled_lanes) as lane:
+                yield lane, self.scratch.skip(first_example, self.tile.rows)
+
+    def pair_offsets(self, rows: int = 1, stride: int = 1) -> list[int]:
+        """List the offsets of so many rows, ``stride`` rows apart, for a pair of vectors of examples."""
+        next_vector = self.tile.rows * LANES
+        return [offset + vector * next_vector for offset in row_offsets(rows, stride) for vector in range(PAIR)]
+
+    def zeros(self, count: int) -> Vectors:
+        """Make ``count`` registers of zeros."""
+        return Vectors.constant(self.builder, 0.0, count)
+
+    def received(self, inputs: Vectors, layer: int) -> Vectors:
+        """Round a layer's inputs, if the network is quantised. Scratch keeps them unrounded, for their slope."""
+        if layer == 0:
+            return inputs
+        return self.tile.network.quantize(inputs)
