@@ -12,6 +12,7 @@ _BAR = "{desc} {percentage:3.0f}%|{bar}| {elapsed} elapsed, {remaining} left"
 _LINE = "{desc} {percentage:3.0f}%, {elapsed} elapsed, {remaining} left"
 _LOG_SECONDS = 10  # the least time between two lines of a log
 _LOG_PERCENT = 5  # the least progress between them
+_MANY_ITEMS = 100  # from which a stage is announced at once
 
 
 class _LogLines(tqdm):
@@ -39,8 +40,11 @@ def progress_bar(total: int, description: str, **options: Any) -> tqdm:
 
 
 def with_progress(items: Sequence[Item], description: str) -> Iterator[Item]:
-    """Go through the items, with a bar that appears only if that takes a noticeable time."""
-    with progress_bar(len(items), description, delay=0.5, leave=False) as bar:
+    """Go through a sweep's jobs, with a bar that appears only if that takes a noticeable time."""
+    is_long = len(items) >= _MANY_ITEMS
+    with progress_bar(len(items), description, delay=0 if is_long else 0.5, leave=False) as bar:
+        if is_long and isinstance(bar, _LogLines):
+            print(f"{description} {len(items):,} jobs", file=sys.stderr, flush=True)
         for item in items:
             yield item
             bar.update()

@@ -20,6 +20,7 @@ from ibrun.errors import UserError
 from ibrun.models.activations import ACTIVATIONS
 from ibrun.models.feedforward import Feedforward
 from ibrun.models.own_module import OwnModule, state_of
+from ibrun.training import devices
 from ibrun.training.devices import resolve_device
 from ibrun.training.ensemble import draw_ensemble, training_rows
 from ibrun.training.fused.engine import FusedEngine
@@ -510,12 +511,25 @@ def test_the_fused_engine_is_the_default_and_never_trains_a_subclass_as_sgd():
 
 @pytest.fixture
 def gpu(monkeypatch):
-    """A pretended GPU, as the mock that makes its tensors. Torch's settings are restored afterwards."""
+    """A pretended GPU, as a mock that is handed its trained parameters. Torch's settings are restored afterwards."""
+    on_gpu = MagicMock()
+
+    class Pretended(TorchEngine):
+        def __init__(self, network, data, objective, device):
+            super().__init__(network, data, objective, "cpu")
+            self.pretends = device == "cuda"
+
+        def advance(self, ensemble, *arguments):
+            super().advance(ensemble, *arguments)
+            if self.pretends:
+                on_gpu(ensemble.parameters)
+
     monkeypatch.setattr(torch.cuda, "is_available", lambda: True)
-    monkeypatch.setattr(torch, "ones", MagicMock())
+    monkeypatch.setattr("ibrun.training.device_trial.TorchEngine", Pretended)
+    monkeypatch.setattr(devices, "_gpu_fault", cache(devices._gpu_fault.__wrapped__))
     for name, value in (("allow_tf32", True), ("deterministic", False), ("benchmark", True)):
         monkeypatch.setattr(torch.backends.cudnn, name, value)
-    return torch.ones
+    return on_gpu
 
 
 def test_a_gpu_computes_in_float32_and_repeatably(gpu):
@@ -532,6 +546,15 @@ def test_a_gpu_that_torch_has_no_code_for_is_passed_over_or_named(gpu):
     gpu.side_effect = RuntimeError("CUDA error: no kernel image is available for execution on the device\nAdvice")
     assert resolve_device("auto") == "cpu"
     with pytest.raises(UserError, match=r"no kernel image .* the device\)\. Use device=cpu"):
+        resolve_device("cuda")
+
+
+@pytest.mark.parametrize("error", [0.01, np.nan])
+def test_a_gpu_whose_steps_differ_from_the_cpus_is_passed_over_once_and_named(gpu, capsys, error):
+    gpu.side_effect = lambda parameters: np.add(parameters, error, out=parameters)
+    assert resolve_device("auto") == resolve_device("auto") == "cpu"
+    assert capsys.readouterr().err.count("The GPU is not used: a few steps on the GPU differ") == 1
+    with pytest.raises(UserError, match="differ from the CPU's"):
         resolve_device("cuda")
 
 

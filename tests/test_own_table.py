@@ -8,7 +8,7 @@ import yaml
 
 import ibrun
 from ibrun.datasets.twelve_bit import symmetric
-from ibrun.progress import progress_bar
+from ibrun.progress import progress_bar, with_progress
 
 FILE = "dataset=file dataset.path=blobs.npz"
 
@@ -65,3 +65,9 @@ def test_a_log_gets_a_line_only_when_there_is_news(capsys, monkeypatch):
             bar.refresh()
     lines = capsys.readouterr().err.split("\n")
     assert [line[:12] for line in lines] == [*(f"running {percent:3}%" for percent in range(5, 101, 5)), ""]
+
+
+def test_a_log_hears_at_once_of_a_large_sweep_and_never_of_a_small_one(capsys):
+    next(with_progress(range(1000), "planning"))
+    list(with_progress(range(6), "checking"))
+    assert capsys.readouterr().err == "planning 1,000 jobs\n"

@@ -1,5 +1,6 @@
 """The entry point of the command line. It turns errors into messages, and outcomes into an exit status."""
 
+import gc
 import io
 import sys
 from typing import NoReturn
@@ -9,13 +10,20 @@ from ibrun.cli.stopping import STOPPED, run_stoppably
 from ibrun.errors import UserError, explain
 from ibrun.threads import prepare_environment
 
+# Imports make some 300,000 lasting objects, which Python's default of 700 has it search again and again.
+_ALLOCATIONS_PER_COLLECTION = 10_000
+
 
 def main() -> NoReturn:
     """Run the process's command line, and exit with its status."""
     prepare_environment()
+    gc.set_threshold(_ALLOCATIONS_PER_COLLECTION)
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")  # as on stderr; a pipe on Windows has no Greek letters
-    sys.exit(run_stoppably(lambda: run(sys.argv[1:])))
+    status = run_stoppably(lambda: run(sys.argv[1:]))
+
+    gc.freeze()  # every file is closed, so Python need not search for garbage as it exits
+    sys.exit(status)
 
 
 def run(arguments: list[str]) -> int:

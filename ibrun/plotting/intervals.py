@@ -7,7 +7,6 @@ from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
-from scipy import stats
 
 RESAMPLES = 2000
 ENDS = ("_low", "_high")  # in a table, the columns that follow a value with its interval
@@ -62,11 +61,7 @@ def bootstrap(values: ArrayLike, statistic: Callable[..., Any] = np.mean) -> Int
         value = float(statistic(sample, axis=-1))
         if networks == 1:
             return Interval(value)
-        low, high = stats.bootstrap(
-            (np.arange(networks),),
-            lambda chosen, axis: statistic(sample[..., chosen], axis=axis),
-            n_resamples=RESAMPLES,
-            method="percentile",
-            rng=0,
-        ).confidence_interval
+        # scipy.stats.bootstrap gives the same, but importing it would add a tenth to a short command's time.
+        resamples = np.random.default_rng(0).integers(networks, size=(RESAMPLES, networks))
+        low, high = np.percentile(statistic(sample[..., resamples], axis=-1), [2.5, 97.5])
     return Interval(value, float(low), float(high))

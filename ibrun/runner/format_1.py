@@ -2,9 +2,10 @@
 
 import json
 from pathlib import PurePath
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
-import xarray as xr
+if TYPE_CHECKING:
+    import xarray as xr
 
 _PANELS_PER_PAGE = 36
 # The tables that each study wrote beside its main one.
@@ -27,7 +28,7 @@ _FURTHER_TABLES = {
 }
 
 
-def migrate_results(results: xr.Dataset) -> xr.Dataset:
+def migrate_results(results: "xr.Dataset") -> "xr.Dataset":
     """Add the options' captions and the layers' names."""
     results = results.assign_attrs(captions=json.dumps(_captions(json.loads(results.attrs["config"]))))
     if "layer" in results.coords:

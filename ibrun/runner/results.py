@@ -5,10 +5,9 @@ import json
 import platform
 from importlib.metadata import version
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
-import xarray as xr
 from numpy.typing import NDArray
 
 from ibrun.errors import UserError
@@ -18,6 +17,9 @@ from ibrun.runner.files import replacing
 from ibrun.runner.journal import with_journal
 from ibrun.version import VERSION
 
+if TYPE_CHECKING:
+    import xarray as xr
+
 FORMAT_VERSION = 2
 RESULTS = "results.nc"
 WEIGHTS = "weights.npy"
@@ -26,7 +28,7 @@ _LIBRARIES = ("numpy", "numba", "torch", "scipy", "xarray")
 
 
 def write_results(
-    folder: Path, results: xr.Dataset, settings: Settings, captions: dict[str, str], data_checksum: str
+    folder: Path, results: "xr.Dataset", settings: Settings, captions: dict[str, str], data_checksum: str
 ) -> None:
     """Store results with all that is needed to say later how they were made."""
     libraries = {"python": platform.python_version()} | {name: version(name) for name in _LIBRARIES}
@@ -49,8 +51,10 @@ def write_results(
         file.write(stamped.to_netcdf(engine="h5netcdf", encoding=encoding))
 
 
-def read_results(folder: Path) -> xr.Dataset:
+def read_results(folder: Path) -> "xr.Dataset":
     """Read a job's results, of this format or an earlier one."""
+    import xarray as xr  # which takes longer than planning a command
+
     path = folder / RESULTS
     try:
         results = xr.load_dataset(path, engine="h5netcdf", decode_timedelta=False)
@@ -71,12 +75,12 @@ def check_format(path: Path, stored_format: int) -> None:
         )
 
 
-def stored_settings(results: xr.Dataset) -> Settings:
+def stored_settings(results: "xr.Dataset") -> Settings:
     """Return the settings that produced these results."""
     return json.loads(results.attrs["config"])
 
 
-def stored_captions(results: xr.Dataset) -> dict[str, str]:
+def stored_captions(results: "xr.Dataset") -> dict[str, str]:
     """Return what each of the job's options said of itself, by group."""
     return json.loads(results.attrs["captions"])
 

@@ -4,8 +4,8 @@ import warnings
 from typing import NamedTuple
 
 import numpy as np
+import scipy
 from numpy.typing import ArrayLike
-from scipy.optimize import brentq
 
 from ibrun.errors import UserError
 from ibrun.theory.bottleneck import MAX_BETA, MAX_STEPS, source_of
@@ -148,7 +148,7 @@ def _next_instability(source: Source, pty: Array, beta: float, max_beta: float) 
         return _follow(source, pty, trial_beta).instability
 
     if instability(beta) < 0:
-        beta = brentq(instability, beta, beta * _STRIDE, rtol=_PRECISION)
+        beta = scipy.optimize.brentq(instability, beta, beta * _STRIDE, rtol=_PRECISION)
 
     critical = _follow(source, pty, beta)
     if not critical.settled:

@@ -4,8 +4,8 @@ from dataclasses import dataclass
 from typing import Literal
 
 import numpy as np
+import scipy
 from numpy.typing import ArrayLike, NDArray
-from scipy.optimize import brentq
 
 from ibrun.errors import UserError
 from ibrun.theory.information import entropy
@@ -127,7 +127,7 @@ def _best_beta(mismatch: _Mismatch) -> float:
 
     if mismatch.slope(low) >= 0:  # it never falls
         return 0.0
-    return brentq(mismatch.slope, low, high, rtol=_PRECISION)
+    return scipy.optimize.brentq(mismatch.slope, low, high, rtol=_PRECISION)
 
 
 def _excess_divergence(py_x: Array, decoders: Array) -> tuple[Array, NDArray[np.bool_]]:

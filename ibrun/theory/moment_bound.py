@@ -17,8 +17,8 @@ from itertools import combinations
 from typing import NamedTuple
 
 import numpy as np
+import scipy
 from numpy.typing import ArrayLike, NDArray
-from scipy import linalg, optimize, special
 
 from ibrun.errors import UserError
 from ibrun.theory.information import entropy, mutual_information
@@ -122,7 +122,7 @@ class _Dual:
 
     def minimise(self, start: Array) -> Array:
         """Find the best multipliers by Newton steps within a trust region."""
-        result = optimize.minimize(
+        result = scipy.optimize.minimize(
             self.value_and_gradient, start, jac=True, hess=self.hessian, method="trust-exact", options=_NEWTON_OPTIONS
         )
         return result.x
@@ -132,7 +132,7 @@ class _Dual:
         logits = self.basis @ multipliers.reshape(self.moments.shape).T
         score = np.logaddexp.reduce(logits, axis=1)
         tilted = self.log_q + self.sharpness * score
-        log_total = special.logsumexp(tilted)
+        log_total = scipy.special.logsumexp(tilted)
         return _Terms(
             score=score,
             log_q=tilted - log_total,
@@ -162,7 +162,7 @@ class _Dual:
         # ∇²s is a block for each class, less the outer product of ∇s.
         class_blocks = [(basis.T * (q * chance)) @ basis for chance in posterior.T]
         return (
-            linalg.block_diag(*class_blocks)
+            scipy.linalg.block_diag(*class_blocks)
             + (self.sharpness - 1) * (weighted_slopes.T @ weighted_slopes)
             - self.sharpness * np.outer(mean_slope, mean_slope)
             + _RIDGE * self.sharpness * np.eye(len(mean_slope))
@@ -209,7 +209,9 @@ def _basis(levels: list[int], order: int, classes: int) -> Array:
         )
 
     digits = np.indices(levels).reshape(len(levels), -1)  # (feature, state)
-    contrasts = [np.sqrt(count) * linalg.helmert(count).T[digit] for count, digit in zip(levels, digits, strict=True)]
+    contrasts = [
+        np.sqrt(count) * scipy.linalg.helmert(count).T[digit] for count, digit in zip(levels, digits, strict=True)
+    ]
     columns = [np.ones((digits.shape[1], 1)), *contrasts]
     if order == 2:
         columns += [_row_products(first, second) for first, second in combinations(contrasts, 2)]

@@ -1,39 +1,49 @@
 """Choosing between the CPU and a GPU. Torch is imported only if the answer may be a GPU."""
 
+import sys
+from functools import cache
+
 from ibrun.errors import UserError
+
+_TOLERANCE = 1e-3  # relative; rounding alone gives about 1e-6
 
 
 def resolve_device(device: str) -> str:
-    """Turn the key ``device`` into "cpu" or "cuda". "auto" takes a GPU only if PyTorch can compute on it.
+    """Turn the key ``device`` into "cpu" or "cuda". A GPU is taken only if a few steps on it agree with the CPU's.
 
-    Choosing a GPU also sets torch, for the rest of the process, to repeatable float32 arithmetic.
+    Trying a GPU also sets torch, for the rest of the process, to repeatable float32 arithmetic.
     """
     if device == "cpu":
         return "cpu"
 
-    fault = _gpu_fault()
+    import torch
+
+    fault = _gpu_fault() if torch.cuda.is_available() else "PyTorch sees no GPU"
     if fault is None:
-        _use_repeatable_float32()
         return "cuda"
     if device == "cuda":
         raise UserError(f"device=cuda, but {fault}. Use device=cpu, or install a CUDA build of PyTorch for this GPU.")
     return "cpu"
 
 
+@cache
 def _gpu_fault() -> str | None:
-    """Say why the GPU cannot be used, or return None if it can."""
-    import torch
+    """Try the GPU that PyTorch sees. If it cannot be used, say so once, and return the reason."""
+    from ibrun.training.device_trial import disagreement
 
-    if not torch.cuda.is_available():
-        return "PyTorch sees no GPU"
-
-    # PyTorch also calls a GPU available when its wheel has no code for that model. Only a computation tells.
+    _use_repeatable_float32()
     try:
-        torch.ones(1, device="cuda").add(1).item()
-    except RuntimeError as error:
+        difference = disagreement("cuda")
+    except RuntimeError as error:  # PyTorch also calls a GPU available when its wheel has no code for that model
         cause = str(error).partition("\n")[0]
-        return f"PyTorch cannot compute on this GPU ({cause})"
-    return None
+        fault = f"PyTorch cannot compute on this GPU ({cause})"
+    else:
+        if difference <= _TOLERANCE:
+            return None
+        fault = f"a few steps on the GPU differ from the CPU's by {difference:.2%}"
+
+    print(f"The GPU is not used: {fault}.", file=sys.stderr)
+    return fault
 
 
 def _use_repeatable_float32() -> None:
