@@ -12,8 +12,8 @@ from numpy.typing import NDArray
 from ibrun.estimators.labels import Labels
 from ibrun.simd.compiling import compiled, inlined
 
-_MOST_KEYS = 2.0**62  # different keys that fit into an int64
-_EXACT_INTEGERS = 2.0**52  # a float64 holds every integer up to here
+# Keys are whole numbers in float64, which every processor can compute a vector at a time. They are exact up to here.
+_MOST_KEYS = 2.0**53
 _WITHOUT_SIGN = 0x7FFFFFFF  # the bits of a float32 that give its magnitude
 
 # The hash function multiplies by a large odd number, and by another one at each new try.
@@ -39,7 +39,7 @@ class Grid(NamedTuple):
 class _Workspace(NamedTuple):
     """The arrays in which rows get their codes. They are allocated once for all snapshots."""
 
-    keys: NDArray[np.int64]  # each row's key
+    keys: NDArray[np.float64]  # each row's key
     codes: NDArray[np.uint32]  # each row's code: the number of one row that has the same key
     pending: NDArray[np.uint32]  # the rows that have no code yet
     places: NDArray[np.uint32]  # the slot to which each row's key hashes
@@ -51,7 +51,7 @@ def _allocate(rows: int) -> _Workspace:
     """Allocate the workspace for this many rows."""
     slot_bits = int(np.log2(rows) + _SPARE_SLOT_BITS)
     return _Workspace(
-        keys=np.empty(rows, np.int64),
+        keys=np.empty(rows),
         codes=np.empty(rows, np.uint32),
         pending=np.empty(rows, np.uint32),
         places=np.empty(rows, np.uint32),
@@ -68,13 +68,14 @@ def _hash(key: np.int64, multiplier: np.uint64, shift: np.uint64) -> np.uint32:
 
 
 @compiled
-def _assign_codes(keys: NDArray[np.int64], workspace: _Workspace) -> int:
+def _assign_codes(float_keys: NDArray[np.float64], workspace: _Workspace) -> int:
     """Give rows with equal keys equal codes, and return how many different codes there are.
 
     Every row writes its number into the slot that its key hashes to, and then reads the number that stayed. A row
     that finds another key there tries again with another hash. No branch depends on the data, and no slot is cleared.
     """
     _, codes, pending, places, slots = workspace
+    keys = float_keys.view(np.int64)
     rows = len(keys)
     slot_bits = int(np.log2(len(slots)) + 0.5)
     shift = np.uint64(64 - slot_bits)
@@ -147,8 +148,8 @@ def _encode(values: NDArray[np.float32], grid: Grid, workspace: _Workspace) -> i
     # Each unit's cell becomes one digit of the row's key. Where the cells are too many, the unit's codes do.
     first_cell = _cell(-magnitude, grid)
     cell_count = _cell(magnitude, grid) - first_cell + 1
-    too_many_cells = cell_count * rows > _EXACT_INTEGERS
-    base = rows if too_many_cells else np.int64(cell_count)
+    too_many_cells = cell_count * rows > _MOST_KEYS
+    base = float(rows) if too_many_cells else cell_count
 
     keys = workspace.keys
     codes = workspace.codes
@@ -169,12 +170,12 @@ def _encode(values: NDArray[np.float32], grid: Grid, workspace: _Workspace) -> i
             cells = np.empty(rows)
             for row in range(rows):
                 cells[row] = _cell(unit_values[row], grid) + 0.0  # adding 0 turns −0 into 0, which has other bits
-            _assign_codes(cells.view(np.int64), workspace)
+            _assign_codes(cells, workspace)
             for row in range(rows):
                 keys[row] = keys[row] * base + codes[row]
         else:
             for row in range(rows):
-                keys[row] = keys[row] * base + np.int64(_cell(unit_values[row], grid) - first_cell)
+                keys[row] = keys[row] * base + (_cell(unit_values[row], grid) - first_cell)
         possible_keys *= base
 
     return _assign_codes(keys, workspace)
