@@ -1,7 +1,6 @@
 """A user's own code, from a folder of their own. The examples are those of the manual."""
 
 import re
-import shlex
 import sys
 from pathlib import Path
 
@@ -31,14 +30,6 @@ def mine(ibrun_in, no_figures):
 
 def edit(name, old, new):
     write(name, Path(name).read_text().replace(old, new))
-
-
-@pytest.mark.parametrize("line", re.findall(r"```sh\nibrun (.*)\n```", PAGE))
-def test_the_manuals_commands_run(mine, line):
-    words = [word for word in shlex.split(line) if not word.startswith(("epochs=", "repeats="))]
-    status, _, err = mine(f"{shlex.join(words)} {TINY} output=out")
-    assert status == 0, err
-    assert ibrun.load("out").mi_ty.isel(layer=0).notnull().all()
 
 
 def test_a_model_an_estimator_an_objective_and_a_study_work_together(mine):

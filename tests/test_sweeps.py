@@ -82,6 +82,12 @@ def test_the_terminal_table_fits_and_keeps_every_block(row, name, width):
         assert part in text
 
 
+@pytest.mark.parametrize("bounds", [False, True])
+def test_the_terminal_table_says_when_its_numbers_are_bounds(row, bounds):
+    table = pd.DataFrame([{"seed": seed} | row | {"bounds": bounds, "folder": "x"} for seed in (0, 1)])
+    assert ("I(X;T) is an upper bound" in sweep_text(table, ["seed"], 120)) == bounds
+
+
 def test_a_key_and_an_outcome_of_one_name_stay_apart():
     table = pd.DataFrame({"mine.error": [1, 2], "error": [0.5, 0.25], "folder": "x"})
     assert sweep_text(table, ["mine.error"], 80).split() == ["mine.error", "error", "1", "0.5", "2", "0.25"]

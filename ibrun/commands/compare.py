@@ -11,7 +11,7 @@ from ibrun.commands.plan import CommandSettings
 from ibrun.errors import UserError
 from ibrun.plane.captions import gradient_caption, plane_caption
 from ibrun.plane.figures.overlays import learning_overlay, planes_overlay, snr_overlay, with_alike_gradients
-from ibrun.plotting.outcomes import outcomes
+from ibrun.plotting.outcomes import outcome_caption, outcomes
 from ibrun.plotting.rendering import Drawing, figure_files, render
 from ibrun.plotting.settings import drawing_with, figure_settings
 from ibrun.plotting.style import styled
@@ -126,7 +126,7 @@ def _draw(jobs: dict[str, Placed], table: pd.DataFrame) -> Files:
     caption = plane_caption([run.results for run in runs])
     files = render(Drawing(planes_overlay(runs), caption), "information_plane")
     files |= render(Drawing(learning_overlay(runs), caption), "learning_curves")
-    files |= render(Drawing(outcome_figure, f"{caption} · bars: 95% intervals"), "outcomes")
+    files |= render(Drawing(outcome_figure, outcome_caption(caption, table)), "outcomes")
 
     alike = with_alike_gradients(runs)
     files |= render(Drawing(snr_overlay(alike), gradient_caption([run.results for run in alike])), "gradient_snr")

@@ -13,7 +13,7 @@ from ibrun.plane.figures.plane import planes
 from ibrun.plane.paths import mean_paths, stacked
 from ibrun.plane.runs import Run, open_run
 from ibrun.plotting.curves import curves
-from ibrun.plotting.outcomes import outcomes
+from ibrun.plotting.outcomes import outcome_caption, outcomes
 from ibrun.plotting.rendering import Drawing, figure_files, render
 from ibrun.plotting.settings import figure_settings
 from ibrun.plotting.style import styled
@@ -73,15 +73,17 @@ def compare(folder: Path, sweep: Sweep, stem: str, summaries: dict[str, Summary]
     # Curves take the whole sweep. Without them, each page of planes gets a figure of its own jobs' outcomes.
     along = curves_of(jobs)
     if along:
-        figure = curves(_outcome_table(jobs, summaries, kept=along.key), along.key, along.lines, along.rows)
-        files |= _render_outcomes(figure, _open_runs(folder, jobs), stem, suffix="")
+        table = _outcome_table(jobs, summaries, kept=along.key)
+        figure = curves(table, along.key, along.lines, along.rows)
+        files |= _render_outcomes(figure, table, _open_runs(folder, jobs), stem, suffix="")
 
     grid = grid_of(sweep.jobs)
     for suffix, page in _pages(jobs, grid):
         runs = _open_runs(folder, page)
         if not along:
-            figure = outcomes(_outcome_table(page, summaries), [label(job.coordinates) for job in page])
-            files |= _render_outcomes(figure, runs, stem, suffix)
+            table = _outcome_table(page, summaries)
+            figure = outcomes(table, [label(job.coordinates) for job in page])
+            files |= _render_outcomes(figure, table, runs, stem, suffix)
         if not runs:
             continue
 
@@ -104,12 +106,12 @@ def _outcome_table(jobs: list[Entry], summaries: dict[str, Summary], kept: str |
     return sweep_table(jobs, summaries).drop(columns=[key for key in jobs[0].coordinates if key != kept])
 
 
-def _render_outcomes(figure: Figure, runs: list[Run], stem: str, suffix: str) -> Files:
+def _render_outcomes(figure: Figure, table: pd.DataFrame, runs: list[Run], stem: str, suffix: str) -> Files:
     """Return the files of a figure of outcomes. Where the jobs have no planes, it is the comparison's main figure."""
     if not runs:
         return render(Drawing(figure, ""), f"{stem}{suffix}")
     caption = plane_caption([run.results for run in runs])
-    return render(Drawing(figure, f"{caption} · bars: 95% intervals"), f"{stem}_outcomes{suffix}")
+    return render(Drawing(figure, outcome_caption(caption, table)), f"{stem}_outcomes{suffix}")
 
 
 def _pages(jobs: list[Entry], grid: Grid | None) -> Iterator[tuple[str, list[Entry]]]:

@@ -1,8 +1,10 @@
 """A sweep's table for the terminal, in blocks that fit its width."""
 
+import textwrap
+
 import pandas as pd
 
-from ibrun.plotting.outcomes import is_plane_sweep, layer_columns
+from ibrun.plotting.outcomes import bounds_remark, is_plane_sweep, layer_columns
 from ibrun.plotting.tables import filled_columns, readable, text_table, text_width
 from ibrun.runner.index import short_names
 
@@ -46,6 +48,8 @@ def sweep_text(table: pd.DataFrame, keys: list[str], width: int) -> str:
     for title, block in blocks.items():
         for part in _cut_to_width(jobs, block, width):
             paragraphs.append(f"{title}\n{text_table(part)}" if title else text_table(part))
+    if remark := bounds_remark(outcomes):
+        paragraphs.append(textwrap.fill(f"Here {remark}.", width))
     return "\n\n".join(paragraphs)
 
 

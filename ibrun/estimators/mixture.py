@@ -10,7 +10,8 @@ from scipy.special import log_softmax
 
 from ibrun.estimators.estimator import DataFacts, Estimate, Estimator, LayerValues, SamplingEstimator
 from ibrun.estimators.labels import Labels, likeliest_classes
-from ibrun.estimators.mixture_bounds import Passes, bounded_information, draw_points, exact_information
+from ibrun.estimators.mixture_bounds import bounded_information, exact_information
+from ibrun.estimators.passes import Passes, draw_points
 from ibrun.estimators.variational import Variational
 from ibrun.models.activations import SOFTMAX
 from ibrun.models.model import MeasuredLayer

@@ -4,57 +4,33 @@ Given the noise before it, the layer is Gaussian. So p(t|x) is a mixture over th
 Gaussians of some passes estimates it. Leaving out the pass that drew t makes the logarithm of that average too small
 in expectation, and keeping it makes it too large. Each bound here errs in a known direction in this way.
 
-The formulas are in docs/noisy_networks.md.
+Each bound is a mean over drawn points, and the helpers here return its term for each point. A "guess" is any posterior
+over inputs or labels, since a poor one can only lower a lower bound. The formulas are in docs/noisy_networks.md.
 """
-
-from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
-from ibrun.estimators.mixture_sums import (
-    LARGEST_EXPONENT,
-    Densities,
-    Mixtures,
-    densities,
-    diagonal_mixtures,
-    single_gaussians,
+from ibrun.estimators.mixture_sums import LARGEST_EXPONENT, Densities, densities, diagonal_mixtures
+from ibrun.estimators.passes import (
+    Draws,
+    Passes,
+    log_broad_density,
+    log_fitted_density,
+    log_pass_densities,
+    smooth_densities,
 )
 from ibrun.models.sampling import Gaussians
-
-Floats = NDArray[np.float64]
+from ibrun.theory.tables import Array
 
 # Any density gives a bound, so each is a blend of two, and the best of these shares is kept.
 _SHARES = (0.02, 0.5, 0.98)
 _DOUBT = 0.002  # the weight of a broad guess in each blend, which limits the cost of a point that both miss
-_WIDEST = 32  # units, up to which a fitted Gaussian has a full covariance matrix
-
-
-class Passes(NamedTuple):
-    """A layer's Gaussians in several passes of some inputs."""
-
-    means: NDArray[np.float32]  # (unit, row, pass)
-    scales: NDArray[np.float32]  # broadcasts to that
-
-
-class Draws(NamedTuple):
-    """Values t of a layer, each drawn from the first of some passes of its input."""
-
-    rows: NDArray[np.int64]
-    points: NDArray[np.float32]  # (unit, draw)
-    passes: Passes  # (unit, draw, pass)
-
-
-def draw_points(rows: NDArray[np.int64], passes: Passes, generator: np.random.Generator) -> Draws:
-    """Add the layer's own noise to the first pass of each of these rows."""
-    means = passes.means[..., 0]
-    noise = generator.standard_normal(means.shape, np.float32)
-    return Draws(rows, means + passes.scales[..., 0] * noise, passes)
 
 
 def exact_information(draws: Draws, everyone: Passes, targets: NDArray[np.float32]) -> dict[str, float]:
     """Estimate the information of a layer with no noise before it. Its p(t|x) is known, so the bounds coincide."""
-    references = _log_kernels(draws)[:, 0]
+    references = log_pass_densities(draws)[:, 0]
     found = densities(diagonal_mixtures(*everyone), targets, draws.points, draws.rows, references)
 
     about_input = _about_input(found, len(targets))
@@ -78,11 +54,11 @@ def bounded_information(
     few = everyone.means.shape[2]
 
     # Densities are in units of that of the Gaussian which drew the point.
-    log_kernels = _log_kernels(draws)
+    log_kernels = log_pass_densities(draws)
     references = log_kernels[:, 0]
     kernels = np.exp(np.clip(log_kernels - references[:, None], -LARGEST_EXPONENT, LARGEST_EXPONENT))
     fresh = densities(diagonal_mixtures(*everyone), targets, draws.points, draws.rows, references)
-    smooth = _smooth_densities(draws, everyone, approximation, targets)
+    smooth = smooth_densities(draws, everyone, approximation, targets)
 
     # Upper bounds keep the pass that drew the point.
     informed = Densities(kernels[:, :few].mean(axis=1), fresh.others)
@@ -99,16 +75,16 @@ def bounded_information(
 
     # So does too small a p(t|x) over too large a p(t). That is the tighter bound where many inputs overlap.
     log_marginal = np.log(_total(informed) / rows)
-    xt_lowers.append((_fitted_log_density(draws, kernels, references) - log_marginal) / np.log(2))
+    xt_lowers.append((_own_log_density(draws, kernels, references) - log_marginal) / np.log(2))
     return _variables(xt_upper=xt_upper, xt_lower=_best(xt_lowers), ty_upper=ty_upper, ty_lower=_best(ty_lowers))
 
 
-def _best(candidates: list[Floats]) -> Floats:
+def _best(candidates: list[Array]) -> Array:
     """Choose among lower bounds, each given by its terms, the one with the highest mean."""
     return max(candidates, key=lambda terms: terms.mean())
 
 
-def _variables(*, xt_upper: Floats, xt_lower: Floats, ty_upper: Floats, ty_lower: Floats) -> dict[str, float]:
+def _variables(*, xt_upper: Array, xt_lower: Array, ty_upper: Array, ty_lower: Array) -> dict[str, float]:
     """Average each bound's terms over the draws. Monte Carlo error may not take one below 0, or past the other."""
     mi_xt = np.maximum(xt_upper.mean(), 0)
     mi_ty_upper = np.maximum(ty_upper.mean(), 0)
@@ -123,22 +99,22 @@ def _variables(*, xt_upper: Floats, xt_lower: Floats, ty_upper: Floats, ty_lower
     }
 
 
-def _total(found: Densities) -> Floats:
+def _total(found: Densities) -> Array:
     """Sum the densities at each point over all the inputs."""
     return found.own + found.others.sum(axis=0)
 
 
-def _about_input(found: Densities, rows: int) -> Floats:
+def _about_input(found: Densities, rows: int) -> Array:
     """Return log2(p(x|t)/p(x)) of each point's own input."""
     return np.log2(rows * found.own / _total(found))
 
 
-def _class_posterior(found: Densities, own_targets: NDArray[np.float32]) -> Floats:
+def _class_posterior(found: Densities, own_targets: NDArray[np.float32]) -> Array:
     """Return p(y|t) as (point, class)."""
     return (found.others.T + found.own[:, None] * own_targets) / _total(found)[:, None]
 
 
-def _about_label(posterior: Floats, targets: NDArray[np.float32], guess: Floats | None = None) -> Floats:
+def _about_label(posterior: Array, targets: NDArray[np.float32], guess: Array | None = None) -> Array:
     """Return Σ_y p(y|t)·log2(q(y|t)/p(y)) at each point, where the guess q is p itself by default."""
     guess = posterior if guess is None else guess
     prior = targets.mean(axis=0, dtype=np.float64)
@@ -148,7 +124,7 @@ def _about_label(posterior: Floats, targets: NDArray[np.float32], guess: Floats 
 
 def _guessed_labels(
     guess: Densities, informed: Densities, own_targets: NDArray[np.float32], targets: NDArray[np.float32]
-) -> Floats:
+) -> Array:
     """Return the terms of the lower bound on I(T;Y) that a guess gives, which is its mean of log2(q(y|t)/p(y)).
 
     The points' own labels would make that mean noisy. A guess that knows the true pass has about the same noise, and
@@ -169,72 +145,11 @@ def _blend(first: Densities, second: Densities, share: float) -> Densities:
     return Densities(own, first.others * first_weights + second.others * second_weights)
 
 
-def _log_gaussian(points: NDArray[np.floating], means: NDArray[np.floating], scales: NDArray[np.floating]) -> Floats:
-    """Return the log-density of diagonal Gaussians, whose first axis runs over units, without the factors √(2π)."""
-    log_scales = np.broadcast_to(np.log(scales), (len(points), *scales.shape[1:]))
-    scores = points - means
-    scores /= scales
-    return -0.5 * np.einsum("u...,u...->...", scores, scores) - log_scales.sum(axis=0)
-
-
-def _log_kernels(draws: Draws) -> Floats:
-    """Return each point's log-density under each pass of its own input, as (draw, pass)."""
-    return _log_gaussian(draws.points[..., None], *draws.passes)
-
-
-def _log_single(mixtures: Mixtures, rows: NDArray[np.int64], points: NDArray[np.float32]) -> Floats:
-    """Return each point's log-density under the one Gaussian of its own row."""
-    records = mixtures.records[rows, 0].T.astype(np.float64)
-    total = records[0]
-    place = 1
-    for unit in range(len(points)):
-        coordinates = points[: unit + 1] if mixtures.triangular else points[unit : unit + 1]
-        factors = records[place + 1 : place + 1 + len(coordinates)]
-        total = total - 0.5 * (records[place] + (factors * coordinates).sum(axis=0)) ** 2
-        place += 1 + len(coordinates)
-    return total
-
-
-def _diagonal_fit(passes: Passes) -> Mixtures:
-    """Fit each input's passes with a diagonal Gaussian. All inputs share the variances, as each has few passes."""
-    count = passes.means.shape[2]
-    spread = passes.means.var(axis=2, ddof=1).mean(axis=1) * (1 + 1 / count)
-    variances = spread[:, None, None] + np.square(passes.scales).mean(axis=2, keepdims=True)
-    return diagonal_mixtures(passes.means.mean(axis=2, keepdims=True), np.sqrt(variances))
-
-
-def _smooth_densities(
-    draws: Draws, everyone: Passes, approximation: Gaussians | None, targets: NDArray[np.float32]
-) -> Densities:
-    """Evaluate one Gaussian for each input. Where the layer's own noise is small, a few passes are far too spiky."""
-    gaussians = _diagonal_fit(everyone) if approximation is None else single_gaussians(approximation)
-
-    # The height of a typical peak is a reference that does not give the point's own input away.
-    units, count = draws.points.shape
-    references = np.full(count, np.median(gaussians.records[:, 0, 0]) - units / 2)
-    return densities(gaussians, targets, draws.points, draws.rows, references)
-
-
-def _fitted_log_density(draws: Draws, kernels: Floats, references: Floats) -> Floats:
-    """Return each point's log-density over its reference, under a density that is fitted to its other passes."""
-    scales = np.broadcast_to(draws.passes.scales, draws.passes.means.shape)
-    others = Passes(draws.passes.means[..., 1:], scales[..., 1:])
-    units, count, passes = others.means.shape
-    if units <= _WIDEST:
-        centres = others.means.mean(axis=2, keepdims=True)
-        deviations = np.subtract(others.means, centres, dtype=np.float64).swapaxes(0, 1)
-        covariances = np.moveaxis(deviations @ deviations.mT / passes, 0, -1)
-        np.einsum("iir->ir", covariances)[:] += np.square(others.scales[..., 0])
-        fitted = single_gaussians(Gaussians(centres[..., 0].astype(np.float64), covariances))
-    else:
-        fitted = _diagonal_fit(others)
-    log_fitted = _log_single(fitted, np.arange(count), draws.points) - references
+def _own_log_density(draws: Draws, kernels: Array, references: Array) -> Array:
+    """Estimate each point's log p(t|x), over its reference, without the pass that drew it. That errs downward."""
     log_mixture = np.log(kernels[:, 1:].mean(axis=1))
-
-    # The broad guess is one Gaussian for the whole layer.
-    sample = others.means[..., 0]
-    spread = np.sqrt(sample.var(axis=1, keepdims=True) + np.square(others.scales[..., 0]).mean(axis=1, keepdims=True))
-    log_broad = _log_gaussian(draws.points, sample.mean(axis=1, keepdims=True), spread) - references
+    log_fitted = log_fitted_density(draws) - references
+    log_broad = log_broad_density(draws) - references
 
     candidates = []
     for share in _SHARES:

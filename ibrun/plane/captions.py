@@ -1,7 +1,7 @@
 """The line under a plane job's figure that says how its numbers were made."""
 
 import textwrap
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 
 import xarray as xr
 
@@ -18,12 +18,14 @@ _LONGEST_PHRASE = 60  # characters
 _USUAL = ("seed 0", f"init {USUAL_INIT}", "gain 12.0")
 
 
-def plane_caption(jobs: Sequence[xr.Dataset]) -> str:
+def plane_caption(jobs: Sequence[xr.Dataset], without: Collection[str] = ()) -> str:
     """Return the caption of a figure of these jobs, from their results as ``phases.prepared`` leaves them.
 
     It has every setting that is not the default or in which the jobs differ, and a protocol only if all followed it.
+    The subjects in ``without``, such as "estimator", are left out.
     """
-    return caption(_facts(jobs), _USUAL)
+    facts = [{subject: text for subject, text in own.items() if subject not in without} for own in _facts(jobs)]
+    return caption(facts, _USUAL)
 
 
 def gradient_caption(jobs: Sequence[xr.Dataset]) -> str:

@@ -215,7 +215,9 @@ def onset(results: xr.Dataset) -> xr.DataArray:
 
 def epoch_digits(epoch: float) -> int:
     """Return the decimals with which to write an event's epoch. Within the first few epochs, fractions matter."""
-    return 2 if epoch < FRACTIONS_MATTER and epoch % 1 else 0
+    if epoch >= FRACTIONS_MATTER or epoch % 1 == 0 or math.isnan(epoch):
+        return 0
+    return max(2, 1 - math.floor(math.log10(epoch)))  # two figures of even the first step's epoch
 
 
 def is_common(found: int, networks: int) -> bool:

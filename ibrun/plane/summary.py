@@ -233,6 +233,7 @@ def sweep_row(summary: dict[str, Any]) -> dict[str, Any]:
 
     at_ceiling = [str(layer["layer"]) for layer in summary["layers"] if layer["at_ceiling"]]
     row["layers_at_ceiling"] = " ".join(at_ceiling)
+    row["bounds"] = summary.get("bounds", False)
 
     for layer in hidden:
         for name in ("mi_xt", "mi_ty", "compressed_bits"):

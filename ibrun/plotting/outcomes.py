@@ -8,6 +8,7 @@ import pandas as pd
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
+from ibrun.plotting.captions import SEPARATOR
 from ibrun.plotting.intervals import ENDS
 from ibrun.plotting.style import GREY, error_bars, note, panels
 
@@ -46,6 +47,19 @@ def _draw_outcome(axes: Axes, table: pd.DataFrame, column: str) -> None:
 def is_plane_sweep(table: pd.DataFrame) -> bool:
     """Say whether a sweep's table is that of jobs with an information plane."""
     return PLANE_OUTCOMES.keys() <= set(table)
+
+
+def bounds_remark(table: pd.DataFrame) -> str:
+    """Say how to read a plane sweep's information if any of it is bounds, or else return ""."""
+    if not is_plane_sweep(table) or not table["bounds"].any():
+        return ""
+    where = "" if table["bounds"].all() else "under variational bounds, "
+    return f"{where}I(X;T) is an upper bound, compression is its fall, and I(T;Y) is a lower bound"
+
+
+def outcome_caption(caption: str, table: pd.DataFrame) -> str:
+    """Add to the jobs' caption how their outcomes are to be read."""
+    return SEPARATOR.join(filter(None, [caption, bounds_remark(table), "bars: 95% intervals"]))
 
 
 def layer_columns(table: pd.DataFrame, quantity: str) -> dict[str, str]:

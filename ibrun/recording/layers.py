@@ -1,29 +1,30 @@
-"""Deciding from trial runs which layers a model has, and then reading them from each batch."""
+"""Deciding from trial runs which layers a model has, and then reading them from each batch.
 
-from collections.abc import Callable
+A module's output does not say which of its axes runs over the examples. So the model runs on two examples and on three,
+and that axis is the one that grows. An output without such an axis is no layer.
+"""
+
 from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple
 
-from torch import Tensor, nn
+from torch import Tensor
 
 from ibrun.errors import UserError
 from ibrun.models.activations import UNKNOWN, Activation
-from ibrun.models.watching import Sighting, Watcher, matching_modules
-from ibrun.recording.arguments import Arguments, LayerChoice
+from ibrun.models.watching import Sighting
+from ibrun.recording.arguments import Arguments
 from ibrun.recording.blocks import find_blocks
-from ibrun.recording.calling import Caller, main_tensor
+from ibrun.recording.calling import Caller
 from ibrun.recording.examples import Batch, Examples
-from ibrun.recording.pooling import Axes, Padding, unpacked
+from ibrun.recording.layer_names import check_all_ran, chosen_names, owners_of_matrices
+from ibrun.recording.pooling import Axes, Padding
+from ibrun.recording.watchers import PoolingWatcher, Seen, TrialWatcher, pooled
 
 OUTPUT = "output"
 WIDEST_OUTPUT = 8192  # units; a wider output, such as a language model's logits, is no layer
 
 _FEW = 2  # examples in one trial run
 _MORE = 3  # and in the other
-
-# Torch's functions that show where the channels are: after the examples, or last.
-_CHANNELS_FIRST = ("conv", "batch_norm", "group_norm", "instance_norm")
-_CHANNELS_LAST = ("linear", "addmm", "embedding", "layer_norm", "rms_norm", "multi_head", "lstm", "gru", "rnn_")
 
 
 @dataclass
@@ -35,75 +36,6 @@ class Layer:
     activation: Activation
     axes: Axes
     parameters: list[str] = field(default_factory=list)  # the names of those that were first used since the last
-
-
-class _Seen(NamedTuple):
-    """A layer's output in a trial run."""
-
-    tensor: Tensor
-    real: Tensor | None  # the mask of its real positions
-    channels: int  # how many the last weights before it gave
-    channels_first: bool  # and where they put them
-
-
-class _BatchWatcher(Watcher):
-    """Watches a reader's layers and the padding, for one batch."""
-
-    def __init__(self, reader: "LayerReader", padding: Padding) -> None:
-        model = reader.caller.model
-        super().__init__(model, reader.names, activations=reader.activations, preactivations=reader.preactivations)
-        self._padding = padding
-
-
-class _TrialWatcher(_BatchWatcher):
-    """Keeps whole outputs, with the clues to what their axes mean."""
-
-    def __init__(self, reader: "LayerReader", padding: Padding) -> None:
-        super().__init__(reader, padding)
-        self.ends_in_weights = False  # no activation function has run since the last weights
-        self._channels = 0
-        self._channels_first = True
-
-    def __torch_function__(
-        self, function: Callable[..., Any], types: Any, args: tuple[Any, ...] = (), kwargs: Any = None
-    ) -> Any:
-        latest = self.latest
-        result = super().__torch_function__(function, types, args, kwargs)
-        if self.latest is not latest:
-            self.ends_in_weights = False
-
-        if function.__name__.startswith(_CHANNELS_FIRST + _CHANNELS_LAST):
-            values = result[0] if isinstance(result, tuple) else result
-            self.ends_in_weights = True
-            self._channels_first = function.__name__.startswith(_CHANNELS_FIRST)
-            self._channels = values.shape[1 if self._channels_first else -1]
-        return result
-
-    def keep(self, name: str, output: Any) -> _Seen | None:
-        values = main_tensor(output)
-        if values is None:
-            return None
-        return _Seen(*unpacked(values, self._padding.real), self._channels, self._channels_first)
-
-
-class _PoolingWatcher(_BatchWatcher):
-    """Keeps only the pooled rows of each layer, so that no feature map outlives its use."""
-
-    def __init__(self, reader: "LayerReader", padding: Padding) -> None:
-        super().__init__(reader, padding)
-        self._axes = {layer.name: layer.axes for layer in reader.hidden}
-
-    def keep(self, name: str, output: Any) -> Tensor | None:
-        return _pooled(output, self._axes[name], self._padding) if name in self._axes else None
-
-
-def _pooled(output: Any, axes: Axes, padding: Padding) -> Tensor | None:
-    """Return the rows (example, unit) of a module's output."""
-    values = main_tensor(output)
-    if values is None:
-        return None
-    values, real = unpacked(values, padding.real)
-    return axes.rows(values.reshape(1) if values.ndim == 0 else values, real)
 
 
 class Reading(NamedTuple):
@@ -120,21 +52,21 @@ class LayerReader:
         choice = arguments.layers
         self.caller = caller
         self.activations = choice is None  # whether activation functions give layers, beside the named modules
-        self.preactivations = preactivations
+        self._watched = {"activations": self.activations, "preactivations": preactivations}
         self.notes: list[str] = []
         self._pool = arguments.pool
         self._mask = arguments.mask
 
         few = examples.copies(_FEW)
-        self.names = find_blocks(caller, few) if choice is None else _chosen_names(caller.model, choice)
+        self.names = find_blocks(caller, few) if choice is None else chosen_names(caller.model, choice)
         watcher, output = self._trial(few)
 
         # A network without any activation function still has the outputs of its linear maps.
         if choice is None and not watcher.sightings:
-            self.names = _owners_of_matrices(caller.model, watcher.unassigned)[:-1]
+            self.names = owners_of_matrices(caller.model, watcher.unassigned)[:-1]
             watcher, output = self._trial(few)
         if choice is not None:
-            _check_all_ran(self.names, watcher.sightings)
+            check_all_ran(self.names, watcher.sightings)
 
         # The axis of examples is the one that grows with the batch.
         other_watcher, other_output = self._trial(examples.copies(_MORE))
@@ -158,25 +90,26 @@ class LayerReader:
         """Run the model on a batch."""
         inputs = self.caller.inputs(batch)
         padding = self._padding(inputs)
-        watcher = _PoolingWatcher(self, padding)
+        axes = {layer.name: layer.axes for layer in self.hidden}
+        watcher = PoolingWatcher(self.caller.model, self.names, padding, axes, **self._watched)
         with padding.watching(self.caller.model), watcher.watching():
             output = self.caller(inputs)
 
         found = {seen.name: seen.values for seen in watcher.sightings}
         rows = [found.get(layer.name) for layer in self.hidden]
         if self.output:
-            rows.append(_pooled(output, self.output.axes, padding))
+            rows.append(pooled(output, self.output.axes, padding))
         return Reading(output, [_checked(*pair, batch.size) for pair in zip(self.layers, rows, strict=True)])
 
     def _padding(self, inputs: Any) -> Padding:
         """Start to follow the padding of a batch."""
         return Padding.of_inputs(inputs, self.caller.named(inputs), self._mask)
 
-    def _trial(self, batch: Batch) -> tuple[_TrialWatcher, Sighting]:
+    def _trial(self, batch: Batch) -> tuple[TrialWatcher, Sighting]:
         """Run the model, and return what was seen inside it and at its output."""
         inputs = self.caller.inputs(batch)
         padding = self._padding(inputs)
-        watcher = _TrialWatcher(self, padding)
+        watcher = TrialWatcher(self.caller.model, self.names, padding, **self._watched)
         with padding.watching(self.caller.model), watcher.watching():
             output = watcher.keep(OUTPUT, self.caller(inputs))
 
@@ -201,9 +134,9 @@ class LayerReader:
                 raise UserError(f"The output of {seen.name} has no row for each example. Name other layers.")
         return layers
 
-    def _layer(self, sighting: Sighting, other: _Seen | None) -> Layer | None:
+    def _layer(self, sighting: Sighting, other: Seen | None) -> Layer | None:
         """Work out a layer from its outputs for few and for more examples, or return None if it has no rows."""
-        seen: _Seen | None = sighting.values
+        seen: Seen | None = sighting.values
         if seen is None or other is None:
             return None
         example = _growing_axis(seen.tensor, other.tensor)
@@ -223,7 +156,7 @@ class LayerReader:
         # A mean stays within the activation's range, but is no function of one pre-activation.
         return Layer(sighting.name, seen.tensor.shape[channel], replace(sighting.activation, function=None), axes)
 
-    def _output_layer(self, output: Sighting, other: _Seen | None, sightings: list[Sighting]) -> Layer | None:
+    def _output_layer(self, output: Sighting, other: Seen | None, sightings: list[Sighting]) -> Layer | None:
         """Make a layer of the output. If the last hidden layer is the same activation, that becomes the output."""
         layer = self._layer(output, other)
         if layer is None:
@@ -242,37 +175,6 @@ class LayerReader:
         return layer
 
 
-def _chosen_names(model: nn.Module, choice: LayerChoice) -> list[str]:
-    """Name the modules that a user chose by name, by pattern or as objects."""
-    is_one = isinstance(choice, str | nn.Module) and not isinstance(choice, nn.ModuleList)
-    items: Any = [choice] if is_one else choice
-    name_of = {module: name for name, module in model.named_modules()}
-
-    patterns = []
-    for item in items:
-        if isinstance(item, str):
-            patterns.append(item)
-        elif isinstance(item, nn.Module) and item in name_of:
-            patterns.append(name_of[item])
-        else:
-            raise UserError('layers must list modules of the model, or their names, as in ["layer1", "blocks.*"].')
-    return sorted(matching_modules(model, patterns))
-
-
-def _check_all_ran(names: list[str], sightings: list[Sighting]) -> None:
-    """Refuse a chosen module that the model does not call."""
-    ran = {seen.name for seen in sightings}
-    for name in names:
-        if name not in ran:
-            raise UserError(f'The model never calls {name}. Leave it out, or if it is a list, name "{name}.*".')
-
-
-def _owners_of_matrices(model: nn.Module, parameters: list[str]) -> list[str]:
-    """Name the modules that hold the weight matrices among these parameters, in their order."""
-    owners = [name.rpartition(".")[0] for name in parameters if model.get_parameter(name).ndim > 1]
-    return [name for name in dict.fromkeys(owners) if name]
-
-
 def _growing_axis(few: Tensor | None, more: Tensor | None) -> int | None:
     """Return the only axis in which two tensors differ, if it has one place for each example."""
     if few is None or more is None or few.ndim != more.ndim:
@@ -283,7 +185,7 @@ def _growing_axis(few: Tensor | None, more: Tensor | None) -> int | None:
     return None
 
 
-def _channel_axis(seen: _Seen, example: int) -> int:
+def _channel_axis(seen: Seen, example: int) -> int:
     """Choose between the first and the last of the other axes, by the last weights that ran."""
     others = [axis for axis in range(seen.tensor.ndim) if axis != example]
     candidates = [others[0], others[-1]] if seen.channels_first else [others[-1], others[0]]

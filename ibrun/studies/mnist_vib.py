@@ -9,9 +9,9 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
 from ibrun.errors import UserError
+from ibrun.plane.captions import plane_caption
 from ibrun.plane.runs import Run
 from ibrun.plane.task import Plane, Setup
-from ibrun.plotting.captions import SEPARATOR
 from ibrun.plotting.style import BLACK, GREY, legend_above, panels, plain_ticks, series_colours
 from ibrun.runner.index import label
 from ibrun.studies.common.tables import MAIN, SUMMARY, Tables
@@ -95,8 +95,8 @@ class MnistVib(Study):
         return figure
 
     def figure_caption(self, runs: list[Run]) -> str:
-        """Leave out the estimators, which come last, as the figure shows none of their numbers."""
-        return SEPARATOR.join(super().figure_caption(runs).split(SEPARATOR)[:-1])
+        """Leave out the estimators, as the figure shows none of their numbers."""
+        return plane_caption([run.results for run in runs], without=["estimator"])
 
 
 def _draw_bottlenecks(axes: Axes, rows: pd.DataFrame, colour: Any, suffix: str) -> None:

@@ -36,7 +36,7 @@ class Block(NamedTuple):
 class _Terms(NamedTuple):
     """The terms of several sums: for each term, a row of operands and one weight for each sum."""
 
-    count: int
+    length: int
     operands: FloatPointer
     operand_stride: int  # in rows, from term to term
     weights: FloatPointer
@@ -62,7 +62,7 @@ def pre_activations(writer: Writer, layer: int, scratch: FloatPointer) -> Iterat
 
             for connection in connections.each_in(position):
                 terms = _Terms(
-                    count=shape.input_channels,
+                    length=shape.input_channels,
                     operands=row(inputs, connection.pixel),
                     operand_stride=shape.pixels,
                     weights=weights.skip(connection.tap, shape.fan_out).skip(first_channel),
@@ -92,7 +92,7 @@ def input_gradients(writer: Writer, layer: int, scratch: FloatPointer) -> Iterat
 
             for connection in connections.each_in(pixel):
                 terms = _Terms(
-                    count=shape.fan_out,
+                    length=shape.fan_out,
                     operands=row(deltas, connection.position),
                     operand_stride=shape.positions,
                     weights=weights.skip(connection.tap, shape.fan_out).skip(first_channel, channel_weights),
@@ -110,8 +110,8 @@ def _add_terms(writer: Writer, totals: list[Variable], terms: _Terms, received_b
 
     If the operands are a layer's inputs, ``received_by`` names that layer.
     """
-    unrolled = terms.count if terms.count <= _UNROLLED_TERMS else 1
-    for first_term, length in blocks(writer.builder, terms.count, unrolled):
+    unrolled = terms.length if terms.length <= _UNROLLED_TERMS else 1
+    for first_term, length in blocks(writer.builder, terms.length, unrolled):
         operands = row(terms.operands, first_term, terms.operand_stride)
         weights = terms.weights.skip(first_term, terms.term_stride)
         for term in range(length):
