@@ -1,4 +1,4 @@
-"""The two ways that people train these ensembles without ibrun. Each returns seconds for the whole job, scaled from a
+"""The ways that people train these ensembles without ibrun. Each returns seconds for the whole job, scaled from a
 short run with one single-threaded process on each core."""
 
 import math
@@ -11,12 +11,15 @@ from itertools import pairwise
 
 import numpy as np
 
+from ibrun.simd.compiling import compile_kernel, python_kernel
+from ibrun.simd.vectors import LANES, FloatPointer, Variable, loop
 from ibrun.threads import thread_count
 
 
 @dataclass(frozen=True)
 class Workload:
     widths: tuple = (10, 7, 5, 4, 3)
+    channels: tuple = ()  # convolutions before the dense layers, on square images of one channel
     features: int = 12
     classes: int = 2
     examples: int = 3482
@@ -33,7 +36,15 @@ class Workload:
 
     @property
     def sizes(self):
-        return (self.features, *self.widths, self.classes)
+        """The dense layers' input, and their widths."""
+        side = self.side
+        for _ in self.channels:
+            side = math.ceil(side / 2)
+        return (self.channels[-1] * side**2 if self.channels else self.features, *self.widths, self.classes)
+
+    @property
+    def side(self):
+        return math.isqrt(self.features)
 
     @property
     def lr(self):
@@ -60,7 +71,7 @@ def seconds_per_call(function, budget):
     return best
 
 
-def plain_epoch(work, budget, device="cpu"):
+def plain_epoch(work, budget, device="cpu", compiled=False):
     """Seconds for one epoch of one network: nn.Sequential, torch.optim, and tensors indexed directly."""
     import torch
     from torch import nn
@@ -70,6 +81,11 @@ def plain_epoch(work, budget, device="cpu"):
     activations = (nn.Tanh, nn.ReLU, nn.Sigmoid, nn.LeakyReLU, nn.ELU, nn.GELU, nn.SiLU)
     activation = {kind.__name__.lower(): kind for kind in activations}[work.activation.replace("_", "")]
     model = nn.Sequential()
+    if work.channels:
+        model.append(nn.Unflatten(1, (1, work.side, work.side)))
+        for inputs, channels in pairwise((1, *work.channels)):
+            model.extend([nn.Conv2d(inputs, channels, 5, stride=2, padding=2), activation()])
+        model.append(nn.Flatten())
     for inputs, units in pairwise(work.sizes[:-1]):
         model.append(nn.Linear(inputs, units))
         if work.batch_norm:
@@ -78,6 +94,8 @@ def plain_epoch(work, budget, device="cpu"):
         if work.dropout:
             model.append(nn.Dropout(work.dropout))
     model.append(nn.Linear(*work.sizes[-2:])).to(device)
+    if compiled:
+        model.compile(dynamic=False)
 
     kind = {"sgd": torch.optim.SGD, "adam": torch.optim.Adam, "adamw": torch.optim.AdamW}[work.optimizer]
     optimizer = kind(model.parameters(), work.lr, **({"momentum": work.momentum} if work.momentum else {}))
@@ -102,13 +120,37 @@ def plain_epoch(work, budget, device="cpu"):
     return seconds_per_call(epoch, budget)
 
 
+def compiled_epoch(work, budget):
+    """The plain loop, with its model under torch.compile."""
+    return plain_epoch(work, budget, compiled=True)
+
+
+def peak_multiply_adds(_, budget):
+    """One core's multiply-adds a second, from a loop of nothing else."""
+    steps, chains = 10**7, 12
+
+    def write(builder, address, *_):
+        memory = FloatPointer.at(builder, address)
+        offsets = range(0, chains * LANES, LANES)
+        factor = memory.load()
+        totals = Variable(memory.load(offsets))
+        with loop(builder, steps):
+            totals.value = factor.fma(factor, totals.value)
+        memory.store(totals.value, offsets)
+
+    memory = np.zeros(chains * LANES, np.float32)
+    kernel = python_kernel(compile_kernel(write, variant="peak"))
+    return steps * chains * LANES / seconds_per_call(lambda: kernel(memory.ctypes.data, 0, 0, 0, 0, 0), budget)
+
+
 def jax_epoch(work, budget):
     """Seconds for one epoch of one network: vmap and scan over SGD steps, with activations as [unit][example] and no
     reshuffling."""
     import jax
     import jax.numpy as jnp
 
-    networks, inner, whole = math.ceil(work.repeats / thread_count()), 20, work.examples // work.batch * work.batch
+    networks, whole = math.ceil(work.repeats / thread_count()), work.examples // work.batch * work.batch
+    inner = 20 if max(work.widths) < 32 else 1  # epochs in a call, so that calling costs nothing
     rng, (inputs, labels) = np.random.default_rng(0), work.data()
     table = np.stack([rng.permutation(np.c_[inputs, np.eye(work.classes)[labels]]).T for _ in range(networks)])
     batches = jnp.array(table[..., :whole].reshape(networks, table.shape[1], -1, work.batch).transpose(2, 0, 1, 3))
@@ -141,11 +183,14 @@ def _pinned(core, epoch, work, budget):
     return epoch(work, budget)
 
 
-def whole_job(epoch, work, budget=6.0):
-    """Scale ``plain_epoch`` or ``jax_epoch`` to the whole job. Start-up and compiling are left out."""
+def on_every_core(function, work, budget):
+    """The mean result of a process on each core that the job can use, all at once."""
     cores = min(thread_count(), work.repeats)
     with ProcessPoolExecutor(cores, multiprocessing.get_context("spawn")) as pool:
-        times = [
-            future.result() for future in [pool.submit(_pinned, core, epoch, work, budget) for core in range(cores)]
-        ]
-    return float(np.mean(times)) * math.ceil(work.repeats / cores) * work.epochs
+        futures = [pool.submit(_pinned, core, function, work, budget) for core in range(cores)]
+        return float(np.mean([future.result() for future in futures]))
+
+
+def whole_job(epoch, work, budget=6.0):
+    """Scale a function such as ``plain_epoch`` to the whole job. Start-up and compiling are left out."""
+    return on_every_core(epoch, work, budget) * math.ceil(work.repeats / thread_count()) * work.epochs

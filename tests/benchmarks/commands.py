@@ -33,6 +33,7 @@ def main():
     options = parser.parse_args()
     studies = ["paper", "paper", "experiment=estimators", "experiment=generalization_bounds"]
     studies += ["experiment=noisy_networks", "experiment=bottleneck_training"]
+    studies += ["experiment=compression_and_generalization"]
     on_mnist = ("mnist", "mnist_vib", "description_length", "certificate", "generalization_bounds_mnist")
     for name in on_mnist if options.mnist else ():
         studies.append(f"experiment={name} dataset.root={options.mnist.resolve()} output={name}")

@@ -27,8 +27,12 @@ CASES = {
     "3 layers of 1024": Workload((1024,) * 3, repeats=2),
     "3 layers of 256, full batch": Workload((256,) * 3, batch=3482, repeats=2),
     "100,000 rows": Workload(features=20, classes=5, examples=100_000),
+    "3 layers of 32, batch 1": Workload((32,) * 3, batch=1, repeats=2, examples=500),
+    "3 layers of 2048, batch 1": Workload((2048,) * 3, batch=1, repeats=2, examples=10),
     "MNIST, narrow": Workload((32, 16, 10, 8, 6), optimizer="adam", repeats=4, **MNIST),
     "MNIST, wide": Workload(WIDE.widths, batch=128, repeats=2, **MNIST | {"examples": 6000}),
+    "cnn": Workload((16, 8, 6), (8, 8), optimizer="adam", repeats=2, **MNIST | {"examples": 6000}),
+    "cnn of 32 and 64 channels": Workload((128,), (32, 64), repeats=2, **MNIST | {"examples": 1024}),
 }
 
 

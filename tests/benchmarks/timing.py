@@ -6,6 +6,7 @@ import sys
 import tempfile
 import time
 from contextlib import suppress
+from dataclasses import replace
 
 import numpy as np
 import psutil
@@ -21,7 +22,9 @@ def training_time(work, budget=None, engine="auto", device="cpu", architecture=N
     """(seconds, engine's name) for training alone: the whole job, or scaled from ``budget`` seconds of it."""
     inputs, labels = work.data()
     data = Dataset(inputs, one_hot(labels, work.classes), tuple(map(str, range(work.classes))))
-    shipped = {name: getattr(work, name) for name in ("widths", "activation", "dropout", "batch_norm")}
+    if work.channels:
+        data = replace(data, image_shape=(1, work.side, work.side))
+    shipped = {name: getattr(work, name) for name in ("widths", "channels", "activation", "dropout", "batch_norm")}
     keys = {
         "task": "plane",
         "architecture": architecture or shipped,
