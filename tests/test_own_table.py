@@ -57,6 +57,22 @@ def test_a_table_is_measured_less_often(blobs, typed, expected):
     assert (keys["repeats"], keys["measure"]["points"]) == expected
 
 
+@pytest.mark.parametrize(
+    ("typed", "points"),
+    [
+        ("architecture.noise=0.05", 30),
+        ("objective=vib", 30),
+        ("architecture.noise=0", 300),
+        ("architecture.noise=0.05 measure.points=300", 300),
+        ("experiment=mnist objective=vib", 36),
+    ],
+)
+def test_layers_that_sample_are_measured_less_often_unless_that_is_set(ibrun_in, typed, points):
+    _, out, err = ibrun_in(f"{typed} --cfg")
+    assert yaml.safe_load(out)["measure"]["points"] == points
+    assert ("measure.points=30" in err) == (points == 30)
+
+
 def test_a_log_gets_a_line_only_when_there_is_news(capsys, monkeypatch):
     monkeypatch.setattr("ibrun.progress._LOG_SECONDS", 0)
     with progress_bar(1000, "running") as bar:

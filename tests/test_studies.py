@@ -366,6 +366,14 @@ def test_paper_in_miniature(ibrun_in, monkeypatch):
     assert "truly compress" in beyond
     assert "truly compress" not in of_the_paper
 
+    # The same command says the same without making the report again, unless that is missing.
+    written = Path("out/report.html").stat().st_mtime_ns
+    assert ibrun_in(line)[1].partition("The paper's")[2] == out.partition("The paper's")[2]
+    assert Path("out/report.html").stat().st_mtime_ns == written
+    Path("out/report.html").unlink()
+    ibrun_in(line)
+    assert Path("out/report.html").read_text("utf-8") == page
+
     # Text from outside stays text, and a failed experiment decides nothing.
     Path("out/data_processing_summary.csv").write_text("run,<i>\n<script>,1\n")
     files, _ = make_report(folder, index, {"figure_4": "<script>"})

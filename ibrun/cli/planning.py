@@ -8,8 +8,8 @@ from typing import Any, NamedTuple
 from ibrun.cli.arguments import Choices, combinations, coordinates
 from ibrun.cli.compose import Composed, compose
 from ibrun.cli.config_files import ConfigFiles
-from ibrun.cli.own_table import keys_for_own_data
 from ibrun.cli.refusals import COMMAND_KEYS, check_obeyed, check_sweepable
+from ibrun.cli.suited_keys import keys_for_own_data, keys_for_sampling
 from ibrun.commands.plan import CommandSettings, Experiment, Plan, Point
 from ibrun.errors import UserError
 from ibrun.options.building import build
@@ -112,11 +112,15 @@ def _plan_experiment(files: ConfigFiles, name: str, typed: Choices) -> Planned:
     notes = []
     for chosen in with_progress(combinations(choices), "planning"):
         composed.append(compose(files, chosen))
-        suited = keys_for_own_data(files, chosen, composed[-1].job)
+        for_data = keys_for_own_data(files, chosen, composed[-1].job)
+        suited = for_data | keys_for_sampling(files, chosen, composed[-1].job)
         if suited:
             composed[-1] = compose(files, suited | chosen)
             words = " ".join(f"{key}={as_typed(value)}" for key, value in suited.items())
-            notes.append(f"Chosen to suit this data: {words}. Type any of them, or a protocol, to choose otherwise.")
+            if for_data:
+                notes.append(f"Chosen to suit this data: {words}. Type any of them, or a protocol, to change that.")
+            else:
+                notes.append(f"Layers that sample are slow to measure, so {words}. Type another number to change that.")
         points.append(
             Point(effective(coordinates(choices, chosen), composed[-1]), composed[-1].job, composed[-1].study)
         )

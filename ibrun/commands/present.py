@@ -16,15 +16,15 @@ from ibrun.commands.sweep_text import sweep_text
 from ibrun.errors import UserError, explain
 from ibrun.options.building import TARGET, from_keys
 from ibrun.plotting.settings import FigureSettings, drawing_with, figure_settings
-from ibrun.runner.files import Files, locked
+from ibrun.runner.files import Files, locked, read_json
 from ibrun.runner.index import Sweep, read_index
-from ibrun.runner.job_files import is_drawn, present_job, presentation_of
+from ibrun.runner.job_files import is_drawn, is_summarised, present_job, presentation_of
 from ibrun.runner.ledger import Ledger, fingerprint
 from ibrun.runner.output import OutputFolder
 from ibrun.runner.results import RESULTS, SUMMARY
 from ibrun.runner.task import Summary
 from ibrun.studies import products
-from ibrun.studies.report import make_report
+from ibrun.studies.report import REPORT_FILES, make_report
 from ibrun.studies.study import Study
 from ibrun.threads import thread_count
 
@@ -53,9 +53,7 @@ def present_folder(
 
     if index.report:
         with drawing_with(settings.figure):
-            files, verdicts = make_report(output.path, index, failures)
-        output.write(files)
-        print(verdicts)
+            print(_present_report(output, failures, again=again))
     else:
         for sweep in index.sweeps:
             _print_sweep(output.path, sweep, summaries)
@@ -103,12 +101,14 @@ def _present_jobs(
     present = partial(present_job, figures=figures, animate=animate, again=again)
 
     def is_due(name: str) -> bool:
-        lacks_summary = not (folder / name / SUMMARY).exists()
-        return again or animate or lacks_summary or (figures and not is_drawn(folder / name))
+        return again or animate or not is_summarised(folder / name) or (figures and not is_drawn(folder / name))
 
-    due = list(filter(is_due, names))
+    due = set(filter(is_due, names))
+    calls = {}
+    for name in names:
+        calls[name] = partial(present, folder / name) if name in due else partial(read_json, folder / name / SUMMARY)
 
-    summaries = _call_all({name: partial(present, folder / name) for name in names}, failures, drawings=len(due))
+    summaries = _call_all(calls, failures, drawings=len(due))
     failures |= {name: summary["failure"] for name, summary in summaries.items() if "failure" in summary}
     return {name: summary for name, summary in summaries.items() if name not in failures}
 
@@ -144,6 +144,21 @@ def _present_sweeps(
     output.write({name: content for files in drawn.values() for name, content in files.items()})
     for name, files in drawn.items():
         ledger.record(name, sources[name], files)
+
+
+def _present_report(output: OutputFolder, failures: Failures, *, again: bool) -> str:
+    """Write the report, unless it is current and not wanted ``again``, and return its verdicts for the terminal."""
+    index = output.index
+    results = [output.path / job.folder / RESULTS for sweep in index.sweeps for job in sweep.jobs]
+    shown = [output.path / name for name in sorted(index.files) if name not in REPORT_FILES]
+    source = fingerprint(results + shown, str(output.path), index.command, index.sweeps, failures, figure_settings())
+
+    ledger = Ledger(output.path)
+    if again or not ledger.is_current("report", source):
+        files, verdicts = make_report(output.path, index, failures)
+        output.write(files)
+        ledger.record("report", source, files, verdicts)
+    return ledger.message("report")
 
 
 def _call_all(calls: dict[str, Callable[[], Result]], failures: Failures, drawings: int) -> dict[str, Result]:

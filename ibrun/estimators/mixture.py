@@ -54,8 +54,8 @@ class Mixture(SamplingEstimator):
     draws: int | None = setting(
         None, "values of each layer; null is 256, or 2048 for a bottleneck", between=(16, 10**5)
     )
-    passes: int = setting(8, "of every input, for p(t)", between=(2, 256))
-    own_passes: int = setting(512, "of each draw's own input, for p(t|x)", between=(8, 4096))
+    passes: int = setting(24, "of every input, for p(t)", between=(2, 256))
+    own_passes: int = setting(1024, "of each draw's own input, for p(t|x)", between=(8, 4096))
     facts: DataFacts = field(default=DataFacts(), metadata={"internal": True})
 
     def for_data(self, facts: DataFacts) -> Estimator:

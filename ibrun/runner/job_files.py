@@ -43,6 +43,12 @@ def present_job(folder: Path, *, figures: bool = True, animate: bool = False, ag
     return read_json(folder / SUMMARY)
 
 
+def is_summarised(folder: Path) -> bool:
+    """Say whether a job has a summary, and its results have not been touched since."""
+    summary = folder / SUMMARY
+    return summary.exists() and summary.stat().st_mtime_ns >= (folder / RESULTS).stat().st_mtime_ns
+
+
 def is_drawn(folder: Path, product: str = "figures") -> bool:
     """Say whether a job's figures, or its animation, show its present results under the present ``figure.*`` keys."""
     return Ledger(folder).is_current(product, _source(folder))

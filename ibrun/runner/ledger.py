@@ -37,12 +37,16 @@ class Ledger:
         paths = {self.folder / name: written for name, written in entry["files"].items()}
         return all(path.is_file() and checksum(path.read_bytes()) == written for path, written in paths.items())
 
-    def record(self, product: str, source: str, files: Files) -> None:
+    def message(self, product: str) -> str:
+        """Return what the terminal was told when a product was made."""
+        return self.products[product]["message"]
+
+    def record(self, product: str, source: str, files: Files, message: str = "") -> None:
         """Note that these files have been made from the fingerprint ``source``."""
         if not files:
             return
         checksums = {name: checksum(content) for name, content in files.items()}
-        self.products[product] = {"source": source, "files": checksums}
+        self.products[product] = {"source": source, "files": checksums, "message": message}
         write_files(self.folder, {LEDGER: json_bytes(self.products)})
 
 

@@ -1,4 +1,4 @@
-"""Defaults that suit a user's own data.
+"""Defaults that suit a user's own data, or a network that samples.
 
 The paper's network ends in three units, and its batches hold 256 examples. Ten classes do not fit through the one,
 and 150 rows do not fill the other. Bounds on information also cost far more than counting bins does, so fewer networks
@@ -36,6 +36,7 @@ STEPS = 5000  # about; enough to fit such data, and to see what follows
 FEWEST_EPOCHS = 20
 NETWORKS = 10  # the fewest that give a verdict
 MEASURED_EPOCHS = 50
+SAMPLED_EPOCHS = 30  # at which layers that sample are measured
 
 
 def suited_keys(data: Dataset, examples: int, unset: set[str]) -> dict[str, Any]:
@@ -77,9 +78,23 @@ def keys_for_own_data(files: ConfigFiles, chosen: dict[str, Any], settings: Sett
     if data.exhaustive:  # such as the authors' file of the 12-bit task
         return {}
 
-    # A group is set if one of the keys that would be chosen for it is typed, or if the experiment changes it.
+    fraction = flatten(files.compose({}).keys)["sample.fraction"]
+    return suited_keys(data, round(fraction * data.pool), _unset_groups(files, chosen))
+
+
+def keys_for_sampling(files: ConfigFiles, chosen: dict[str, Any], settings: Settings) -> dict[str, Any]:
+    """Return the keys that suit a network with layers that sample, whose information is the dearest to measure."""
+    if settings["task"] != "plane":
+        return {}
+    samples = settings["architecture"].get("noise") or settings["objective"].get("name") == "vib"
+    if samples and "measure" in _unset_groups(files, chosen):
+        return {"measure.points": SAMPLED_EPOCHS}
+    return {}
+
+
+def _unset_groups(files: ConfigFiles, chosen: dict[str, Any]) -> set[str]:
+    """Find those of ``GROUPS`` of which no key is typed, and none is changed by the experiment."""
     usual = flatten(files.compose({}).keys)
     experiments = flatten(files.compose({"experiment": chosen["experiment"]}).keys)
     changed = {key for key, value in experiments.items() if key not in usual or usual[key] != value}
-    unset = {group for group, keys in GROUPS.items() if not set(keys) & (changed | chosen.keys())}
-    return suited_keys(data, round(usual["sample.fraction"] * data.pool), unset)
+    return {group for group, keys in GROUPS.items() if not set(keys) & (changed | chosen.keys())}
