@@ -11,7 +11,7 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from ibrun.estimators.noisy_mixture import Floats
+from ibrun.estimators.noisy_mixture import Floats, squared_lengths
 
 MOST_DIRECTIONS = 256  # a wider layer has a full covariance in so many directions, and one variance for all the rest
 _ROWS_FOR_A_DIRECTION = 0.5  # in the average class, before each class gets a covariance of its own
@@ -47,7 +47,7 @@ class GaussianClasses:
 
         coordinates = self.basis.mT @ centred
         left_out = noisy.shape[1] - coordinates.shape[1]
-        squares = _squared_lengths(centred) - _squared_lengths(coordinates)
+        squares = squared_lengths(centred) - squared_lengths(coordinates)
         return Projected(coordinates, -0.5 * (squares / self.rest_variance + left_out * np.log(self.rest_variance)))
 
     def pooled_log_densities(self, points: Projected) -> Floats:
@@ -58,8 +58,8 @@ class GaussianClasses:
 
         # With −‖t − μ‖²/2 expanded, all classes take one matrix product.
         densities = white_means.mT @ white_points
-        densities -= 0.5 * _squared_lengths(white_means)[:, :, None]
-        densities += (points.rest + log_determinant - 0.5 * _squared_lengths(white_points))[:, None]
+        densities -= 0.5 * squared_lengths(white_means)[:, :, None]
+        densities += (points.rest + log_determinant - 0.5 * squared_lengths(white_points))[:, None]
         return densities
 
     def separate_log_densities(self, points: Projected) -> Floats:
@@ -68,7 +68,7 @@ class GaussianClasses:
             return self.pooled_log_densities(points)
         whitening, log_determinants = _whitening(self.separate, self.means.dtype)
         white = whitening @ (points.coordinates[:, None] - self.means.mT[..., None])
-        return points.rest[:, None] + log_determinants - 0.5 * _squared_lengths(white)
+        return points.rest[:, None] + log_determinants - 0.5 * squared_lengths(white)
 
 
 def fit_gaussian_classes(points: Floats, classes: NDArray[np.int64], class_count: int) -> GaussianClasses:
@@ -89,10 +89,10 @@ def fit_gaussian_classes(points: Floats, classes: NDArray[np.int64], class_count
     if units > MOST_DIRECTIONS:
         half = rows // 2
         basis = _main_directions(points[..., :half], means)
-        left_out = _squared_lengths(residuals[..., half:])
+        left_out = squared_lengths(residuals[..., half:])
         means = basis.mT @ means
         residuals = basis.mT @ residuals
-        left_out -= _squared_lengths(residuals[..., half:])
+        left_out -= squared_lengths(residuals[..., half:])
         rest_variance = np.maximum(left_out.mean(axis=1, dtype=np.float64), 0) / (units - basis.shape[2])
 
     # Pool the classes, and shrink their covariance towards a sphere.
@@ -109,11 +109,6 @@ def fit_gaussian_classes(points: Floats, classes: NDArray[np.int64], class_count
         separate = _separate_covariances(residuals, members, pooled) + identity
     noisy_rest_variance = (rest_variance[:, None] + 1).astype(points.dtype)
     return GaussianClasses(centre, basis, means, pooled + identity, separate, noisy_rest_variance)
-
-
-def _squared_lengths(vectors: Floats) -> Floats:
-    """Return the squared length of each column of (..., coordinate, column)."""
-    return np.square(vectors).sum(axis=-2)
 
 
 def _main_directions(points: Floats, means: Floats) -> Floats:

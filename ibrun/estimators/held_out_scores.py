@@ -11,7 +11,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ibrun.estimators.gaussian_classes import fit_gaussian_classes
-from ibrun.estimators.noisy_mixture import Floats, mixture_ratios
+from ibrun.estimators.noisy_mixture import Floats, mixture_ratios, squared_lengths
 
 CLOSE_DRAWS = 256  # of noise are scored with the dearer models; where rows are fewer, each gets several draws
 
@@ -72,7 +72,7 @@ def score_fold(points: Floats, targets: NDArray[np.float32], fold: Fold, generat
     truth = np.tile(targets[:, fold.scored], copies)
     noise = generator.standard_normal(own.shape[1:], np.float32)
     noisy = own + noise
-    noise_density = -0.5 * np.square(noise).sum(axis=0)
+    noise_density = -0.5 * squared_lengths(noise)
 
     # Score the cheap model on every draw.
     projected = model.project(noisy)

@@ -45,6 +45,11 @@ def _add_terms(exponents: NDArray[np.float32], weights: NDArray[np.float32], sum
                     sums[weight_set, draw] += weight * terms[draw]
 
 
+def squared_lengths(vectors: Floats) -> Floats:
+    """Return the squared length of each column of (..., coordinate, column), without copying them."""
+    return np.einsum("...ij,...ij->...j", vectors, vectors)
+
+
 def mixture_ratios(points: Floats, weights: Floats, own: Floats, noisy: Floats) -> NDArray[np.float64]:
     """Compute Σ_j w_j·N(t̃; t_j, I) / N(t̃; t, I) for each draw t̃ around a point t, and for several sets of weights.
 
@@ -62,9 +67,9 @@ def mixture_ratios(points: Floats, weights: Floats, own: Floats, noisy: Floats) 
     snapshots, _, draws = noisy.shape
 
     # An exponent is t̃·t_j − ‖t_j‖²/2, less the same for t. With two more units, one matrix product gives all of it.
-    offsets = -0.5 * np.square(points).sum(axis=1, keepdims=True)
+    offsets = -0.5 * squared_lengths(points)[:, None]
     own_offsets = (own * (0.5 * own - noisy)).sum(axis=1, keepdims=True)
-    centres = np.concatenate([points, offsets, np.ones_like(offsets)], axis=1)
+    further_units = np.concatenate([offsets, np.ones_like(offsets)], axis=1)
     queries = np.concatenate([noisy, np.ones_like(own_offsets), own_offsets], axis=1)
 
     sums = np.zeros((snapshots, len(weights), draws))
@@ -73,6 +78,7 @@ def mixture_ratios(points: Floats, weights: Floats, own: Floats, noisy: Floats) 
     for snapshot in range(snapshots):
         for start in range(0, points.shape[2], block_rows):
             block = slice(start, start + block_rows)
-            exponents = centres[snapshot, :, block].T @ queries[snapshot]
+            centres = np.concatenate([points[snapshot, :, block], further_units[snapshot, :, block]])
+            exponents = centres.T @ queries[snapshot]
             _add_terms(exponents.astype(np.float32, copy=False), by_row[block], sums[snapshot])
     return sums

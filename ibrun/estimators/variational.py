@@ -148,7 +148,7 @@ class Variational(Estimator):
     def _in_noise_units(self, values: NDArray[np.float32]) -> tuple[Floats, Floats]:
         """Centre values (snapshot, unit, row) and divide them by σ, in place. Also return their mean ‖·‖²."""
         values -= values.mean(axis=2, keepdims=True, dtype=np.float64).astype(np.float32)
-        unit_variances = np.square(values, dtype=np.float64).mean(axis=2)
+        unit_variances = np.einsum("sur,sur->su", values, values, dtype=np.float64) / values.shape[2]
         mean_variance = unit_variances.mean(axis=1)
 
         if self.variance is not None:
