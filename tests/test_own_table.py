@@ -51,9 +51,14 @@ def test_only_what_nobody_set_is_chosen(blobs, typed, expected):
     assert not Path("outputs").exists()
 
 
-@pytest.mark.parametrize(("typed", "expected"), [("", (10, 50)), ("repeats=3", (3, 50)), ("protocol=text", (50, 300))])
-def test_a_table_is_measured_less_often(blobs, typed, expected):
-    keys = yaml.safe_load(blobs(f"{FILE} {typed} --cfg")[1])
+@pytest.mark.parametrize(
+    ("typed", "expected"),
+    [("", (50, 50)), ("dataset.path=large.npz", (10, 50)), ("repeats=3", (3, 50)), ("protocol=text", (50, 300))],
+)
+def test_a_table_is_measured_less_often_and_a_large_one_gets_fewer_networks(blobs, typed, expected):
+    np.savez("large.npz", x=np.random.default_rng(0).normal(size=(1000, 3)), y=np.arange(1000) % 2)
+    line = f"dataset=file {typed}" if "path" in typed else f"{FILE} {typed}"
+    keys = yaml.safe_load(blobs(f"{line} --cfg")[1])
     assert (keys["repeats"], keys["measure"]["points"]) == expected
 
 

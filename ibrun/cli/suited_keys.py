@@ -34,7 +34,9 @@ LARGEST_BATCH = 256
 LEARNING_RATE = 0.001
 STEPS = 5000  # about; enough to fit such data, and to see what follows
 FEWEST_EPOCHS = 20
-NETWORKS = 10  # the fewest that give a verdict
+FEWEST_NETWORKS = 10  # that give a verdict
+MOST_NETWORKS = 50
+TEST_ROWS = 1000  # over all networks, for a mean test accuracy that is good to about 0.01
 MEASURED_EPOCHS = 50
 SAMPLED_EPOCHS = 30  # at which layers that sample are measured
 
@@ -59,10 +61,18 @@ def suited_keys(data: Dataset, examples: int, unset: set[str]) -> dict[str, Any]
     if {"epochs", "batch", "optimizer"} <= unset:  # with other steps, so few epochs may not be enough
         keys["epochs"] = max(round_epochs, FEWEST_EPOCHS)
     if "repeats" in unset:
-        keys["repeats"] = NETWORKS
+        keys["repeats"] = _networks(data, examples)
     if "measure" in unset:
         keys["measure.points"] = MEASURED_EPOCHS
     return keys
+
+
+def _networks(data: Dataset, examples: int) -> int:
+    """Choose the number of networks, in tens. Each has its own test rows, so a small table needs more networks."""
+    if data.held_out:  # a fixed test split is the same for all
+        return FEWEST_NETWORKS
+    needed = TEST_ROWS / max(1, data.pool - examples)
+    return min(FEWEST_NETWORKS * math.ceil(needed / FEWEST_NETWORKS), MOST_NETWORKS)
 
 
 def keys_for_own_data(files: ConfigFiles, chosen: dict[str, Any], settings: Settings) -> dict[str, Any]:

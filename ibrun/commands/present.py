@@ -24,7 +24,7 @@ from ibrun.runner.output import OutputFolder
 from ibrun.runner.results import RESULTS, SUMMARY
 from ibrun.runner.task import Summary
 from ibrun.studies import products
-from ibrun.studies.report import REPORT_FILES, make_report
+from ibrun.studies.report import REPORT_FILES, make_report, verdict_text
 from ibrun.studies.study import Study
 from ibrun.threads import thread_count
 
@@ -56,7 +56,7 @@ def present_folder(
             print(_present_report(output, failures, again=again))
     else:
         for sweep in index.sweeps:
-            _print_sweep(output.path, sweep, summaries)
+            _print_sweep(output.path, sweep, summaries, failures)
 
     if summaries:
         only_job = len(index.sweeps) == len(index.sweeps[0].jobs) == 1 and not index.sweeps[0].study
@@ -184,7 +184,7 @@ def _guarded(call: Callable[[], Result], figure: FigureSettings) -> tuple[Result
         return None, explain(error)
 
 
-def _print_sweep(folder: Path, sweep: Sweep, summaries: dict[str, Summary]) -> None:
+def _print_sweep(folder: Path, sweep: Sweep, summaries: dict[str, Summary], failures: Failures) -> None:
     """Print one job's summary or several jobs' table, and then what the study found."""
     width = shutil.get_terminal_size().columns
     names = {job.folder for job in sweep.jobs}
@@ -195,6 +195,6 @@ def _print_sweep(folder: Path, sweep: Sweep, summaries: dict[str, Summary]) -> N
         table = sweep_table(sweep.jobs, summaries)
         print(sweep_text(table, list(sweep.jobs[0].coordinates), width))
 
-    findings = products.summary_text(folder, sweep, width) if sweep.study else ""
-    if findings:
-        print(f"\n{findings}")
+    for findings in (products.summary_text(folder, sweep, width), verdict_text(folder, sweep, failures)):
+        if findings:
+            print(f"\n{findings}")

@@ -74,9 +74,23 @@ def make_report(folder: Path, index: Index, failures: dict[str, str]) -> tuple[F
     for heading, part in (("The paper's claims", of_the_paper), ("Beyond the paper", beyond)):
         if part:
             lines.append(f"{heading}: {_counts(part)}")
-            lines += [f"{row['verdict']:<16}{row['claim']:<63}{row['text']}" for row in part]
+            lines += map(_verdict_line, part)
     lines.append(f"Open {folder / PAGE}")
     return {PAGE: page.encode(), CLAIMS_TABLE: csv_bytes(table)}, "\n".join(lines)
+
+
+def verdict_text(folder: Path, sweep: Sweep, failures: dict[str, str]) -> str:
+    """Return the verdicts on one experiment's claims as lines for the terminal, or "" if it has none."""
+    study = _shipped_study(sweep)
+    if study is None:
+        return ""
+    rows = _claim_rows(folder, sweep, study, failures).values()
+    return "\n".join(map(_verdict_line, rows))
+
+
+def _verdict_line(row: dict[str, Any]) -> str:
+    """Write a claim between its verdict and our value."""
+    return f"{row['verdict']:<16}{row['claim']:<63}{row['text']}"
 
 
 def _counts(rows: list[dict[str, Any]]) -> str:
