@@ -363,3 +363,11 @@ def test_layers_without_an_estimate_are_shown_as_having_none(missing):
 def test_the_animation_has_a_frame_for_each_epoch():
     gif = PRESENTATION.animate(job(2).isel(epoch=[0, 100, -1]))
     assert Image.open(io.BytesIO(gif)).n_frames == 3
+
+
+def test_a_run_that_is_measured_only_at_its_ends_has_no_phases():
+    ends = job().isel(epoch=[0, -1])
+    assert phases.learned(ends).all()
+    for find in (phases.transition, phases.onset, phases.compression):
+        assert find(job()).notnull().all()
+        assert find(ends).isnull().all()

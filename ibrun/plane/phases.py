@@ -164,6 +164,11 @@ def _has_drifted(results: xr.Dataset) -> xr.DataArray:
     return _beats_guessing(results) & (progress >= DRIFT_PROGRESS * progress.max("epoch"))
 
 
+def _has_path(results: xr.Dataset) -> bool:
+    """Say whether training was measured more than once. Its end alone shows no peak, and dates no event."""
+    return int((results.epoch > 0).sum()) > 1
+
+
 def transition(results: xr.Dataset) -> xr.DataArray:
     """Find the epoch at which each network's gradients pass from drift to diffusion, or NaN if they do not.
 
@@ -178,7 +183,7 @@ def transition(results: xr.Dataset) -> xr.DataArray:
     epochs = snr.epoch.values
     smooth = _running_median(snr.values, epochs)
     falls = snr.copy(data=_lasting_falls(smooth, epochs))
-    return first_epoch(falls & _has_drifted(results))
+    return first_epoch(falls & _has_drifted(results) & _has_path(results))
 
 
 def first_epoch(condition: xr.DataArray) -> xr.DataArray:
@@ -202,7 +207,7 @@ def compression(results: xr.Dataset, variable: str = "mi_xt") -> xr.DataArray:
     bits = results[variable]
     peak = bits.where(results.epoch > 0).max("epoch")
     last = bits.isel(epoch=-1, drop=True)
-    return (peak - last).where(learned(results))
+    return (peak - last).where(learned(results) & _has_path(results))
 
 
 def onset(results: xr.Dataset) -> xr.DataArray:

@@ -12,6 +12,7 @@ from ibrun.plotting.settings import figure_settings
 from ibrun.plotting.style import GREY, plain_ticks
 
 _CAPTION_CHARACTERS_PER_INCH = 16
+_NO_BREAK = "\N{NO-BREAK SPACE}"
 _TITLE_CHARACTERS = 40  # in a line above a panel
 _HEADING_CHARACTERS_PER_INCH = 9
 _HEADING_LINE_INCHES = 0.23
@@ -68,8 +69,10 @@ def _add_caption(figure: Figure, caption: str) -> None:
     width = int(figure.get_figwidth() * _CAPTION_CHARACTERS_PER_INCH)
     facts = []
     for fact in caption.split(SEPARATOR):
-        facts.append(fact.replace(" ", "\N{NO-BREAK SPACE}") if len(fact) < width else fact)
-    figure.supxlabel(textwrap.fill(SEPARATOR.join(facts), width, break_on_hyphens=False), fontsize=7.5, color=GREY)
+        fits = len(fact + SEPARATOR) <= width
+        facts.append(fact.replace(" ", _NO_BREAK) if fits else fact)
+    text = SEPARATOR.replace(" ", _NO_BREAK, 1).join(facts)  # so that no line starts with the separator
+    figure.supxlabel(textwrap.fill(text, width, break_on_hyphens=False), fontsize=7.5, color=GREY)
 
 
 def figure_files(stem: str) -> list[str]:
