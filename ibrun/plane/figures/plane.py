@@ -34,6 +34,7 @@ EPOCH_COLOURS = ListedColormap(
 )  # without the yellow that white hides
 PATH_COLOUR = "#BBBBBB"
 JOINED_EPOCHS = 40  # at so many epochs, a line joins the layers
+NEAR_CEILING = 0.95  # times the ceiling
 PAST_CEILING = 1.05  # times the ceiling; an estimator that goes so far has none
 GAP_INK = 15  # the opacity that the bars of all epochs share, so that many do not hide the path
 LOGARITHMIC_RATIO = 10  # between layers' I(X;T)
@@ -97,10 +98,15 @@ def _scale_across(axes: Axes, whole: pd.DataFrame) -> None:
 
 
 def _draw_gaps(axes: Axes, table: pd.DataFrame, colours: ScalarMappable) -> None:
-    """Draw a bar from each upper bound on I(X;T) to the lower one. The true value lies on it."""
-    shades = list(colours.to_rgba(table.epoch.to_numpy()))
+    """Draw a bar from each upper bound on I(X;T) to the lower one. The true value lies on it.
+
+    A layer whose lower bound stays at its ceiling gets only its last bar. The others would hide its path.
+    """
+    is_below_ceiling = table.mi_xt_lower < NEAR_CEILING * table.ceiling
+    bars = table[is_below_ceiling.groupby(table.layer).transform("any")]
+    shades = list(colours.to_rgba(bars.epoch.to_numpy()))
     alpha = min(0.25, GAP_INK / table.epoch.nunique())
-    axes.hlines(table.mi_ty, table.mi_xt_lower, table.mi_xt, colors=shades, linewidth=2.2, alpha=alpha, zorder=1.5)
+    axes.hlines(bars.mi_ty, bars.mi_xt_lower, bars.mi_xt, colors=shades, linewidth=2.2, alpha=alpha, zorder=1.5)
 
     ends = table[table.epoch == table.epoch.max()]
     label = "between the bounds"

@@ -25,7 +25,7 @@ NORMS = 8  # with BACKWARD, the squared norms of the examples' gradients as well
 COUNT_BITS = 16  # a call's last argument is its passes, shifted by this much, plus its number of examples
 
 # Enough to spread the cost of summing each gradient's lanes, and few enough to stay in the cache.
-_TILE_VECTORS = 16
+_TILE_EXAMPLES = 256
 
 _WIDE = 32  # units, which fill their vectors well on every processor
 
@@ -113,7 +113,7 @@ class Tile:
     @property
     def examples(self) -> int:
         """The most examples that a tile holds."""
-        return LANES * _TILE_VECTORS
+        return _TILE_EXAMPLES
 
     def allocate(self) -> NDArray[np.float32]:
         """Allocate one thread's scratch memory."""
