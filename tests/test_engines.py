@@ -98,6 +98,7 @@ def test_engines_agree_after_260_steps_with_soft_labels_and_a_ragged_batch(activ
         ({"widths": (), "soft": False}, 1, 1202),
         ({"widths": (1,), "features": 1}, 601, 2),
         ({"widths": (45, 19), "features": 70, "classes": 13, "soft": False}, 300, 6),
+        ({"widths": (403, 333), "soft": False}, 270, 3),
         ({"widths": (64, 33), "classes": 37, "activation": "silu"}, 3, 40),
         ({"widths": (5,), "channels": (7, 13), "features": 198, "image": (2, 9, 11)}, 150, 9),
         ({"widths": (), "channels": (2, 3, 1), "features": 12, "image": (1, 3, 4), "activation": "gelu"}, 7, 30),
@@ -496,14 +497,14 @@ def test_the_fused_engine_takes_only_what_it_knows(change, lack):
     settings = training_settings(**change)
     model = settings.architecture.build(data)
     settings.check_training(model, data, "cpu")
-    assert settings.make_engine(model, data, 50, "cpu").name == "torch"
+    assert settings.make_engine(model, data, "cpu").name == "torch"
     with pytest.raises(UserError, match=lack):
         replace(settings, engine="fused").check_training(model, data, "cpu")
 
 
 def test_the_fused_engine_is_the_default_and_never_trains_a_subclass_as_sgd():
     network, data, ensemble = make()
-    engine = training_settings().make_engine(network, data, 50, "auto")
+    engine = training_settings().make_engine(network, data, "auto")
     assert engine.name == "fused"
     with pytest.raises(TypeError, match="Momentum"):
         trained(engine, ensemble, Momentum(lr=0.05))

@@ -29,7 +29,7 @@ class Sampler:
 
         model = task.build_model(self.population)
         largest_batch = task.batch.within(max(self.sizes))
-        self.engine = task.make_engine(model, self.population, largest_batch, task.device)
+        self.engine = task.make_engine(model, self.population, task.device)
         self.trainable = _trainable(model)
 
     def stream(self, *purpose: int | str) -> np.random.Generator:

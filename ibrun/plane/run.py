@@ -26,7 +26,7 @@ _WAITING_FLOATS = 2**22  # in the snapshots that wait to be measured; their tall
 
 def run_job(task: Plane, job: Job, setup: Setup, progress: Progress) -> xr.Dataset:
     """Compute a job's results."""
-    engine = task.make_engine(setup.model, setup.data, setup.batch, task.device)
+    engine = task.make_engine(setup.model, setup.data, task.device)
 
     # Stored weights are measured on the samples that they were trained on, and format 1 drew those row by row.
     source = _finished(job.source) if job.source else None

@@ -285,3 +285,8 @@ def blocks(builder: ir.IRBuilder, total: int, size: int) -> Iterator[tuple[Index
     elif last_start:
         yield 0, size
     yield last_start, total - last_start
+
+
+def is_last(start: Index, length: int, total: int) -> bool:
+    """Say whether ``length`` items from a start that ``blocks`` gave reach to the end of range(total)."""
+    return isinstance(start, int) and start + length == total

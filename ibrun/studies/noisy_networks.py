@@ -45,7 +45,7 @@ def _binned(run: TrainedRun, bins: int) -> xr.Dataset:
     assert isinstance(run.model, Network)  # check_job refuses any other
     quiet = replace(run.model, noise=0.0)
     data = run.data
-    engine = run.task.make_engine(quiet, data, run.batch, run.task.device)
+    engine = run.task.make_engine(quiet, data, run.task.device)
     positions = np.searchsorted(run.weight_epochs, run.results.epoch)
 
     binned = run.results[["mi_xt", "mi_ty"]].copy(deep=True)

@@ -16,8 +16,6 @@ from ibrun.training.optimizers.optimizer import Optimizer
 from ibrun.training.sizes import Batch
 
 _NARROW = 1_000  # parameters up to which the fused engine is kept even where there is a GPU
-_CACHED = 10**6  # parameters that stay in a core's cache
-_FILLED_BATCH = 8  # a smaller batch leaves most of the fused engine's lanes empty
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -51,9 +49,9 @@ class TrainingSettings:
             with blaming("A trial step of training"):
                 try_a_step(model, data, self.objective, self.optimizer)
 
-    def make_engine(self, model: Model, data: Dataset, batch: int, device: str) -> Engine:
+    def make_engine(self, model: Model, data: Dataset, device: str) -> Engine:
         """Make the engine that ``engine`` names, or for "auto" the faster one that can do the job."""
-        if self.engine == "fused" or (self.engine == "auto" and self._fused_is_better(model, batch, device)):
+        if self.engine == "fused" or (self.engine == "auto" and self._fused_is_better(model, device)):
             from ibrun.training.fused.engine import FusedEngine
 
             assert isinstance(model, Network)
@@ -62,10 +60,8 @@ class TrainingSettings:
 
         return TorchEngine(model, data, self.objective, resolve_device(device))
 
-    def _fused_is_better(self, model: Model, batch: int, device: str) -> bool:
+    def _fused_is_better(self, model: Model, device: str) -> bool:
         """Say whether the fused engine supports the job, and is the faster on it."""
         if device == "cuda" or unsupported(model, self.objective, self.optimizer):
-            return False
-        if batch < _FILLED_BATCH and model.size > _CACHED:
             return False
         return model.size <= _NARROW or resolve_device(device) == "cpu"

@@ -15,7 +15,7 @@ PAIRS = 9
 def main():
     task = build_task(complete_task({"task": "plane", "sample": {"fraction": 0.85}, "batch": {"size": 256}}))
     setup = task.set_up(task.load_data())
-    engine = task.make_engine(setup.model, setup.data, setup.batch, "cpu")
+    engine = task.make_engine(setup.model, setup.data, "cpu")
     sample = training_rows(setup.data, 0, 0, setup.examples)
     batches = steps_per_epoch(setup.examples, setup.batch)
     stops = task.measured_epochs(setup)[1:] * batches

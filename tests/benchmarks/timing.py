@@ -36,7 +36,7 @@ def training_time(work, budget=None, engine="auto", device="cpu", architecture=N
     task = build_task(complete_task(keys))
     model = task.architecture.build(data)
     ensemble = draw_ensemble(model, 0, np.tile(np.arange(work.examples, dtype=np.uint32), (work.repeats, 1)))
-    chosen = task.make_engine(model, data, work.batch, device)
+    chosen = task.make_engine(model, data, device)
     optimizer = task.optimizer.for_run(work.epochs * steps_per_epoch(work.examples, work.batch))
 
     def advance(epochs):

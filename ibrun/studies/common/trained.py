@@ -76,7 +76,7 @@ class TrainedRun(Run):
 
     def make_engine(self) -> Engine:
         """Make an engine that can run the networks."""
-        return self.task.make_engine(self.model, self.data, self.batch, self.task.device)
+        return self.task.make_engine(self.model, self.data, self.task.device)
 
     def measured_rows(self, network: int) -> NDArray[np.uint32]:
         """Return the rows of the dataset on which this network's information was measured."""

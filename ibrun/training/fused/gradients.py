@@ -10,7 +10,19 @@ A block of the gradient matrix stays in registers while it is summed. What their
 from collections.abc import Iterator
 
 from ibrun.simd.lanes import lane_sums, transpose
-from ibrun.simd.vectors import LANES, REGISTERS, FloatPointer, Index, Variable, Vectors, blocks, loop, shuffle
+from ibrun.simd.vectors import (
+    LANES,
+    REGISTERS,
+    FloatPointer,
+    Index,
+    Variable,
+    Vectors,
+    blocks,
+    index,
+    is_last,
+    loop,
+    shuffle,
+)
 from ibrun.training.fused.connections import Connections
 from ibrun.training.fused.tile import NORMS, is_wide
 from ibrun.training.fused.writer import Writer, even_size, row, row_offsets
@@ -23,6 +35,7 @@ _COSTED_SIDE = 64  # a larger matrix is costed by a corner of this size
 # A wide layer's block leaves registers for a row of deltas, an input and a constant.
 _WIDE_VECTORS = 2
 _WIDE_ROWS = (REGISTERS - _WIDE_VECTORS - 2) // _WIDE_VECTORS
+_PANEL_COLUMNS = 128
 
 _UNROLLED_SQUARES = 16
 
@@ -56,7 +69,7 @@ def _narrow_gradient(writer: Writer, layer: int) -> None:
                 deltas = row(row(scratch, writer.tile.delta_row(layer)), first_column).load(row_offsets(width))
                 inputs = row(row(scratch, writer.tile.input_row(layer)), first_row)
                 for number, total in enumerate(totals):
-                    if _is_bias(first_row, number, shape.fan_in):
+                    if is_last(first_row, number + 1, shape.fan_in + 1):  # the bias
                         total.value = total.value + deltas
                     else:
                         activation = writer.received(row(inputs, number).load(), layer)
@@ -67,31 +80,40 @@ def _narrow_gradient(writer: Writer, layer: int) -> None:
 
 
 def _wide_gradient(writer: Writer, layer: int) -> None:
-    """Transpose the deltas, and add each example's products to a block whose lanes are units."""
+    """Transpose the deltas, and go down one panel of columns after another, whose deltas stay in the cache."""
     shape = writer.layers[layer]
+    builder = writer.builder
     _transpose_deltas(writer, layer)
 
-    for first_row, height in blocks(writer.builder, shape.fan_in + 1, even_size(shape.fan_in + 1, _WIDE_ROWS)):
-        for first_column, width in blocks(writer.builder, shape.fan_out, _WIDE_VECTORS * LANES):
-            squares = range(0, width, LANES)  # the first column of each
-            totals = [Variable(writer.zeros(len(squares))) for _ in range(height)]
-            for lane, scratch in writer.each_lane():
-                transposed = row(row(scratch, writer.tile.transposed_row), first_column)
-                deltas = row(transposed, lane).load(row_offsets(len(squares), LANES))
-                inputs = row(row(scratch, writer.tile.input_row(layer)), first_row).skip(lane)
-                for number, total in enumerate(totals):
-                    if _is_bias(first_row, number, shape.fan_in):
-                        total.value = total.value + deltas
-                    else:
-                        activation = writer.received(row(inputs, number).broadcast(), layer)
-                        total.value = deltas.fma(activation, total.value)
+    for panel_start, panel_width in blocks(builder, shape.fan_out, _PANEL_COLUMNS):
+        for first_row, height in blocks(builder, shape.fan_in + 1, even_size(shape.fan_in + 1, _WIDE_ROWS)):
+            for column_in_panel, width in blocks(builder, panel_width, _WIDE_VECTORS * LANES):
+                first_column = builder.add(index(panel_start), index(column_in_panel))
+                _wide_block(writer, layer, first_row, height, first_column, width)
 
-            # Add the block to the gradient, without the lanes that lie past the last unit.
-            corner = writer.gradient.skip(shape.offset).skip(first_row, shape.fan_out).skip(first_column)
-            for number, total in enumerate(totals):
-                for column, register in zip(squares, total.value.registers, strict=True):
-                    units = shuffle(writer.builder, register, register, range(min(LANES, width - column)))
-                    corner.skip(number, shape.fan_out).skip(column).accumulate(units)
+
+def _wide_block(writer: Writer, layer: int, first_row: Index, height: int, first_column: Index, width: int) -> None:
+    """Sum one block over the examples, one at a time, with units in the lanes."""
+    shape = writer.layers[layer]
+    squares = range(0, width, LANES)  # the first column of each
+    totals = [Variable(writer.zeros(len(squares))) for _ in range(height)]
+    for lane, scratch in writer.each_lane():
+        transposed = row(row(scratch, writer.tile.spare_row), first_column)
+        deltas = row(transposed, lane).load(row_offsets(len(squares), LANES))
+        inputs = row(row(scratch, writer.tile.input_row(layer)), first_row).skip(lane)
+        for number, total in enumerate(totals):
+            if is_last(first_row, number + 1, shape.fan_in + 1):  # the bias
+                total.value = total.value + deltas
+            else:
+                activation = writer.received(row(inputs, number).broadcast(), layer)
+                total.value = deltas.fma(activation, total.value)
+
+    # Add the block to the gradient, without the lanes that lie past the last unit.
+    corner = writer.gradient.skip(shape.offset).skip(first_row, shape.fan_out).skip(first_column)
+    for number, total in enumerate(totals):
+        for column, register in zip(squares, total.value.registers, strict=True):
+            units = shuffle(writer.builder, register, register, range(min(LANES, width - column)))
+            corner.skip(number, shape.fan_out).skip(column).accumulate(units)
 
 
 def _transpose_deltas(writer: Writer, layer: int) -> None:
@@ -99,12 +121,7 @@ def _transpose_deltas(writer: Writer, layer: int) -> None:
     for _, scratch in writer.each_example(1):
         with loop(writer.builder, writer.layers[layer].fan_out, LANES) as first_unit:
             square = row(row(scratch, writer.tile.delta_row(layer)), first_unit).load(row_offsets(LANES))
-            row(row(scratch, writer.tile.transposed_row), first_unit).store(transpose(square), row_offsets(LANES))
-
-
-def _is_bias(first_row: Index, number: int, fan_in: int) -> bool:
-    """Say whether a row of a block is the bias. That is in the last block, whose start is known as it is written."""
-    return isinstance(first_row, int) and first_row + number == fan_in
+            row(row(scratch, writer.tile.spare_row), first_unit).store(transpose(square), row_offsets(LANES))
 
 
 def _dense_norms(writer: Writer, layer: int) -> None:

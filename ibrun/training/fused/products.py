@@ -7,9 +7,9 @@ channel.
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from ibrun.simd.vectors import REGISTERS, FloatPointer, Index, Variable, Vectors, blocks
+from ibrun.simd.vectors import REGISTERS, FloatPointer, Index, Variable, Vectors, blocks, is_last, loop
 from ibrun.training.fused.connections import Connections
-from ibrun.training.fused.tile import PAIR
+from ibrun.training.fused.tile import PAIR, is_wide
 from ibrun.training.fused.writer import Writer, even_size, row
 
 _SPARE_REGISTERS = 6  # for the inputs and weights that go into the sums
@@ -17,6 +17,9 @@ _BLOCK_CHANNELS = (REGISTERS - _SPARE_REGISTERS) // PAIR
 _SHORT_SUM = 16  # a backward sum of fewer terms is short
 _SHORT_BLOCK_CHANNELS = 5  # with short sums, smaller blocks let one block's slopes overlap the next one's sums
 _UNROLLED_TERMS = 4  # LLVM reorders longer sums when they are written out, and runs out of registers
+
+_CACHED_WEIGHTS = 2**17  # a dense layer with more has its forward products summed in bands
+_BAND_ROWS = 32
 
 
 class Block(NamedTuple):
@@ -47,6 +50,10 @@ class _Terms(NamedTuple):
 def pre_activations(writer: Writer, layer: int, scratch: FloatPointer) -> Iterator[Block]:
     """Compute W'a + b, one block after another."""
     shape = writer.layers[layer]
+    if is_wide(shape) and shape.fan_in * shape.fan_out > _CACHED_WEIGHTS:
+        yield from _pre_activations_in_bands(writer, layer, scratch)
+        return
+
     inputs = row(scratch, writer.tile.input_row(layer))
     weights = writer.parameters.skip(shape.offset)  # [input channel][tap][output channel]
     biases = writer.parameters.skip(shape.biases.start)
@@ -73,6 +80,40 @@ def pre_activations(writer: Writer, layer: int, scratch: FloatPointer) -> Iterat
 
             values = Vectors.join([total.value for total in totals])
             yield Block(values, first_channel, channels, position, shape.positions)
+
+
+def _pre_activations_in_bands(writer: Writer, layer: int, scratch: FloatPointer) -> Iterator[Block]:
+    """Compute a large dense layer's W'a + b from one band of W's rows after another.
+
+    Neighbouring blocks read the same cache lines. Down a whole column of W, those would be gone before the next block.
+    """
+    shape = writer.layers[layer]
+    inputs = row(scratch, writer.tile.input_row(layer))
+    weights = writer.parameters.skip(shape.offset)
+    sums = row(scratch, writer.tile.spare_row)
+    with loop(writer.builder, shape.fan_out) as unit:
+        bias = writer.parameters.skip(shape.biases.start).skip(unit).broadcast()
+        row(sums, unit).store(Vectors.join([bias] * PAIR), writer.pair_offsets())
+
+    for first_input, band in blocks(writer.builder, shape.fan_in, _BAND_ROWS):
+        for first_unit, units in blocks(writer.builder, shape.fan_out, even_size(shape.fan_out, _BLOCK_CHANNELS)):
+            so_far = row(sums, first_unit).load(writer.pair_offsets(units))
+            totals = [Variable(pair) for pair in so_far.split(PAIR)]
+            terms = _Terms(
+                length=band,
+                operands=row(inputs, first_input),
+                operand_stride=1,
+                weights=weights.skip(first_input, shape.fan_out).skip(first_unit),
+                term_stride=shape.fan_out,
+                sum_stride=1,
+            )
+            _add_terms(writer, totals, terms, received_by=layer)
+
+            values = Vectors.join([total.value for total in totals])
+            if is_last(first_input, band, shape.fan_in):
+                yield Block(values, first_unit, units, place=0, places=1)
+            else:
+                row(sums, first_unit).store(values, writer.pair_offsets(units))
 
 
 def input_gradients(writer: Writer, layer: int, scratch: FloatPointer) -> Iterator[Block]:

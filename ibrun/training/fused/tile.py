@@ -42,7 +42,7 @@ class Tile:
     The rows are the inputs, the targets, every layer's units, and the loss. A layer's deltas are the derivatives of
     the loss by its pre-activations. The output's deltas take the place of the targets, and each hidden layer's deltas
     take the place of its activations. Where an output does not tell its slope, the hidden units' slopes follow.
-    Last comes room for a wide layer's transposed deltas. In a noisy network, the hidden units' rows hold standard
+    Last comes spare room for one wide layer at a time. In a noisy network, the hidden units' rows hold standard
     normal numbers before the forward pass.
     """
 
@@ -99,8 +99,8 @@ class Tile:
         return self.loss_row + 1 + self.network.unit_edges[layer]
 
     @property
-    def transposed_row(self) -> int:
-        """The first row of a wide layer's transposed deltas."""
+    def spare_row(self) -> int:
+        """The first of the rows that hold a wide layer's partial sums, or its transposed deltas."""
         slopes = self.network.unit_edges[-2] if self.keeps_slopes else 0
         return self.loss_row + 1 + slopes
 
@@ -108,7 +108,7 @@ class Tile:
     def rows(self) -> int:
         """The number of rows. It is made odd, so that one row's vectors fall into different cache sets."""
         widest = max((layer.fan_out for layer in self.network.layers if is_wide(layer)), default=0)
-        return (self.transposed_row + round_up(widest, LANES)) | 1
+        return (self.spare_row + round_up(widest, LANES)) | 1
 
     @property
     def examples(self) -> int:
