@@ -28,7 +28,6 @@ class Sampler:
         self.epochs = np.setdiff1d(log_spaced(task.epochs, task.measure.points), 0)  # at which results are given
 
         model = task.build_model(self.population)
-        largest_batch = task.batch.within(max(self.sizes))
         self.engine = task.make_engine(model, self.population, task.device)
         self.trainable = _trainable(model)
 

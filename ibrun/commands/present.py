@@ -104,7 +104,7 @@ def _present_jobs(
         return again or animate or not is_summarised(folder / name) or (figures and not is_drawn(folder / name))
 
     due = set(filter(is_due, names))
-    calls = {}
+    calls: dict[str, Callable[[], Summary]] = {}
     for name in names:
         calls[name] = partial(present, folder / name) if name in due else partial(read_json, folder / name / SUMMARY)
 

@@ -32,6 +32,7 @@ MINIATURE = {
     "repeats": "2",
     "measure.points": "2",
     "coding.effort": "0.002",
+    "certificate.effort": "0.002",
     "bounds.sizes": "[8]",
     "bounds.pair_draws": "2",
     "bounds.coin_draws": "10",
