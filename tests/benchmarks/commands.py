@@ -7,21 +7,19 @@ from pathlib import Path
 import numpy as np
 from timing import command_time
 
-TABLE = "dataset=file epochs=100 repeats=10 dataset.path="
-SCALING = [
-    "repeats=1",
-    "repeats=500",
-    "epochs=100000",
-    "batch.size=1 epochs=100",
-    "batch.size=1 epochs=1000",
+TABLE = "dataset=file epochs=20 repeats=2 dataset.path="
+SCALING = [  # first in pairs, of which the second is ten times the first
+    "epochs=500 measure.points=30 repeats=50",
+    "epochs=500 measure.points=30 repeats=500",
+    "repeats=4 epochs=10000",
+    "repeats=4 epochs=100000",
     f"{TABLE}rows_100000.csv",
     f"{TABLE}rows_1000000.csv",
-    "epochs=1000 architecture.depth=1,2,3,4,5,6 batch=b32,b64,b128,b256,b512,full",
     "plot default",
     "plot default animate=true",
     "measure default estimator.bins=100",
     "measure default estimator=adaptive",
-    "measure default estimator=kde measure.points=30",
+    "measure default estimator=kde measure.points=5",
 ]
 
 
