@@ -371,3 +371,4 @@ def test_a_run_that_is_measured_only_at_its_ends_has_no_phases():
     for find in (phases.transition, phases.onset, phases.compression):
         assert find(job()).notnull().all()
         assert find(ends).isnull().all()
+    assert phases.transition(job().isel(epoch=[0, 1, -1])).isnull().all()

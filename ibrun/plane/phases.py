@@ -145,7 +145,7 @@ def _lasting_falls(snr: NDArray[np.float64], epochs: NDArray[np.int64]) -> NDArr
     """Mark, over (network, epoch), where the SNR begins a fall from its earlier level and does not soon recover."""
     fallen = np.zeros(snr.shape, bool)
     lasts = np.zeros(snr.shape, bool)
-    for position in range(1, len(epochs)):
+    for position in range(1, len(epochs) - 1):  # nothing shows that a fall at the last epoch lasts
         earlier_level = np.median(snr[:, :position], axis=1)
         fallen[:, position] = snr[:, position] < FALLEN_SNR * earlier_level
 
@@ -164,11 +164,6 @@ def _has_drifted(results: xr.Dataset) -> xr.DataArray:
     return _beats_guessing(results) & (progress >= DRIFT_PROGRESS * progress.max("epoch"))
 
 
-def _has_path(results: xr.Dataset) -> bool:
-    """Say whether training was measured more than once. Its end alone shows no peak, and dates no event."""
-    return int((results.epoch > 0).sum()) > 1
-
-
 def transition(results: xr.Dataset) -> xr.DataArray:
     """Find the epoch at which each network's gradients pass from drift to diffusion, or NaN if they do not.
 
@@ -183,7 +178,7 @@ def transition(results: xr.Dataset) -> xr.DataArray:
     epochs = snr.epoch.values
     smooth = _running_median(snr.values, epochs)
     falls = snr.copy(data=_lasting_falls(smooth, epochs))
-    return first_epoch(falls & _has_drifted(results) & _has_path(results))
+    return first_epoch(falls & _has_drifted(results))
 
 
 def first_epoch(condition: xr.DataArray) -> xr.DataArray:
@@ -207,7 +202,8 @@ def compression(results: xr.Dataset, variable: str = "mi_xt") -> xr.DataArray:
     bits = results[variable]
     peak = bits.where(results.epoch > 0).max("epoch")
     last = bits.isel(epoch=-1, drop=True)
-    return (peak - last).where(learned(results) & _has_path(results))
+    has_path = int((results.epoch > 0).sum()) > 1  # the end of training alone shows no peak
+    return (peak - last).where(learned(results) & has_path)
 
 
 def onset(results: xr.Dataset) -> xr.DataArray:
