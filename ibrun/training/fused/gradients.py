@@ -7,7 +7,7 @@ A block of the gradient matrix stays in registers while it is summed. What their
     convolution           examples, and the lanes are added up after each vector of images
 """
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 
 from ibrun.simd.lanes import lane_sums, transpose
 from ibrun.simd.vectors import (
@@ -68,12 +68,7 @@ def _narrow_gradient(writer: Writer, layer: int) -> None:
             for _, scratch in writer.each_example(1):
                 deltas = row(row(scratch, writer.tile.delta_row(layer)), first_column).load(row_offsets(width))
                 inputs = row(row(scratch, writer.tile.input_row(layer)), first_row)
-                for number, total in enumerate(totals):
-                    if is_last(first_row, number + 1, shape.fan_in + 1):  # the bias
-                        total.value = total.value + deltas
-                    else:
-                        activation = writer.received(row(inputs, number).load(), layer)
-                        total.value = deltas.fma(activation, total.value)
+                _add_products(writer, layer, totals, first_row, deltas, inputs, read=FloatPointer.load)
 
             corner = writer.gradient.skip(shape.offset).skip(first_row, shape.fan_out).skip(first_column)
             _add_lanes(corner, totals, shape.fan_out)
@@ -101,12 +96,7 @@ def _wide_block(writer: Writer, layer: int, first_row: Index, height: int, first
         transposed = row(row(scratch, writer.tile.spare_row), first_column)
         deltas = row(transposed, lane).load(row_offsets(len(squares), LANES))
         inputs = row(row(scratch, writer.tile.input_row(layer)), first_row).skip(lane)
-        for number, total in enumerate(totals):
-            if is_last(first_row, number + 1, shape.fan_in + 1):  # the bias
-                total.value = total.value + deltas
-            else:
-                activation = writer.received(row(inputs, number).broadcast(), layer)
-                total.value = deltas.fma(activation, total.value)
+        _add_products(writer, layer, totals, first_row, deltas, inputs, read=FloatPointer.broadcast)
 
     # Add the block to the gradient, without the lanes that lie past the last unit.
     corner = writer.gradient.skip(shape.offset).skip(first_row, shape.fan_out).skip(first_column)
@@ -114,6 +104,25 @@ def _wide_block(writer: Writer, layer: int, first_row: Index, height: int, first
         for column, register in zip(squares, total.value.registers, strict=True):
             units = shuffle(writer.builder, register, register, range(min(LANES, width - column)))
             corner.skip(number, shape.fan_out).skip(column).accumulate(units)
+
+
+def _add_products(
+    writer: Writer,
+    layer: int,
+    totals: list[Variable],
+    first_row: Index,
+    deltas: Vectors,
+    inputs: FloatPointer,
+    read: Callable[[FloatPointer], Vectors],
+) -> None:
+    """Add the deltas, times each row's input, to that row of a block. ``read`` takes an input from its row."""
+    for number, total in enumerate(totals):
+        is_bias = is_last(first_row, number + 1, writer.layers[layer].fan_in + 1)
+        if is_bias:
+            total.value = total.value + deltas
+        else:
+            activation = writer.received(read(row(inputs, number)), layer)
+            total.value = deltas.fma(activation, total.value)
 
 
 def _transpose_deltas(writer: Writer, layer: int) -> None:
