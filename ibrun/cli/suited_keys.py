@@ -14,6 +14,7 @@ from ibrun.errors import UserError
 from ibrun.options.building import TARGET, Settings
 from ibrun.options.settings import flatten
 from ibrun.runner.task import build_task
+from ibrun.studies.common.claims import FEWEST_NETWORKS
 from ibrun.training.sizes import steps_per_epoch
 
 # What may be chosen, and the keys by which a user chooses it instead.
@@ -34,7 +35,6 @@ LARGEST_BATCH = 256
 LEARNING_RATE = 0.001
 STEPS = 5000  # about; enough to fit such data, and to see what follows
 FEWEST_EPOCHS = 20
-FEWEST_NETWORKS = 10  # that give a verdict
 MOST_NETWORKS = 50
 TEST_ROWS = 1000  # over all networks, for a mean test accuracy that is good to about 0.01
 MEASURED_EPOCHS = 50

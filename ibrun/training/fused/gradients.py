@@ -23,7 +23,7 @@ from ibrun.simd.vectors import (
     loop,
     shuffle,
 )
-from ibrun.training.fused.connections import Connections
+from ibrun.training.fused.connections import Connection, Connections
 from ibrun.training.fused.tile import NORMS, is_wide
 from ibrun.training.fused.writer import Writer, even_size, row, row_offsets
 
@@ -35,7 +35,7 @@ _COSTED_SIDE = 64  # a larger matrix is costed by a corner of this size
 # A wide layer's block leaves registers for a row of deltas, an input and a constant.
 _WIDE_VECTORS = 2
 _WIDE_ROWS = (REGISTERS - _WIDE_VECTORS - 2) // _WIDE_VECTORS
-_PANEL_COLUMNS = 128
+_PANEL_COLUMNS = 128  # of a wide layer, whose deltas fit in the cache
 
 _UNROLLED_SQUARES = 16
 
@@ -178,14 +178,7 @@ def _convolution_gradient(writer: Writer, layer: int) -> None:
             for first_row, height in blocks(writer.builder, shape.input_channels, most_rows):
                 input_rows = row(row(scratch, writer.tile.input_row(layer)), first_row, shape.pixels)
                 for tap in connections.each_group():
-                    totals = [Variable(writer.zeros(width)) for _ in range(height)]
-                    for connection in connections.each_in(tap):
-                        deltas = row(delta_rows, connection.position).load(delta_offsets)
-                        inputs = row(input_rows, connection.pixel)
-                        for number, total in enumerate(totals):
-                            activation = writer.received(row(inputs, number, shape.pixels).load(), layer)
-                            total.value = deltas.fma(activation, total.value)
-
+                    totals = _tap_block(writer, layer, connections.each_in(tap), input_rows, height, delta_rows, width)
                     corner = gradient.skip(first_row, channel_weights).skip(tap, shape.fan_out).skip(first_column)
                     _add_lanes(corner, totals, channel_weights)
                     with writer.if_asked(NORMS):
@@ -194,6 +187,27 @@ def _convolution_gradient(writer: Writer, layer: int) -> None:
 
     with writer.if_asked(NORMS):
         _add_to_norm(writer, layer, squared_norms)
+
+
+def _tap_block(
+    writer: Writer,
+    layer: int,
+    connections: Iterator[Connection],
+    input_rows: FloatPointer,
+    height: int,
+    delta_rows: FloatPointer,
+    width: int,
+) -> list[Variable]:
+    """Sum the products of ``height`` input channels and ``width`` output channels over one tap's connections."""
+    shape = writer.layers[layer]
+    totals = [Variable(writer.zeros(width)) for _ in range(height)]
+    for connection in connections:
+        deltas = row(delta_rows, connection.position).load(row_offsets(width, shape.positions))
+        inputs = row(input_rows, connection.pixel)
+        for number, total in enumerate(totals):
+            activation = writer.received(row(inputs, number, shape.pixels).load(), layer)
+            total.value = deltas.fma(activation, total.value)
+    return totals
 
 
 # Tools for both.
