@@ -19,7 +19,7 @@ from ibrun.models.activations import ACTIVATIONS, LINEAR, SOFTMAX
 from ibrun.models.feedforward import Feedforward
 from ibrun.models.model import MeasuredLayer
 from ibrun.models.sampling import Conditional, Gaussians, Sampler
-from ibrun.simd.normals import normals
+from ibrun.simd.random import normals
 from ibrun.training.ensemble import draw_ensemble
 from ibrun.training.fused.engine import FusedEngine
 from ibrun.training.objectives.cross_entropy import CrossEntropy

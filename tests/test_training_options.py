@@ -28,11 +28,13 @@ from ibrun.models.activations import ACTIVATIONS
 from ibrun.models.feedforward import Feedforward
 from ibrun.models.torch_seeding import seeded
 from ibrun.runner.task import build_task, complete_task
+from ibrun.simd.random import fill_dropout_factors, normals
 from ibrun.training.fused.engine import FusedEngine
 from ibrun.training.optimizers.adam import Adam
 from ibrun.training.optimizers.adamw import AdamW
 from ibrun.training.optimizers.optimizer import OwnOptimizer
 from ibrun.training.optimizers.sgd import SGD
+from ibrun.training.torch_problem import flat_gradient
 
 STEPS = 4 * EPOCH
 ENGINES = [FusedEngine, torch_engine]
@@ -210,37 +212,76 @@ def test_batch_norm_refuses_batches_of_one():
         trained(torch_engine(network, data), ensemble, batch=1, steps=[1])
 
 
-def test_dropout_has_the_mean_gradient_of_a_plain_module_and_is_off_when_measured():
+def copies(data, rows):
+    """Give each of these rows a place of its own in the dataset, and so its own draws."""
+    return replace(data, inputs=data.inputs[rows], targets=data.targets[rows]), np.arange(len(rows), dtype=np.uint32)
+
+
+@pytest.mark.parametrize("make_engine", ENGINES)
+def test_dropout_has_the_mean_gradient_of_a_plain_module_and_is_off_when_measured(make_engine):
     network, data, ensemble = feedforward(dropout=0.4, init_scale=2)
     module = with_hidden(as_sequential(network, ensemble.parameters[0]), lambda _: [nn.Tanh(), nn.Dropout(0.4)])
     rows = np.tile(np.arange(4, dtype=np.uint32), 20_000)
     inputs = torch.tensor(data.inputs[rows])
 
-    probe = torch_engine(network, data).probe(ensemble.parameters[:1], rows[:4], kept=range(4))
-    np.testing.assert_allclose(probe.activations[0, -2:].T, module.eval()(inputs[:4]).softmax(1).detach(), atol=1e-6)
+    probe = make_engine(network, data).probe(ensemble.parameters[:1], rows[:4], kept=range(4), examples=4, batch=2)
+    np.testing.assert_allclose(probe.activations[0, -2:].T, module.eval()(inputs[:4]).softmax(1).detach(), atol=3e-6)
 
     # One step on many copies of a few rows averages over the masks.
+    data, rows = copies(data, rows)
     start = vector_of(module)
     many = replace(ensemble, samples=rows[None], keys=ensemble.keys[:1], parameters=ensemble.parameters[:1])
     with seeded(0, "cpu"):
         plain_loop(module, torch.optim.SGD(module.parameters(), 1.0), data, many, 0, 1, batch=len(rows))
     moved = {}
     for share in (0.4, 0.3):
-        engine = torch_engine(replace(network, dropout=share), data)
+        engine = make_engine(replace(network, dropout=share), data)
         result = trained(engine, many, SGD(lr=1.0), batch=len(rows), steps=[1])[0, 0]
         moved[share] = vector_of(as_sequential(network, result)) - start
     theirs = vector_of(module) - start
     assert np.linalg.norm(moved[0.4] - theirs) < 0.04 * np.linalg.norm(theirs) < np.linalg.norm(moved[0.3] - theirs)
 
 
-def test_dropout_and_batch_norm_resume_exactly():
-    network, data, start = feedforward(dropout=0.2, batch_norm=True)
+@pytest.mark.parametrize("batch", [1, 20, 200])
+@pytest.mark.parametrize("keys", [{"dropout": 0.3}, {"noise": 0.3}, {"dropout": 0.3, "noise": 0.3}], ids=str)
+def test_a_random_networks_gradient_spread_is_that_of_batches_with_fresh_draws(keys, batch):
+    network, data, ensemble = feedforward(init_scale=2, **keys)
+    parameters = ensemble.parameters[:1]
+    rows = np.arange(200, dtype=np.uint32)
+    probe = FusedEngine(network, data).probe(parameters, rows, examples=200, batch=batch)
+
+    # The reference takes the gradients of many independent batches by autograd.
+    problem = torch_engine(network, data).problem
+    generator = np.random.default_rng(0)
+    batches = torch.tensor(np.stack([generator.permutation(200)[:batch] for _ in range(1000)]))
+    tensors = problem.leaves(torch.tensor(parameters).expand(len(batches), -1))
+    with seeded(0, "cpu"):
+        problem.losses(tensors, batches).mean(1).sum().backward()
+    spread = network.weight_norms(flat_gradient(tensors).numpy().std(axis=0))
+    np.testing.assert_allclose(probe.gradient_std[0], spread, rtol=0.2)
+
+
+@pytest.mark.parametrize("share", [0.0, 0.1, 0.99])
+def test_dropout_factors_have_mean_one_and_are_independent_of_each_other_and_of_the_noise(share):
+    seeds = np.random.default_rng(0).integers(2**32, size=(2, 200_000), dtype=np.uint32)
+    factors = np.empty((6, seeds.shape[1]), np.float32)
+    fill_dropout_factors(seeds, seeds.shape[1], share, factors)
+    np.testing.assert_allclose((factors == 0).mean(axis=1), share, atol=0.003)
+    np.testing.assert_allclose(factors[factors > 0], 1 / (1 - share), rtol=1e-6)
+    if share:
+        correlations = np.corrcoef(np.r_[factors, normals(seeds, 6) ** 2])[:6]
+        np.testing.assert_allclose(correlations, np.eye(6, 12), atol=0.01)
+
+
+@pytest.mark.parametrize(("make_engine", "batch_norm"), [(FusedEngine, False), (torch_engine, True)])
+def test_dropout_and_batch_norm_resume_exactly(make_engine, batch_norm):
+    network, data, start = feedforward(dropout=0.2, batch_norm=batch_norm)
     stops = [3, EPOCH, EPOCH + 4]
-    whole = trained(torch_engine(network, data), start, steps=stops)
+    whole = trained(make_engine(network, data), start, steps=stops)
     ensemble = start
     for number, stop in enumerate(stops):
         ensemble = resumed(ensemble, start)
-        torch_engine(network, data).advance(ensemble, SGD(lr=0.05), 50, np.array([stop]))
+        make_engine(network, data).advance(ensemble, SGD(lr=0.05), 50, np.array([stop]))
         assert np.array_equal(whole[:, number], ensemble.parameters)
 
 

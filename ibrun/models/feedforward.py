@@ -187,6 +187,11 @@ class Network(Model):
     def size(self) -> int:
         return self.norms[-1].running_variance.stop if self.norms else self.layers[-1].biases.stop
 
+    @property
+    def is_random(self) -> bool:
+        """Whether a training step draws noise or dropout."""
+        return self.noise > 0 or self.dropout > 0
+
     @cached_property
     def norms(self) -> tuple[Norm, ...]:
         """The hidden layers' batch norms, if there are any. They follow the last layer in the parameter vector."""

@@ -10,7 +10,7 @@ from scipy.special import expit, ndtr
 from ibrun.models.activations import GELU, SILU
 from ibrun.models.feedforward import Network
 from ibrun.models.sampling import Conditional, Gaussians, Sampler
-from ibrun.simd.normals import normals
+from ibrun.simd.random import normals
 
 _WIDEST = 32  # units, up to which a covariance matrix is kept for each input
 _REACH = np.sqrt(3)  # Gauss and Hermite's rule has three points: the mean, and this many deviations to either side

@@ -31,7 +31,7 @@ class StackedFeedforward(StackedModel):
 
     def __init__(self, network: Network) -> None:
         self.network = network
-        self.pure = not (network.dropout or network.norms or network.noise)
+        self.pure = not (network.is_random or network.norms)
         self.trains_on_one_example = not network.norms
         self._first_norm = 2 * len(network.layers)  # its position among the tensors
         self.trainable = [True] * self._first_norm + [True, True, False, False] * len(network.norms)

@@ -17,6 +17,7 @@ from ibrun.training.sizes import steps_per_epoch
 from ibrun.training.tally import Tally
 
 NO_ROWS = range(0)
+FEWEST_BATCHES = 16  # behind an estimate of the spread; a short epoch is gone through until there are so many
 
 
 @dataclass(frozen=True)
@@ -111,3 +112,18 @@ def fill_exact_std(probe: Probe, model: Model, square_sums: NDArray[np.float64],
     if examples:
         mean_norm = model.weight_norms(probe.gradient_sum) / examples
         probe.gradient_std[:] = batch_gradient_std(mean_norm, square_sums / examples, examples, batch)
+
+
+def fill_gradients_over_draws(probe: Probe, model: Model, passes: list[Probe], examples: int, batch: int) -> None:
+    """Fill in a random network's gradients, from passes over its n training rows that each had their own draws.
+
+    A pass's spread is that among its batches of B, and so is 0 at full batch. A batch's variance in training is that
+    plus the variance of the passes' mean gradients, times n(B − 1) / (B(n − 1)), which is nearly 1.
+    """
+    sums = np.stack([each.gradient_sum for each in passes])  # (pass, snapshot, parameter)
+    among_batches = np.mean([each.gradient_std**2 for each in passes], axis=0)
+    among_passes = model.weight_norms(sums.std(axis=0, ddof=1) / examples) ** 2
+    share = examples * (batch - 1) / (batch * (examples - 1)) if examples > 1 else 1
+
+    probe.gradient_sum[:] = sums.mean(axis=0)
+    probe.gradient_std[:] = np.sqrt(among_batches + share * among_passes)

@@ -11,13 +11,12 @@ from ibrun.models.model import Output
 from ibrun.models.stacked_feedforward import StackedFeedforward, squared_example_norms
 from ibrun.models.torch_seeding import seeded
 from ibrun.seeding import stream
-from ibrun.training.engine import Probe, fill_exact_std, row_spans
+from ibrun.training.engine import FEWEST_BATCHES, Probe, fill_exact_std, row_spans
 from ibrun.training.objectives.cross_entropy import CrossEntropy
 from ibrun.training.objectives.objective import Objective
 from ibrun.training.torch_problem import Problem, flat_gradient
 
 _GRADIENT_FLOATS = 2**23  # in the gradients of the batches that go through together
-_FEWEST_BATCHES = 16  # behind an estimate of the spread; a short epoch is shuffled again until there are so many
 
 
 def run_probe(
@@ -111,7 +110,7 @@ def _batch_gradients(
             return examples * first.astype(np.float64), np.zeros(len(model.measured_layers))
 
     whole_batches = examples // batch
-    passes = -(-_FEWEST_BATCHES // whole_batches)
+    passes = -(-FEWEST_BATCHES // whole_batches)
     together = max(1, min(problem.rows_per_pass // batch, _GRADIENT_FLOATS // model.size))
 
     whole_sum = np.zeros(model.size)  # of the whole batches' mean gradients

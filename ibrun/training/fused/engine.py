@@ -1,5 +1,6 @@
 """The fused engine: each thread takes whole networks through many steps of a compiled kernel."""
 
+import math
 import threading
 
 import numpy as np
@@ -7,11 +8,20 @@ from numpy.typing import NDArray
 
 from ibrun.datasets.dataset import Dataset
 from ibrun.models.feedforward import Network
-from ibrun.simd.vectors import aligned_zeros, round_up
+from ibrun.simd.vectors import aligned_zeros
 from ibrun.threads import parallel_map
-from ibrun.training.engine import NO_ROWS, Engine, Probe, fill_exact_std, row_spans
+from ibrun.training.engine import (
+    FEWEST_BATCHES,
+    NO_ROWS,
+    Engine,
+    Probe,
+    fill_exact_std,
+    fill_gradients_over_draws,
+    row_spans,
+)
 from ibrun.training.ensemble import Ensemble
 from ibrun.training.fused import loops
+from ibrun.training.fused.draws import allocate_draws
 from ibrun.training.fused.kernel import compile_pass
 from ibrun.training.fused.support import OPTIMIZERS
 from ibrun.training.fused.tile import Tile
@@ -82,11 +92,32 @@ class FusedEngine(Engine):
         examples: int = 0,
         batch: int = 1,
     ) -> Probe:
+        if not self.model.is_random or not examples:
+            return self._probe_once(parameters, rows, kept, examples, batch, draw=0)
+
+        # Dropout is for the gradients alone, and one draw of it or of the noise would hide their share of the spread.
+        probe = self._probe_once(parameters, rows, kept, examples=0, batch=batch, draw=0)
+        count = max(2, math.ceil(FEWEST_BATCHES * batch / examples))
+        passes = [self._probe_once(parameters, rows[:examples], NO_ROWS, examples, batch, n) for n in range(count)]
+        fill_gradients_over_draws(probe, self.model, passes, examples, batch)
+        return probe
+
+    def _probe_once(
+        self,
+        parameters: NDArray[np.float32],
+        rows: NDArray[np.uint32],
+        kept: range,
+        examples: int,
+        batch: int,
+        draw: int,
+    ) -> Probe:
+        """Take each row through each snapshot once, under one draw of any noise and dropout."""
         network = self.model
         probe = Probe.empty(network, len(parameters), len(rows), kept)
         layout = loops.ProbeLayout(
             spans=np.array(row_spans(len(rows), self._tile.examples, examples, kept)),
             examples=examples,
+            draw=draw,
             first_kept=kept.start,
             first_unit_row=self._tile.output_row(0),
             classes=self._tile.classes,
@@ -107,14 +138,8 @@ class FusedEngine(Engine):
         """Return this thread's memory."""
         if not hasattr(self._threads, "work"):
             gradient = aligned_zeros(self.model.size + len(self.model.layers))
-            noisy_units = self.model.unit_edges[-2] if self.model.noise else 0
-            noise = loops.LayerNoise(
-                units=noisy_units,
-                first_row=self._tile.output_row(0),
-                seeds=np.empty((2, self._tile.examples), np.uint32),
-                normals=np.empty((round_up(noisy_units, 2), self._tile.examples), np.float32),
-            )
-            self._threads.work = loops.Workspace(self._kernel, self._table, self._tile.allocate(), gradient, noise)
+            draws = allocate_draws(self._tile)
+            self._threads.work = loops.Workspace(self._kernel, self._table, self._tile.allocate(), gradient, draws)
         return self._threads.work
 
 

@@ -110,14 +110,25 @@ class _PassWriter(Writer):
                     if layer == self.last_layer:
                         outputs.store(z, offsets)
                     elif self.tile.keeps_slopes:
-                        activated = self.sloped(z)
-                        output = activated.output
-                        if self.tile.network.noise:
-                            output = outputs.load(offsets).fma(self.tile.network.noise, output)
-                        outputs.store(output, offsets)
-                        self.slopes(layer, scratch, block).store(activated.slope, offsets)
+                        self.activate_keeping_slopes(z, outputs, self.slopes(layer, scratch, block), offsets)
                     else:
                         outputs.store(NONLINEARITIES[self.activation].forward(z), offsets)
+
+    def activate_keeping_slopes(
+        self, z: Vectors, outputs: FloatPointer, slopes: FloatPointer, offsets: list[int]
+    ) -> None:
+        """Store activations and their slopes, over the draws of any noise and dropout that go into them."""
+        network = self.tile.network
+        output, slope = self.sloped(z)
+        if network.noise:
+            normals = outputs.load(offsets)
+            output = normals.fma(network.noise, output)
+        if network.dropout:
+            factors = slopes.load(offsets)
+            output = output * factors
+            slope = slope * factors
+        outputs.store(output, offsets)
+        slopes.store(slope, offsets)
 
     def sloped(self, z: Vectors) -> Sloped:
         """Apply the activation function to pre-activations, and find its slope."""

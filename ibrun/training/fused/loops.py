@@ -6,29 +6,20 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ibrun.simd.compiling import FLUSH_DENORMALS, call_kernel, compiled, copy_vector, inlined, swap_float_mode
-from ibrun.simd.normals import fill_normals
 from ibrun.simd.vectors import LANES
+from ibrun.training.fused.draws import Draws, draw
 from ibrun.training.fused.tile import BACKWARD, COUNT_BITS, FORWARD, LOSS, NORMS, PAIR
 from ibrun.training.optimizers.adam import BETAS, EPSILON
 from ibrun.training.optimizers.schedules import rate_factor
-from ibrun.training.randomness import batch_order, langevin_noise, layer_noise_seeds
+from ibrun.training.randomness import batch_order, langevin_noise
 
 Singles = NDArray[np.float32]
 Rows = NDArray[np.uint32]
 
 _BYTES = 4  # of a float, and of a row's number
-PROBE_KEY = np.uint64(0)  # seeds the noise of the layers in a probe
+PROBE_KEY = np.uint64(0)  # seeds the noise and the dropout in a probe
 
 _rate_factor = inlined(rate_factor)
-
-
-class LayerNoise(NamedTuple):
-    """Memory for the noise of a tile's hidden units. A network without noise has no ``units``."""
-
-    units: int
-    first_row: int  # in the scratch memory
-    seeds: NDArray[np.uint32]  # (2, example)
-    normals: Singles  # (unit, example), for an even number of units
 
 
 class Workspace(NamedTuple):
@@ -38,7 +29,7 @@ class Workspace(NamedTuple):
     table: Singles  # (row, column): inputs, then targets
     scratch: Singles  # (vector, row, lane)
     gradient: Singles  # of the parameters, followed by one squared norm for each layer
-    noise: LayerNoise
+    draws: Draws
 
 
 class UpdateRule(NamedTuple):
@@ -78,7 +69,8 @@ class ProbeLayout(NamedTuple):
     """Which of a probe's rows are what, and where the units stand in the scratch memory."""
 
     spans: NDArray[np.int64]  # (span, 2): the start and end of each tile of rows
-    examples: int  # the leading rows, over which gradients are summed
+    examples: int  # the leading rows, over which gradients are summed; only these meet dropout
+    draw: int  # numbers the noise and the dropout that the rows meet
     first_kept: int
     first_unit_row: int
     classes: int
@@ -105,23 +97,6 @@ def _run_kernel(work: Workspace, parameters: Singles, rows: Rows, start: int, co
         (passes << COUNT_BITS) + count,
     )
     call_kernel(work.kernel, arguments)
-
-
-@compiled
-def _draw_layer_noise(work: Workspace, key: np.uint64, step: int, rows: Rows, start: int, count: int) -> None:
-    """Put standard normal numbers in the hidden units' rows, for the whole pairs of vectors that the kernel reads."""
-    noise = work.noise
-    vectors = -(-count // (PAIR * LANES)) * PAIR
-    layer_noise_seeds(key, step, rows[start : start + vectors * LANES], noise.seeds)
-    fill_normals(noise.seeds, vectors * LANES, noise.normals)
-
-    source = np.int64(noise.normals.ctypes.data)
-    target = np.int64(work.scratch.ctypes.data)
-    for vector in range(vectors):
-        for unit in range(noise.units):
-            place = unit * noise.normals.shape[1] + vector * LANES
-            row = vector * work.scratch.shape[1] + noise.first_row + unit
-            copy_vector(source + _BYTES * place, target + _BYTES * LANES * row)
 
 
 @inlined
@@ -212,8 +187,8 @@ def train(work: Workspace, learner: Learner, rule: UpdateRule, batch: int, step:
             end = min(start + batch, examples)
             for first in range(start, end, tile):
                 count = min(tile, end - first)
-                if work.noise.units:
-                    _draw_layer_noise(work, learner.key, step, order, first, count)
+                if work.draws.units:
+                    draw(work.draws, work.scratch, learner.key, step, order[first:], count, training=True)
                 _run_kernel(work, parameters, order, first, count, FORWARD | BACKWARD)
             if step >= tally_start:
                 _add_to_tally(stops.running_sums, work.gradient, end - start, step == tally_start)
@@ -299,9 +274,10 @@ def probe(
             start = layout.spans[number, 0]
             count = layout.spans[number, 1] - start
 
-            # Go forward, and copy out what the tile holds. A row has the same noise in every probe.
-            if work.noise.units:
-                _draw_layer_noise(work, PROBE_KEY, 0, rows, start, count)
+            # Go forward, and copy out what the tile holds. A row has the same draws in every snapshot.
+            needs_gradient = start < layout.examples
+            if work.draws.units:
+                draw(work.draws, work.scratch, PROBE_KEY, layout.draw, rows[start:], count, training=needs_gradient)
             _run_kernel(work, parameters, rows, start, count, FORWARD | LOSS)
             position = start - layout.first_kept
             if 0 <= position < kept:
@@ -312,7 +288,7 @@ def probe(
             _predict(work.scratch, loss_row - layout.classes, layout.classes, predicted, spare)
 
             # Go back on the training rows, and add up in double precision.
-            if start < layout.examples:
+            if needs_gradient:
                 _run_kernel(work, parameters, rows, start, count, BACKWARD | NORMS)
                 for i in range(len(totals)):
                     totals[i] += work.gradient[i]

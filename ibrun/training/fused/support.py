@@ -19,11 +19,11 @@ OPTIMIZERS = (SGD, SGLD, Adam, AdamW)
 
 
 def unsupported(model: Model, objective: Objective, optimizer: Optimizer) -> str | None:
-    """Return what the fused engine lacks for this job, as in "no dropout", or None if it can train it."""
+    """Return what the fused engine lacks for this job, as in "no batch norm", or None if it can train it."""
     if type(model) is not Network:
         return "no networks but ibrun's own"
-    if model.dropout:
-        return "no dropout"
+    if model.dropout and model.quantize_bits:
+        return "no dropout of quantised units"
     if model.batch_norm:
         return "no batch norm"
     if model.activation not in ACTIVATIONS:

@@ -42,8 +42,8 @@ class Tile:
     The rows are the inputs, the targets, every layer's units, and the loss. A layer's deltas are the derivatives of
     the loss by its pre-activations. The output's deltas take the place of the targets, and each hidden layer's deltas
     take the place of its activations. Where an output does not tell its slope, the hidden units' slopes follow.
-    Last comes spare room for one wide layer at a time. In a noisy network, the hidden units' rows hold standard
-    normal numbers before the forward pass.
+    Last comes spare room for one wide layer at a time. Before the forward pass, a noisy network's hidden units' rows
+    hold standard normal numbers, and with dropout their slopes' rows hold the factors that it multiplies them by.
     """
 
     network: Network
@@ -91,8 +91,8 @@ class Tile:
 
     @property
     def keeps_slopes(self) -> bool:
-        """Whether the forward pass stores the activation function's slopes, which noise would hide."""
-        return self.network.activation in WITH_KEPT_SLOPES or self.network.noise > 0
+        """Whether the forward pass stores the activation function's slopes, which noise or dropout would hide."""
+        return self.network.activation in WITH_KEPT_SLOPES or self.network.is_random
 
     def slope_row(self, layer: int) -> int:
         """Find the first row of a hidden layer's slopes, if they are kept."""

@@ -1,4 +1,4 @@
-"""Standard normal numbers that depend on a seed and their place alone, in loops that the compiler vectorises.
+"""Random numbers that depend on a seed and their place alone, in loops that the compiler vectorises.
 
 Noisy layers need tens of them for each example in each step. The library's logarithm, sine and cosine would take
 several times as long as the rest of the step, so short series stand in for them, with errors below 1e-5.
@@ -76,6 +76,23 @@ def fill_normals(seeds: NDArray[np.uint32], count: int, out: NDArray[np.float32]
             mirrored = radius if angle_bits & 1 else -radius
             cosines[i] = mirrored * _polynomial(angle * angle, _COSINE_SERIES)
             sines[i] = radius * angle * _polynomial(angle * angle, _SINE_SERIES)
+
+
+@compiled
+def fill_dropout_factors(seeds: NDArray[np.uint32], count: int, share: float, out: NDArray[np.float32]) -> None:
+    """Fill the first ``count`` columns of ``out`` (unit, example) with 0 by the chance ``share``, else 1/(1 − share).
+
+    They are independent of the normal numbers that the same seeds give as many units.
+    """
+    threshold = np.uint32(share * 2.0**32)
+    scale = np.float32(1 / (1 - share))
+    example_seeds = seeds[0]
+    for unit in range(len(out)):
+        shift = np.uint32(np.uint32(len(out) + unit) * _GOLDEN)  # past the shifts of the normal numbers
+        factors = out[unit]
+        for i in range(count):
+            bits = _scrambled(np.uint32(example_seeds[i] + shift))
+            factors[i] = np.float32(0) if bits < threshold else scale
 
 
 def normals(seeds: NDArray[np.uint32], units: int) -> NDArray[np.float32]:
