@@ -201,9 +201,10 @@ def test_kernel_bounds_stay_right_in_float32_with_a_narrow_kernel(units, offset,
     assert measure(values, targets, "kde", variance=0.001) == pytest.approx(expected, abs=1e-5)
 
 
-def test_the_gpu_form_of_the_kernel_sums_agrees():
+@pytest.mark.parametrize("count", [1, 7, 16, 17, 64, 333])
+def test_the_gpu_form_of_the_kernel_sums_agrees(count):
     rng = np.random.default_rng(0)
-    points, weights = rng.normal(9, 0.03, (20, 333)).astype(np.float32), rng.random(333, np.float32)
+    points, weights = rng.normal(9, 0.03, (20, count)).astype(np.float32), rng.random(count, np.float32)
     np.testing.assert_allclose(with_torch(points, weights, 125, "cpu"), kernel_sums(points, weights, 125, "cpu"), 1e-5)
 
 

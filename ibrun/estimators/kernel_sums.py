@@ -4,7 +4,7 @@ On the CPU, distances come from differences. The faster ‖a‖² + ‖b‖² �
 is narrow.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from functools import cache
 
 import numpy as np
@@ -13,7 +13,18 @@ from numpy.typing import NDArray
 
 from ibrun.simd.compiling import compile_kernel, python_kernel
 from ibrun.simd.functions import exp
-from ibrun.simd.vectors import INDEX, LANES, REGISTERS, FloatPointer, Variable, Vectors, aligned_zeros, loop, round_up
+from ibrun.simd.vectors import (
+    FLOAT,
+    INDEX,
+    LANES,
+    REGISTERS,
+    FloatPointer,
+    Variable,
+    Vectors,
+    aligned_zeros,
+    loop,
+    round_up,
+)
 
 # One step compares a block of points, which fills a few vectors, with a few neighbours.
 _BLOCK_VECTORS = REGISTERS // 8
@@ -42,10 +53,21 @@ def _squared_distances(block: FloatPointer, neighbours: FloatPointer, units: ir.
     return distances
 
 
-def _gaussian(exponent: Vectors) -> Vectors:
-    """Write exp(exponent), with tiny results set to 0."""
-    gaussian = exp(exponent.at_least(np.log(_TINY)))
-    return gaussian.where(">", 2 * _TINY, gaussian, 0.0)
+def _gaussians(distances: list[Variable], negative_scale: Vectors) -> Iterator[tuple[Vectors, Vectors]]:
+    """Write each neighbour's wide Gaussian, and its fourth power, which is a Gaussian of half the width."""
+    exponents = Vectors.join([distance.value for distance in distances]) * negative_scale
+    gaussians = exp(exponents, lowest=np.log(_TINY))
+    for wide in gaussians.where(">", 2 * _TINY, gaussians, 0.0).split(_BLOCK_VECTORS):
+        square = wide * wide
+        yield wide, square * square
+
+
+def _add_products(target: FloatPointer, gaussians: Vectors, weights: Vectors) -> None:
+    """Add a block's weighted Gaussians to one vector in memory, lane by lane."""
+    total = target.load()
+    for gaussian, weight in zip(gaussians.split(1), weights.split(1), strict=True):
+        total = gaussian.fma(weight, total)
+    target.store(total)
 
 
 def _write_sums(
@@ -57,30 +79,40 @@ def _write_sums(
     units: ir.Value,
     count: ir.Value,
 ) -> None:
-    """Write the instructions that sum over all pairs of ``count`` points, a whole number of blocks."""
+    """Write the instructions that sum over all pairs of ``count`` points, a whole number of blocks.
+
+    A block meets only itself and later blocks. Each Gaussian goes into the sums of both its points.
+    """
     points = FloatPointer.at(builder, points_address)  # [block][unit][point]
     weights = FloatPointer.at(builder, weights_address)  # [point]
     sums = FloatPointer.at(builder, sums_address)  # [wide or narrow][point]
+    mirrored_sums = sums.skip(count, 2)  # [point][wide or narrow][lane], over the points of earlier blocks
     negative_scale = FloatPointer.at(builder, scale_address)
 
     with loop(builder, count, _BLOCK_POINTS) as first_point:
         block = points.skip(first_point, units)
-        with loop(builder, count, _BLOCK_POINTS) as first_neighbour:
-            # Sum over one block of neighbours. The fourth power of a Gaussian is a Gaussian of half its width.
-            wide_sum = _block_of_zeros(builder)
-            narrow_sum = _block_of_zeros(builder)
+        with loop(builder, count, _BLOCK_POINTS, start=first_point) as first_neighbour:
+            # Within one block both orders of each pair come up anyway, so nothing is mirrored.
+            is_later = builder.icmp_signed(">", first_neighbour, first_point)
+            mirrors = Vectors.scalar(builder, builder.uitofp(is_later, FLOAT))
+            block_weights = weights.skip(first_point).load(_BLOCK_OFFSETS) * mirrors
+
+            # Sum over one block of neighbours.
+            block_sums = [_block_of_zeros(builder), _block_of_zeros(builder)]
             with loop(builder, _BLOCK_POINTS, _NEIGHBOURS) as within_block:
                 neighbours = points.skip(first_neighbour, units).skip(within_block)
-                for neighbour, distance in enumerate(_squared_distances(block, neighbours, units)):
-                    gaussian = _gaussian(distance.value * negative_scale.broadcast())
-                    weight = weights.skip(first_neighbour).skip(within_block).broadcast(neighbour)
-                    square = gaussian * gaussian
-                    wide_sum.value = gaussian.fma(weight, wide_sum.value)
-                    narrow_sum.value = (square * square).fma(weight, narrow_sum.value)
+                distances = _squared_distances(block, neighbours, units)
+                for number, both in enumerate(_gaussians(distances, negative_scale.broadcast())):
+                    neighbour = builder.add(builder.add(first_neighbour, within_block), INDEX(number))
+                    weight = weights.skip(neighbour).broadcast()
+                    for kind, gaussian in enumerate(both):
+                        block_sums[kind].value = gaussian.fma(weight, block_sums[kind].value)
+                        neighbour_sum = mirrored_sums.skip(neighbour, 2 * LANES).skip(kind, LANES)
+                        _add_products(neighbour_sum, gaussian, block_weights)
 
             # Adding to the totals once for each block keeps rounding errors small.
-            for row, block_sum in enumerate((wide_sum, narrow_sum)):
-                totals = sums.skip(row, count).skip(first_point)
+            for kind, block_sum in enumerate(block_sums):
+                totals = sums.skip(kind, count).skip(first_point)
                 totals.store(totals.load(_BLOCK_OFFSETS) + block_sum.value, _BLOCK_OFFSETS)
 
 
@@ -101,11 +133,14 @@ def _on_cpu(points: NDArray[np.float32], weights: NDArray[np.float32], scale: fl
     blocks = aligned_zeros(units * padded_count).reshape(-1, units, _BLOCK_POINTS)
     blocks[:] = padded_points.reshape(units, -1, _BLOCK_POINTS).swapaxes(0, 1)
 
-    sums = np.zeros((2, padded_count), np.float32)
+    sums = aligned_zeros(2 * padded_count * (1 + LANES))
     negative_scale = np.array([-scale], np.float32)
     addresses = [array.ctypes.data for array in (blocks, padded_weights, sums, negative_scale)]
     _compiled_sums()(*addresses, units, padded_count)
-    return sums[:, :count]
+
+    from_later = sums[: 2 * padded_count].reshape(2, padded_count)
+    from_earlier = sums[2 * padded_count :].reshape(padded_count, 2, LANES).sum(axis=2).T
+    return (from_later + from_earlier)[:, :count]
 
 
 def with_torch(

@@ -52,15 +52,18 @@ def tanh(x: Vectors) -> Vectors:
     return x * (numerator / denominator + _TANH_CONSTANT)
 
 
-def exp(x: Vectors) -> Vectors:
-    """Compute exp(x) for x ≤ 0, as 2^n · exp(r) with |r| ≤ ln(2)/2. Results below the normal range are 0."""
+def exp(x: Vectors, lowest: float = _EXP_UNDERFLOWS) -> Vectors:
+    """Compute exp(x) for x ≤ 0, as 2^n · exp(r) with |r| ≤ ln(2)/2. Results below the normal range are 0.
+
+    An x below ``lowest`` counts as ``lowest``.
+    """
     builder = x.builder
 
     def power_of_two(rounded: ir.Value) -> ir.Value:
         exponent_bits = builder.shl(builder.bitcast(rounded, BITS), _bits(_MANTISSA_BITS))
         return builder.bitcast(exponent_bits, VECTOR)
 
-    x = x.at_least(_EXP_UNDERFLOWS)
+    x = x.at_least(lowest)
     rounded = x.fma(1 / math.log(2), _ROUNDER)
     n = rounded - _ROUNDER
     remainder = n.fma(-math.log(2), x)
