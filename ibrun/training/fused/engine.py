@@ -32,6 +32,8 @@ from ibrun.training.optimizers.schedules import SCHEDULES
 from ibrun.training.optimizers.sgd import SGD
 from ibrun.training.tally import Tally
 
+_COPIED_FLOATS = 2**16
+
 
 class FusedEngine(Engine):
     """Trains what ``support.py`` lists, on the CPU."""
@@ -57,22 +59,19 @@ class FusedEngine(Engine):
         rule = _update_rule(optimizer)
         networks, size = ensemble.parameters.shape
         if "moments" not in ensemble.optimizer_state:
-            ensemble.optimizer_state["moments"] = np.zeros((networks, 2, size), np.float32)
+            moment_count = size if rule.adam or rule.momentum else 0
+            ensemble.optimizer_state["moments"] = np.zeros((networks, 2, moment_count), np.float32)
         moments = ensemble.optimizer_state["moments"]
         snapshots = np.empty((networks, len(steps), size), np.float32)
         tally = tally or Tally.nothing(networks, len(steps))
 
         def train(network: int) -> None:
-            # Each thread works on copies, since neighbouring networks would share cache lines.
             learner = loops.Learner(
-                parameters=aligned_zeros(size),
-                moments=aligned_zeros(2 * size).reshape(2, size),
+                parameters=_unshared(ensemble.parameters[network]),
+                moments=_unshared(moments[network]),
                 sample=ensemble.samples[network],
                 key=ensemble.keys[network],
             )
-            learner.parameters[:] = ensemble.parameters[network]
-            learner.moments[:] = moments[network]
-
             stops = loops.Stops(steps, snapshots[network], tally.starts, tally.running[network], tally.sums[network])
             loops.train(self._workspace(), learner, rule, batch, ensemble.step, stops)
 
@@ -141,6 +140,15 @@ class FusedEngine(Engine):
             draws = allocate_draws(self._tile)
             self._threads.work = loops.Workspace(self._kernel, self._table, self._tile.allocate(), gradient, draws)
         return self._threads.work
+
+
+def _unshared(values: NDArray[np.float32]) -> NDArray[np.float32]:
+    """Copy a small network's array, whose cache lines its neighbours' threads would fight over. A large one stays."""
+    if values.size > _COPIED_FLOATS:
+        return np.require(values, requirements=["C", "W"])
+    copy = aligned_zeros(values.size).reshape(values.shape)
+    copy[:] = values
+    return copy
 
 
 def _update_rule(optimizer: Optimizer) -> loops.UpdateRule:
