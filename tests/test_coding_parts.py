@@ -18,6 +18,7 @@ from ibrun.coding.forecast import block_edges
 from ibrun.coding.gaussian_process import kalman_update
 from ibrun.coding.message import hard_labels, make_message
 from ibrun.coding.mixture import fit_pool, pooled
+from ibrun.coding.muon import ITERATIONS, MOMENTUM, UPDATE_SIZE, Muon, orthogonalised
 from ibrun.coding.quantisation import elias_gamma_bits, integer_bits
 from ibrun.coding.run import rows_to_send
 from ibrun.coding.variational import gaussian_kl
@@ -169,3 +170,32 @@ def test_diffusion_joins_a_cluster_and_parts_two():
     similarity = features @ features.T
     assert similarity[:30, :30].min() > 0.95
     assert similarity[:30, 30:].max() < 0
+
+
+@pytest.mark.parametrize("shape", [(24, 25), (48, 432), (24, 9)])
+def test_orthogonalising_keeps_the_singular_vectors_and_evens_out_the_values(shape):
+    random = torch.randn(shape, generator=torch.Generator().manual_seed(0), dtype=torch.float64)
+    left, _, right = torch.linalg.svd(random, full_matrices=False)
+    values = torch.linspace(0.1, 1, min(shape), dtype=torch.float64)
+    found = left.T @ orthogonalised(left * values @ right) @ right.T
+    torch.testing.assert_close(found, found.diag().diag())
+    assert 0.65 < found.diag().min() < found.diag().max() < 1.21
+
+
+def test_muon_takes_the_steps_of_torchs_own_on_flattened_filters():
+    generator = torch.Generator().manual_seed(0)
+    start = torch.randn(8, 4, 3, 3, generator=generator)
+    filters = start.to(memory_format=torch.channels_last).requires_grad_()
+    matrix = start.flatten(1).clone().requires_grad_()
+    ours = Muon([filters], lr=0.1, weight_decay=0.2)
+
+    # Torch's steps have a root mean square of 0.2 times the rate.
+    share = UPDATE_SIZE / 0.2
+    keys = {"momentum": MOMENTUM, "ns_steps": ITERATIONS, "adjust_lr_fn": "match_rms_adamw"}
+    theirs = torch.optim.Muon([matrix], lr=0.1 * share, weight_decay=0.2 / share, **keys)
+    for _ in range(5):
+        filters.grad = torch.randn(start.shape, generator=generator)
+        matrix.grad = filters.grad.flatten(1).clone()
+        ours.step()
+        theirs.step()
+    torch.testing.assert_close(filters.flatten(1), matrix, atol=2e-3, rtol=0)

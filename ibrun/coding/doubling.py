@@ -17,6 +17,8 @@ from ibrun.coding.settings import CodingSettings
 
 FIRST_BLOCK = 8
 UPDATES_FACTOR = 6.0  # t labels get UPDATES_FACTOR · √t updates
+LR = 3e-3
+CONVOLUTIONS_LR = 8e-3
 EARLY_STOPS = (1 / 8, 1 / 4, 1 / 2)  # the fractions of training at which a self-switch may stop
 
 
@@ -58,8 +60,9 @@ def plan_retraining(
     early_stops = EARLY_STOPS if is_deep else ()
 
     network = architecture(message)
+    lr = CONVOLUTIONS_LR if is_deep and message.has_images else LR
     hyperparameters = Hyperparameters(
-        lr=3e-3, batch_size=64, weight_decay=0.05, distortion=distortion, mixed_precision=is_deep
+        lr=lr, batch_size=64, weight_decay=0.05, distortion=distortion, mixed_precision=is_deep
     )
     learner = Learner(network, message, hyperparameters, device)
 

@@ -15,6 +15,7 @@ from torch.utils.flop_counter import FlopCounterMode
 from ibrun.coding.computation import Computation, spans
 from ibrun.coding.distortion import distort
 from ibrun.coding.message import Message
+from ibrun.coding.muon import Muon
 
 UPDATES_PER_STEP = 32
 ROWS_PER_STEP = 8192
@@ -47,7 +48,7 @@ BeforeUpdate = Callable[[float, Generator], Tensor | float]
 
 
 class Learner:
-    """A model, its AdamW optimiser, and a running average of its weights. The average makes the predictions."""
+    """A model, its optimisers, and a running average of its weights. The average makes the predictions."""
 
     def __init__(self, model: nn.Module, message: Message, hyperparameters: Hyperparameters, device: str) -> None:
         self.message = message
@@ -60,12 +61,12 @@ class Learner:
         self.updates_done = torch.zeros((), dtype=torch.int64)
         self.priorities = torch.ones(message.sent)
 
-        # A step at rate 0 makes the optimiser allocate its moments, so that a checkpoint has tensors to fill.
-        weight_decay = hyperparameters.weight_decay
-        self.optimiser = torch.optim.AdamW(model.parameters(), lr=0.0, weight_decay=weight_decay, fused=True)
+        # A step at rate 0 makes the optimisers allocate their moments, so that a checkpoint has tensors to fill.
+        self.optimisers = _optimisers(model, hyperparameters.weight_decay)
         for parameter in model.parameters():
             parameter.grad = torch.zeros_like(parameter)
-        self.optimiser.step()
+        for optimiser in self.optimisers:
+            optimiser.step()
         self.reset()
 
         # Estimate the time of a forward pass from the operations that one row takes.
@@ -78,7 +79,7 @@ class Learner:
         state = {"updates_done": self.updates_done, "priorities": self.priorities}
         state |= self.model.state_dict(prefix="model.")
         state |= self.average.state_dict(prefix="average.")
-        for index, moments in enumerate(self.optimiser.state.values()):
+        for index, moments in enumerate(self._moments()):
             for name, tensor in moments.items():
                 state[f"{name}.{index}"] = tensor
         return state
@@ -87,9 +88,13 @@ class Learner:
         """Clear everything that training has accumulated, except the weights."""
         self.updates_done.zero_()
         self.priorities.fill_(1)
-        for moments in self.optimiser.state.values():
+        for moments in self._moments():
             for tensor in moments.values():
                 tensor.zero_()
+
+    def _moments(self) -> list[dict[str, Tensor]]:
+        """List what the optimisers keep for each parameter."""
+        return [moments for optimiser in self.optimisers for moments in optimiser.state.values()]
 
     def plan_training(
         self,
@@ -113,7 +118,8 @@ class Learner:
                 lr = self.hyperparameters.lr
                 if anneal:
                     lr *= min(1, 2 - 2 * fraction_done)
-                self.optimiser.param_groups[0]["lr"] = lr
+                for optimiser in self.optimisers:
+                    optimiser.param_groups[0]["lr"] = lr
 
                 penalty = before_update(fraction_done, generator) if before_update else 0.0
                 self._update(known, penalty, generator)
@@ -172,9 +178,10 @@ class Learner:
         # Follow the gradient.
         logits = self._forward(self.model, inputs)
         losses = functional.cross_entropy(logits, labels, reduction="none")
-        self.optimiser.zero_grad()
+        self.model.zero_grad()
         (losses.mean() + penalty).backward()
-        self.optimiser.step()
+        for optimiser in self.optimisers:
+            optimiser.step()
 
         # Move the average towards the new weights.
         rate = AVERAGE_POWER / (int(self.updates_done) + AVERAGE_POWER)
@@ -192,6 +199,17 @@ class Learner:
         rows = torch.randint(self.message.sent, (BATCH_NORM_ROWS,), generator=generator)
         with self._precision():
             swa_utils.update_bn([self.message.inputs[rows]], self.average, self.device)
+
+
+def _optimisers(model: nn.Module, weight_decay: float) -> list[torch.optim.Optimizer]:
+    """Make Muon for any parameters that are convolutions' filters, and AdamW for the others. Both have a rate of 0."""
+    filters = [parameter for parameter in model.parameters() if parameter.ndim == 4]
+    others = [parameter for parameter in model.parameters() if parameter.ndim != 4]
+
+    adamw = torch.optim.AdamW(others, lr=0.0, weight_decay=weight_decay, fused=True)
+    if not filters:
+        return [adamw]
+    return [adamw, Muon(filters, lr=0.0, weight_decay=weight_decay)]
 
 
 def has_native_bfloat16(device: torch.device) -> bool:

@@ -25,12 +25,12 @@ class Convolution(NamedTuple):
 
 
 DEEP_CONVOLUTIONS = (
-    Convolution(channels=32, kernel=5, stride=2),
-    Convolution(channels=32, kernel=3, stride=1),
+    Convolution(channels=24, kernel=5, stride=2),
+    Convolution(channels=24, kernel=3, stride=1),
+    Convolution(channels=48, kernel=3, stride=2),
+    Convolution(channels=48, kernel=3, stride=1),
     Convolution(channels=64, kernel=3, stride=2),
     Convolution(channels=64, kernel=3, stride=1),
-    Convolution(channels=96, kernel=3, stride=2),
-    Convolution(channels=96, kernel=3, stride=1),
 )
 COMPACT_CONVOLUTIONS = (
     Convolution(channels=16, kernel=5, stride=2),

@@ -14,6 +14,7 @@ BLOCK_GROWTH = 1.05
 
 # By label t, a network has had UPDATES_FACTOR · t^UPDATES_EXPONENT updates.
 UPDATES_FACTOR = 8.0
+CONVOLUTIONS_UPDATES_FACTOR = 6.5  # in its place for images, whose updates cost more and achieve more
 UPDATES_EXPONENT = 0.7
 
 # The weights that the mixture expects before it has seen a label.
@@ -52,11 +53,12 @@ def _plan_replay(name: str, message: Message, settings: CodingSettings, seed: in
     forecast = blank_forecast(name, message, learner.state())
     computation = forecast.computation
 
+    factor = CONVOLUTIONS_UPDATES_FACTOR if message.has_images else UPDATES_FACTOR
     edges = block_edges(message.sent, FIRST_BLOCK, BLOCK_GROWTH)
     for block in range(1, len(edges)):
         known = edges[block]
         growth = known**UPDATES_EXPONENT - edges[block - 1] ** UPDATES_EXPONENT
-        learner.plan_training(computation, known=known, updates=settings.effort * UPDATES_FACTOR * growth, anneal=False)
+        learner.plan_training(computation, known=known, updates=settings.effort * factor * growth, anneal=False)
         if known < message.sent:
             learner.plan_prediction(computation, forecast.online, start=known, stop=edges[block + 1])
 
