@@ -201,7 +201,7 @@ def test_a_thread_for_each_network_agrees_with_stacking_and_with_smaller_passes(
     network, data, ensemble = make(features=49, channels=(2,), image=(1, 7, 7))
     stops = [EPOCH, EPOCH + 5]
     stacked = trained(torch_engine(network, data), ensemble, optimizer, steps=stops)
-    monkeypatch.setattr("ibrun.training.torch_engine._LARGE_PASS", 1)
+    monkeypatch.setattr("ibrun.training.costs._LARGE_PASS", 1)
     engine = torch_engine(network, data)
     engine.problem.rows_per_pass = 16
     apart = [engine.advance(ensemble, OPTIMIZERS[optimizer], 50, np.array([stop])) for stop in stops]
@@ -338,7 +338,7 @@ def test_a_users_code_resumes_exactly_and_is_not_disturbed_by_probes(
     function, optimizer, loss, one_by_one, monkeypatch
 ):
     if one_by_one:
-        monkeypatch.setattr("ibrun.training.torch_engine._LARGE_PASS", 1)
+        monkeypatch.setattr("ibrun.training.costs._LARGE_PASS", 1)
     model, data, start = make_own(function)
     whole = trained(torch_engine(model, data, objective_of(loss)), start, optimizer, steps=[7])
 
@@ -508,6 +508,18 @@ def test_the_fused_engine_is_the_default_and_never_trains_a_subclass_as_sgd():
     assert engine.name == "fused"
     with pytest.raises(TypeError, match="Momentum"):
         trained(engine, ensemble, Momentum(lr=0.05))
+
+
+@pytest.mark.parametrize(
+    ("repeats", "batch", "engine", "cores"), [(1, 128, "torch", None), (1, 8, "fused", 1), (3, 128, "fused", 3)]
+)
+def test_a_lone_wide_network_goes_to_the_engine_that_can_use_all_cores(repeats, batch, engine, cores):
+    data = make_data()
+    settings = training_settings(architecture=Feedforward(widths=(800, 800)), repeats=repeats)
+    settings = replace(settings, batch=Batch(size=batch))
+    model = settings.architecture.build(data)
+    assert settings._is_fused(model, data, "cpu") == (engine == "fused")
+    assert settings.training_load(model, data, "cpu", examples=600).cores == cores
 
 
 @pytest.fixture

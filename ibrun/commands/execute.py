@@ -14,11 +14,12 @@ from ibrun.progress import with_progress
 from ibrun.runner.files import locked
 from ibrun.runner.index import Entry
 from ibrun.runner.job import Job
-from ibrun.runner.launching import Launcher, run_jobs
+from ibrun.runner.launching import Group, Launcher, run_jobs
 from ibrun.runner.ledger import Ledger, fingerprint
 from ibrun.runner.output import OutputFolder
 from ibrun.runner.resources import check_memory, check_resources
 from ibrun.runner.results import RESULTS
+from ibrun.runner.sharing import share_cores
 from ibrun.runner.task import Needs, Task
 from ibrun.studies import products
 from ibrun.studies.report import REPORT_FILES
@@ -40,14 +41,15 @@ def execute(plan: Plan, launcher: Launcher | None) -> Failures:
     with drawing_with(plan.settings.figure):
         _check_files(output, layout, studies)
     _check_studies(studies)
-    notes = _check_jobs(plan, layout, local_jobs=launcher.local_jobs if launcher else 1)
-    for note in notes:
+    needs = _check_jobs(plan, layout, local_jobs=launcher.local_jobs if launcher else 1)
+    for note in dict.fromkeys(note for need in needs for note in need.notes):
         print(note, file=sys.stderr)
+    groups = [Group(layout.due, launcher)] if launcher else share_cores(layout.due, needs)
 
     with locked(plan.output):
         output = OutputFolder(plan.output)  # another command may have finished meanwhile
         output.begin(layout.index)
-        failures = _run_due_jobs(plan, layout, launcher)
+        failures = _run_due_jobs(plan, layout, groups)
         failures |= _tabulate(output, studies)
         drawn = {name: members[0][1] for name, members in studies.items()}
         return present_folder(output, drawn, failures, plan.settings, again=False)
@@ -88,8 +90,8 @@ def _check_studies(studies: dict[str, Members]) -> None:
             check_memory(study.check(task, task.load_data()))
 
 
-def _check_jobs(plan: Plan, layout: Layout, local_jobs: int) -> list[str]:
-    """Refuse jobs that could not run, and return what the user should hear before they start."""
+def _check_jobs(plan: Plan, layout: Layout, local_jobs: int) -> list[Needs]:
+    """Refuse jobs that could not run, and return what each due job needs."""
     if local_jobs and any(job.task.device == "cuda" for job in layout.due):
         resolve_device("cuda")
 
@@ -102,7 +104,7 @@ def _check_jobs(plan: Plan, layout: Layout, local_jobs: int) -> list[str]:
                 raise
             raise UserError(f"{job.folder.name.rpartition('-')[0]}: {error}") from error
     check_resources(needs, plan.output, local_jobs)
-    return list(dict.fromkeys(note for job in needs for note in job.notes))
+    return needs
 
 
 def _needs(job: Job) -> Needs:
@@ -113,7 +115,7 @@ def _needs(job: Job) -> Needs:
     return replace(needs, disk=max(0, needs.disk - written), notes=[*data.notes, *needs.notes])
 
 
-def _run_due_jobs(plan: Plan, layout: Layout, launcher: Launcher | None) -> Failures:
+def _run_due_jobs(plan: Plan, layout: Layout, groups: list[Group]) -> Failures:
     """Run the jobs that have no results yet, and return the causes of those that fail."""
     for job in layout.due:
         job.mark_due()
@@ -121,7 +123,7 @@ def _run_due_jobs(plan: Plan, layout: Layout, launcher: Launcher | None) -> Fail
     if reused:
         print(f"Reusing {reused} of {len(layout.jobs)} jobs; fresh=true would run them again.", flush=True)
 
-    failed = run_jobs(layout.due, launcher)
+    failed = run_jobs(groups)
     return {folder.relative_to(plan.output.absolute()).as_posix(): cause for folder, cause in failed.items()}
 
 

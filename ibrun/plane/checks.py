@@ -98,4 +98,6 @@ def _needs(task: Plane, setup: Setup, trains: bool) -> Needs:
     notes = setup.estimator.notes()
     if weights > _ANNOUNCED_BYTES:
         notes.append(f"A job will write {size_text(weights)} of weights. Lower measure.points to keep fewer.")
-    return Needs(memory, disk, notes)
+
+    load = task.training_load(setup.model, data, task.device, setup.examples)
+    return Needs(memory, disk, notes, cores=load.cores, seconds=load.seconds)

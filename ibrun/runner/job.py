@@ -70,7 +70,7 @@ def run_job(job: Job, progress: Progress) -> None:
         _publish(job)
 
 
-def attempt(job: Job, progress: Progress = lambda _: None) -> str | None:
+def attempt(job: Job, progress: Progress) -> str | None:
     """Run the job, and return the cause if it fails. Cause and traceback are also left in its folder."""
     try:
         run_job(job, progress)

@@ -6,6 +6,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
+from typing import NamedTuple
 
 from tqdm import tqdm
 
@@ -16,6 +17,7 @@ from ibrun.runner.job import ERROR, Job, attempt
 Failures = dict[Path, str]  # a job's folder, and why it failed
 
 _LONGEST_CAUSE = 600  # characters
+_PROGRESS = "progress.txt"  # in a launched job's scratch folder
 
 
 class TooManyJobs(UserError):
@@ -31,40 +33,61 @@ class Launcher:
     local_jobs: int  # how many run on this machine at a time
 
 
-def run_jobs(jobs: list[Job], launcher: Launcher | None) -> Failures:
-    """Run the jobs that train, then those that measure another's weights. A failure stops no other job."""
-    if not jobs:
+class Group(NamedTuple):
+    """Jobs that run in one way."""
+
+    jobs: list[Job]
+    launcher: Launcher | None  # None runs them in this process
+
+
+def run_jobs(groups: list[Group]) -> Failures:
+    """Run one group after another, and in each the jobs that train before those that measure another's weights.
+
+    A failure stops no other job.
+    """
+    total = sum(len(group.jobs) for group in groups)
+    if not total:
         return {}
-    jobs = sorted(jobs, key=lambda job: job.source is not None)
-    with progress_bar(len(jobs), "running") as bar:
-        return _run_here(jobs, bar) if launcher is None else _run_elsewhere(jobs, launcher, bar)
 
-
-def _run_here(jobs: list[Job], bar: tqdm) -> Failures:
-    """Run the jobs one after another in this process."""
-
-    def show(finished: int, fraction: float) -> None:
-        ahead = finished + min(fraction, 1) - bar.n
-        bar.update(max(0, ahead) * (1 - 1e-9))  # rounding must not carry the bar past its end
-
-    failures = {}
-    for number, job in enumerate(jobs):
-        if len(jobs) > 1:
-            bar.set_description_str(f"job {number + 1} of {len(jobs)}", refresh=False)
-        cause = attempt(job, partial(show, number))
-        if cause:
-            failures[job.folder] = cause
-        show(number, 1)
+    failures: Failures = {}
+    done = 0
+    with progress_bar(total, "running") as bar:
+        for unsorted, launcher in groups:
+            jobs = sorted(unsorted, key=lambda job: job.source is not None)
+            if launcher is None:
+                failures |= _run_here(jobs, bar, done)
+            else:
+                failures |= _run_elsewhere(jobs, launcher, bar, done)
+            done += len(jobs)
     return failures
 
 
-def _run_elsewhere(jobs: list[Job], launcher: Launcher, bar: tqdm) -> Failures:
+def _show(bar: tqdm, finished: float, fraction: float = 0) -> None:
+    """Move the bar on to so many finished jobs, and a fraction of the next."""
+    ahead = finished + min(fraction, 1) - bar.n
+    bar.update(max(0, ahead) * (1 - 1e-9))  # rounding must not carry the bar past its end
+
+
+def _run_here(jobs: list[Job], bar: tqdm, done: int) -> Failures:
+    """Run the jobs one after another in this process. ``done`` counts the jobs before them."""
+    failures = {}
+    for number, job in enumerate(jobs, start=done):
+        if bar.total > 1:
+            bar.set_description_str(f"job {number + 1} of {bar.total}", refresh=False)
+        cause = attempt(job, partial(_show, bar, number))
+        if cause:
+            failures[job.folder] = cause
+        _show(bar, number + 1)
+    return failures
+
+
+def _run_elsewhere(jobs: list[Job], launcher: Launcher, bar: tqdm, done: int) -> Failures:
     """Hand the jobs to a launcher. Outcomes are read from their folders, since it loses them all if a worker dies."""
     over = threading.Event()
 
     def watch() -> None:
         while not over.wait(0.5):
-            bar.update(sum(not _pending(job) for job in jobs) - bar.n)
+            _show(bar, done + sum(map(_fraction_done, jobs)))
 
     bar.set_description_str(f"{len(jobs)} jobs")
     threading.Thread(target=watch, daemon=True).start()
@@ -77,7 +100,7 @@ def _run_elsewhere(jobs: list[Job], launcher: Launcher, bar: tqdm) -> Failures:
             failures |= _launch_in_groups(wave, launcher)
     finally:
         over.set()
-    bar.update(len(jobs) - bar.n)
+    _show(bar, done + len(jobs))
 
     for job in jobs:
         if (job.folder / ERROR).exists():
@@ -120,7 +143,7 @@ def _launch_with_retry(jobs: list[Job], launcher: Launcher) -> Failures:
 def _launch(jobs: list[Job], launcher: Launcher) -> str | None:
     """Launch jobs together, and return the cause if the launcher loses one. A refusal to start them is raised."""
     try:
-        launcher.launch([partial(attempt, job) for job in jobs])
+        launcher.launch([partial(_attempt_elsewhere, job) for job in jobs])
     except UserError:
         raise
     except Exception as error:
@@ -131,3 +154,22 @@ def _launch(jobs: list[Job], launcher: Launcher) -> str | None:
 def _pending(job: Job) -> bool:
     """Say whether a job has neither finished nor failed."""
     return job.scratch.exists() and not (job.folder / ERROR).exists()
+
+
+def _attempt_elsewhere(job: Job) -> str | None:
+    """Attempt a job, and leave its progress in its folder for the process that launched it."""
+
+    def report(fraction: float) -> None:
+        (job.scratch / _PROGRESS).write_text(f"{min(fraction, 1):.4f}")
+
+    return attempt(job, report)
+
+
+def _fraction_done(job: Job) -> float:
+    """Read how far a launched job has come."""
+    if not _pending(job):
+        return 1
+    try:
+        return float((job.scratch / _PROGRESS).read_text())
+    except (OSError, ValueError):  # it has not begun, or is writing just now
+        return 0

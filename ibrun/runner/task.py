@@ -31,6 +31,8 @@ class Needs:
     memory: float
     disk: float
     notes: list[str] = field(default_factory=list)
+    cores: int | None = None  # that it keeps busy, if it may run beside other jobs
+    seconds: float = 0.0  # that it then takes, roughly
 
 
 @dataclass(frozen=True)

@@ -8,14 +8,19 @@ from ibrun.models.feedforward import Network
 from ibrun.models.model import Architecture, Model
 from ibrun.options.settings import setting
 from ibrun.options.user_code import blaming
+from ibrun.training.costs import Load, fused_load, torch_load
 from ibrun.training.devices import resolve_device
 from ibrun.training.engine import Engine
 from ibrun.training.fused.support import unsupported
 from ibrun.training.objectives.objective import Objective
 from ibrun.training.optimizers.optimizer import Optimizer
-from ibrun.training.sizes import Batch
+from ibrun.training.sizes import Batch, steps_per_epoch
 
 _NARROW = 1_000  # parameters up to which the fused engine is kept even where there is a GPU
+
+# From so many parameters and examples in a batch, torch shares one network among the cores well.
+_WIDE = 2**19
+_WIDE_BATCH = 128
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -51,7 +56,7 @@ class TrainingSettings:
 
     def make_engine(self, model: Model, data: Dataset, device: str) -> Engine:
         """Make the engine that ``engine`` names, or for "auto" the faster one that can do the job."""
-        if self.engine == "fused" or (self.engine == "auto" and self._fused_is_better(model, device)):
+        if self._is_fused(model, data, device):
             from ibrun.training.fused.engine import FusedEngine
 
             assert isinstance(model, Network)
@@ -60,8 +65,26 @@ class TrainingSettings:
 
         return TorchEngine(model, data, self.objective, resolve_device(device))
 
-    def _fused_is_better(self, model: Model, device: str) -> bool:
-        """Say whether the fused engine supports the job, and is the faster on it."""
+    def training_load(self, model: Model, data: Dataset, device: str, examples: int) -> Load:
+        """Estimate how many cores training on a sample of this size keeps busy, and for how long."""
+        if device == "cuda":  # it may be another machine's
+            return Load()
+        if self._is_fused(model, data, device):
+            return fused_load(model, self.repeats, self.epochs * examples)
+        if resolve_device(device) == "cuda":
+            return Load()
+
+        batch = self.batch.within(examples)
+        return torch_load(model, self.repeats, batch, self.epochs * steps_per_epoch(examples, batch))
+
+    def _is_fused(self, model: Model, data: Dataset, device: str) -> bool:
+        """Say whether the fused engine is asked for, or else supports the job and is the faster on it."""
+        if self.engine != "auto":
+            return self.engine == "fused"
         if device == "cuda" or unsupported(model, self.objective, self.optimizer):
+            return False
+
+        # The fused engine would give a lone network one core.
+        if self.repeats == 1 and model.size >= _WIDE and self.batch.within(data.pool) >= _WIDE_BATCH:
             return False
         return model.size <= _NARROW or resolve_device(device) == "cpu"

@@ -10,9 +10,9 @@ from numpy.typing import NDArray
 
 from ibrun.datasets.dataset import Dataset
 from ibrun.errors import UserError
-from ibrun.models.feedforward import Network
 from ibrun.models.model import Model
 from ibrun.threads import parallel_map, thread_count
+from ibrun.training.costs import fits_one_thread, is_large
 from ibrun.training.engine import NO_ROWS, Engine, Probe
 from ibrun.training.ensemble import Ensemble, draw_ensemble
 from ibrun.training.objectives.objective import Objective
@@ -23,8 +23,6 @@ from ibrun.training.torch_probe import run_probe
 from ibrun.training.torch_problem import Problem
 from ibrun.training.torch_trainer import Trainer
 
-_LARGE_PASS = 2**24  # multiply-adds in a batch's forward pass, from which they outweigh the cost of calling torch
-_LARGE_MODEL = 2**20  # parameters, from which several networks no longer share a cache
 _TRIAL_ROWS = 16
 
 
@@ -51,8 +49,9 @@ class TorchEngine(Engine):
             torch.set_num_threads(threads)
             return self._trainer(optimizer, part.stop - part.start).advance(ensemble, part, batch, steps, wanted)
 
-        if self.device == "cuda" or networks == 1 or not self._is_large(batch):
-            snapshots = train(slice(0, networks), thread_count())
+        if self.device == "cuda" or networks == 1 or not is_large(self.model, batch):
+            threads = 1 if fits_one_thread(self.model, networks, batch) else thread_count()
+            snapshots = train(slice(0, networks), threads)
         else:
             # A large network fills a core by itself and stays in its cache, so each is trained on its own.
             threads = 1 if self.problem.pure else thread_count()
@@ -81,14 +80,6 @@ class TorchEngine(Engine):
         with self._probing:  # a user's module and torch's random generator serve one thread at a time
             torch.set_num_threads(thread_count())
             return run_probe(self.problem, parameters, rows, kept, examples, batch)
-
-    def _is_large(self, batch: int) -> bool:
-        """Say whether one network is work enough for a call of torch."""
-        if isinstance(self.model, Network):
-            multiply_adds = sum(layer.fan_in * layer.units for layer in self.model.layers)
-        else:
-            multiply_adds = max(self.model.size, 16 * self.model.unit_edges[-1])  # a guess, for shared weights
-        return batch * multiply_adds >= _LARGE_PASS or self.model.size >= _LARGE_MODEL
 
     def _trainer(self, optimizer: Optimizer, networks: int) -> Trainer:
         """Return this thread's trainer of so many networks, which it keeps from one call to the next."""
