@@ -5,6 +5,8 @@ import os
 import shutil
 import subprocess
 import sys
+import time
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import numpy as np
@@ -55,6 +57,24 @@ def test_kernels_are_right_with_narrower_vectors(features):
         [sys.executable, "-m", "pytest", "-q", *chosen], cwd=Path(__file__).parent, env=env, check=False
     )
     assert done.returncode == 0
+
+
+def test_threads_that_ask_for_a_kernel_together_take_turns(monkeypatch):
+    inside = []
+    crowds = []
+
+    def slow_fingerprint(*_):
+        inside.append(1)
+        time.sleep(0.02)
+        crowds.append(len(inside))
+        inside.pop()
+        return "empty"
+
+    monkeypatch.setattr("ibrun.simd.compiling._fingerprint", slow_fingerprint)
+    with ThreadPoolExecutor(4) as pool:
+        addresses = set(pool.map(lambda _: compile_kernel(lambda *_: None, None), range(4)))
+    assert crowds == [1] * 4
+    assert len(addresses) == 1
 
 
 # A compiled function and a kernel. Each holds the vector width, and a constant that stands two imports away.

@@ -10,6 +10,7 @@ import ctypes
 import hashlib
 import inspect
 import sys
+import threading
 from collections.abc import Callable
 from functools import cache, partial
 from pathlib import Path
@@ -34,6 +35,7 @@ FLUSH_DENORMALS = 0x9FC0
 
 _FINGERPRINT_DIGITS = 24
 _writers: dict[str, Writer] = {}  # by the fingerprint of their kernel
+_compiling = threading.Lock()
 
 intrinsic: Any = numba.extending.intrinsic  # its type hints do not know that the first argument is supplied
 inlined: Any = numba.njit(inline="always")  # for small helpers, which become part of the compiled function's body
@@ -131,9 +133,11 @@ def compile_kernel(writer: Writer, variant: object) -> int:
 
     It is compiled once for each ``repr(variant)``, which must show all that the writer reads besides source code.
     """
-    fingerprint = _fingerprint(writer, variant)
-    _writers[fingerprint] = writer
-    return _kernel(fingerprint).address
+    # Threads that measure ask for a kernel at the same moment, and Python 3.11's ast.parse fails in two at once.
+    with _compiling:
+        fingerprint = _fingerprint(writer, variant)
+        _writers[fingerprint] = writer
+        return _kernel(fingerprint).address
 
 
 def python_kernel(address: int) -> Callable[..., None]:

@@ -1,6 +1,6 @@
 """How much of a command more cores would not shorten: python tests/benchmarks/serial.py [ibrun's arguments]
 
-That is the time outside ibrun's pools of threads and of drawing processes. Torch's own threads count as serial.
+That is the time outside ibrun's pools of threads and of processes. Torch's own threads count as serial.
 """
 
 import sys
