@@ -216,6 +216,14 @@ class FloatPointer:
         """Load one float into every lane."""
         return Vectors.scalar(self.builder, self.builder.load(self.skip(offset).pointer))
 
+    def prefetch(self) -> None:
+        """Start bringing this float into the cache, without waiting for it. It may lie past the end of its array."""
+        address = self._pointer_to(ir.IntType(8))
+        signature = ir.FunctionType(ir.VoidType(), [address.type, INT32, INT32, INT32])
+        function = cgutils.get_or_insert_function(self.builder.module, signature, "llvm.prefetch.p0")
+        for_reading, nearest_cache, as_data = INT32(0), INT32(3), INT32(1)
+        self.builder.call(function, [address, for_reading, nearest_cache, as_data])
+
     def accumulate(self, values: ir.Value) -> None:
         """Add a vector of any length to the floats here."""
         target = self._pointer_to(values.type)

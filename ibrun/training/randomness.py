@@ -1,4 +1,4 @@
-"""Batch order and Langevin noise for both engines, and the seeds of the fused engine's noisy layers.
+"""Batch order and Langevin noise for both engines, and the seeds of the fused engine's layer noise and dropout.
 
 Each is a function of a network's key and a counter, so neither depends on threads, on other networks or on where a
 run was interrupted. A key's even streams shuffle the epochs, and its odd streams give the steps their noise.

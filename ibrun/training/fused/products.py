@@ -20,6 +20,7 @@ _UNROLLED_TERMS = 4  # LLVM reorders longer sums when they are written out, and 
 
 _CACHED_WEIGHTS = 2**17  # a dense layer with more has its forward products summed in bands
 _BAND_ROWS = 32
+_PREFETCHED_TERMS = 4  # how far ahead of a sum its weights are fetched
 
 
 class Block(NamedTuple):
@@ -45,6 +46,7 @@ class _Terms(NamedTuple):
     weights: FloatPointer
     term_stride: int  # in weights
     sum_stride: int
+    prefetch: bool = False  # whether the terms' weights lie too far apart for the processor to fetch them in time
 
 
 def pre_activations(writer: Writer, layer: int, scratch: FloatPointer) -> Iterator[Block]:
@@ -106,6 +108,7 @@ def _pre_activations_in_bands(writer: Writer, layer: int, scratch: FloatPointer)
                 weights=weights.skip(first_input, shape.fan_out).skip(first_unit),
                 term_stride=shape.fan_out,
                 sum_stride=1,
+                prefetch=True,
             )
             _add_terms(writer, totals, terms, received_by=layer)
 
@@ -155,6 +158,12 @@ def _add_terms(writer: Writer, totals: list[Variable], terms: _Terms, received_b
     for first_term, length in blocks(writer.builder, terms.length, unrolled):
         operands = row(terms.operands, first_term, terms.operand_stride)
         weights = terms.weights.skip(first_term, terms.term_stride)
+        if terms.prefetch:
+            # A term's weights span at most two cache lines.
+            coming = weights.skip(_PREFETCHED_TERMS, terms.term_stride)
+            coming.prefetch()
+            coming.skip(len(totals) - 1, terms.sum_stride).prefetch()
+
         for term in range(length):
             operand = row(operands, term, terms.operand_stride).load(writer.pair_offsets())
             if received_by is not None:
