@@ -107,7 +107,8 @@ def _as_results(records: NDArray[np.void], epochs: Epochs, meter: Meter) -> xr.D
 
 def _measuring_pace(meter: Meter) -> Pace:
     """Make the pace of snapshots, with a limit on those that are in memory together."""
-    return Pace(most=max(1, _WAITING_FLOATS // (len(meter.views) * meter.setup.model.size)))
+    networks = len(meter.views)
+    return Pace(most=max(1, _WAITING_FLOATS // (networks * meter.setup.model.size)), networks=networks)
 
 
 class Training(Work):
@@ -136,7 +137,7 @@ class Training(Work):
         parameters = ensemble.parameters
         self.records = checkpoint.log("records", (int(self.is_measured.sum()), len(parameters)), meter.record_type)
         self.weights = checkpoint.log("weights", (int(self.is_kept.sum()), *parameters.shape), parameters.dtype)
-        self.training_pace = Pace()
+        self.training_pace = Pace(networks=len(parameters))
         self.measuring_pace = _measuring_pace(meter)
 
     @property

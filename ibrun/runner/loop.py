@@ -13,6 +13,10 @@ Progress = Callable[[float], None]  # is told what fraction of the work is done
 STRETCH_SECONDS = 0.5
 MOST_GROWTH = 8  # of a stretch over the last one, whose timing may be mostly overhead
 
+# Each network costs some calls of Python in every stretch, so a larger ensemble than this takes longer stretches.
+_USUAL_NETWORKS = 50
+_MOST_LENGTHENING = 6
+
 
 class Work(ABC):
     """A long computation that can be cut anywhere between two stretches."""
@@ -50,10 +54,12 @@ def run_resumably(work: Work, checkpoint: Checkpoint, progress: Progress) -> Non
 class Pace:
     """Learns how many items, such as training steps, fit in a stretch."""
 
-    def __init__(self, first: int = 1, most: int = 2**62) -> None:
+    def __init__(self, first: int = 1, most: int = 2**62, networks: int = 1) -> None:
         self.items = first  # that the next stretch may take
         self.seconds_each = 1e-9
         self._most = most
+        lengthening = min(max(1, networks / _USUAL_NETWORKS), _MOST_LENGTHENING)
+        self._stretch_seconds = lengthening * STRETCH_SECONDS
 
     @contextmanager
     def timing(self, items: int) -> Iterator[None]:
@@ -62,5 +68,5 @@ class Pace:
         yield
         if items:
             self.seconds_each = (time.perf_counter() - start) / items
-            affordable = int(STRETCH_SECONDS / self.seconds_each)
+            affordable = int(self._stretch_seconds / self.seconds_each)
             self.items = max(1, min(MOST_GROWTH * self.items, affordable, self._most))
