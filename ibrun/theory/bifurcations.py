@@ -8,7 +8,7 @@ import scipy
 from numpy.typing import ArrayLike
 
 from ibrun.errors import UserError
-from ibrun.theory.bottleneck import MAX_BETA, MAX_STEPS, source_of
+from ibrun.theory.bottleneck import FIXED_POINT_STEPS, MAX_BETA, source_of
 from ibrun.theory.iteration import Modes, Source, decoders_of, encode, nudge, prune, relax, softest_modes
 from ibrun.theory.tables import Array, ConvergenceWarning
 
@@ -99,7 +99,7 @@ def _modes_of_members(source: Source, pty: Array, beta: float) -> Modes:
 
 def _follow(source: Source, pty: Array, beta: float) -> _FixedPoint:
     """Find the fixed point at this β that lies near `pty`."""
-    relaxed = relax(source, pty, beta, _SETTLED, MAX_STEPS)
+    relaxed = relax(source, pty, beta, _SETTLED, FIXED_POINT_STEPS)
     pty = prune(relaxed.pty, beta)
     largest_eigenvalue = float(_modes_of_members(source, pty, beta).eigenvalues.max())
     return _FixedPoint(pty, relaxed.settled, instability=beta * largest_eigenvalue - 1)

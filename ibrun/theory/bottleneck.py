@@ -24,7 +24,8 @@ from ibrun.theory.tables import (
 
 TOLERANCE = 1e-6  # bits
 MAX_CLUSTERS = 256
-MAX_STEPS = 3000
+MAX_STEPS = 10_000  # a symmetric table can need 4000
+FIXED_POINT_STEPS = 3000  # for a set number of clusters, in `ib_branch` and `critical_betas`
 MAX_BETA = 1e8  # beyond it, rounding in β·KL begins to move the encoder
 
 _DEFAULT_BETAS = 1 + np.geomspace(1e-3, 1e4, 80)
@@ -137,7 +138,7 @@ def ib_branch(
     *,
     restarts: int = 4,
     seed: int = 0,
-    max_steps: int = MAX_STEPS,
+    max_steps: int = FIXED_POINT_STEPS,
 ) -> Curve:
     """Trace the best encoders with a limited number of clusters. This branch leaves the curve where more are needed.
 
