@@ -1,4 +1,4 @@
-"""The one resumable loop. Work goes in stretches of about half a second, so that it shows progress and can stop.
+"""The one resumable loop. Work goes in stretches of 0.5 to 3 seconds, so that it shows progress and can stop.
 Where the stretches end changes no result."""
 
 import time
@@ -54,8 +54,8 @@ def run_resumably(work: Work, checkpoint: Checkpoint, progress: Progress) -> Non
 class Pace:
     """Learns how many items, such as training steps, fit in a stretch."""
 
-    def __init__(self, first: int = 1, most: int = 2**62, networks: int = 1) -> None:
-        self.items = first  # that the next stretch may take
+    def __init__(self, most: int = 2**62, networks: int = 1) -> None:
+        self.items = 1  # that the next stretch may take
         self.seconds_each = 1e-9
         self._most = most
         lengthening = min(max(1, networks / _USUAL_NETWORKS), _MOST_LENGTHENING)
