@@ -18,8 +18,11 @@ from ibrun.errors import UserError
 from ibrun.options.building import build, complete
 from ibrun.plane.captions import gradient_caption, plane_caption
 from ibrun.plane.figures import overlays
+from ibrun.plane.figures.by_epoch import draw_by_epoch, information_by_epoch
+from ibrun.plane.figures.curves import draw_curves, information_curves
 from ibrun.plane.figures.gradients import draw_snr
 from ibrun.plane.figures.gradients import gradients as gradient_figure
+from ibrun.plane.figures.layer_key import add_layer_key
 from ibrun.plane.figures.layers import layer_profile
 from ibrun.plane.figures.learning import draw_splits, learning_curves
 from ibrun.plane.figures.plane import draw_planes, planes
@@ -29,7 +32,7 @@ from ibrun.plotting.rendering import Drawing, finish
 from ibrun.plotting.settings import FigureSettings, drawing_with
 from ibrun.plotting.style import legend_entries, plain_ticks, styled
 
-__all__ = ["gradients", "layers", "learning", "plane"]
+__all__ = ["by_epoch", "curves", "gradients", "layers", "learning", "plane"]
 
 Size = tuple[float, float] | None
 
@@ -58,6 +61,57 @@ def plane(
         if len(runs) > 1:
             return _on_axes(ax, title, partial(overlays.overlay_planes, ax, runs), **_UNDER_THE_PATHS)
         return _on_axes(ax, title, lambda: draw_planes(ax.figure, [ax], stacked(mean_paths, runs)), **_UNDER_THE_PATHS)
+
+
+def curves(run: Results, ax: Axes | None = None, *, title: str | None = None, size: Size = None) -> Figure:
+    """Draw each layer's curve through the information plane as the added noise falls, untrained and trained.
+
+    Args:
+        run: Results of ``estimator=variational``. Several jobs get a row each.
+        ax: Axes on which to draw one job at its last epoch.
+        title: A title above the figure, or above ``ax``.
+        size: The width and height of a new figure, in inches.
+
+    Example:
+        ``ibrun.plot.curves(ibrun.measure(model, loader)).savefig("curves.pdf")``
+    """
+    runs = plane_runs(run)
+    if any("curve_mi_xt" not in each.results for each in runs):
+        raise UserError("These results have no curves. To get them, run: ibrun measure FOLDER estimator=variational")
+
+    with drawing_with(_settings(ax, title=title, size=size)):
+        if ax is None:
+            return _new_figure(partial(information_curves, runs), plane_caption, runs)
+        results = _single(runs, "With ax, curves").results
+        add_layer_key([ax], results)
+        return _on_axes(ax, title, partial(draw_curves, ax, results))
+
+
+def by_epoch(
+    run: Results, ax: Axes | None = None, *, title: str | None = None, size: Size = None, quantity: str = "mi_xt"
+) -> Figure:
+    """Draw each layer's I(X;T) and I(T;Y) in bits against the epoch, as a mean over networks.
+
+    Args:
+        run: Results. Several jobs get a row each.
+        ax: Axes on which to draw one job's ``quantity`` alone.
+        title: A title above the figure, or above ``ax``.
+        size: The width and height of a new figure, in inches.
+        quantity: ``"mi_xt"`` or ``"mi_ty"``. A new figure shows both.
+
+    Example:
+        ``ibrun.plot.by_epoch(run, ax=ax, quantity="mi_ty")``
+    """
+    if quantity not in ("mi_xt", "mi_ty"):
+        raise UserError(f'quantity takes "mi_xt" or "mi_ty", not {quantity!r}.')
+
+    runs = plane_runs(run)
+    with drawing_with(_settings(ax, title=title, size=size)):
+        if ax is None:
+            return _new_figure(partial(information_by_epoch, runs), plane_caption, runs)
+        results = _single(runs, "With ax, by_epoch").results
+        add_layer_key([ax], results)
+        return _on_axes(ax, title, partial(draw_by_epoch, ax, results, quantity))
 
 
 def gradients(run: Results, ax: Axes | None = None, *, title: str | None = None, size: Size = None) -> Figure:
@@ -126,13 +180,18 @@ def layers(run: Results, *, title: str | None = None, size: Size = None) -> Figu
     Example:
         ``ibrun.plot.layers(ibrun.measure(model, loader)).savefig("layers.png")``
     """
-    runs = plane_runs(run)
+    job = _single(plane_runs(run), "layers")
+    with drawing_with(_settings(None, title=title, size=size)):
+        return _new_figure(partial(layer_profile, job.results), plane_caption, [job])
+
+
+def _single(runs: list[Run], function: str) -> Run:
+    """Return the only job, or raise a UserError that names the function which cannot draw several."""
     if len(runs) > 1:
         raise UserError(
-            f"layers draws one job, and these are {len(runs)}. Select one, as with run.sel({{KEY: VALUE}})."
+            f"{function} draws one job, and these are {len(runs)}. Select one, as with run.sel({{KEY: VALUE}})."
         )
-    with drawing_with(_settings(None, title=title, size=size)):
-        return _new_figure(partial(layer_profile, runs[0].results), plane_caption, runs)
+    return runs[0]
 
 
 def _settings(ax: Axes | None, **keys: Any) -> FigureSettings:

@@ -1,3 +1,3 @@
 """The release number. Finished jobs are reused only by the release that wrote them."""
 
-VERSION = "0.2.1"
+VERSION = "0.3.0"

@@ -395,7 +395,7 @@ def test_a_model_is_judged_by_its_own_loss_or_not_at_all(in_memory):
 def test_one_look_draws_the_layers_by_name_and_no_empty_figures(monkeypatch):
     monkeypatch.setattr("ibrun.runner.job_files.render", lambda _, stem: {f"{stem}.png": b""})
     results = ibrun.measure(resnet(), (torch.randn(12, 2, 3, 3), torch.arange(12) % 3), output="look")
-    assert {path.stem for path in Path("look").glob("*.png")} == {"information_plane", "layers"}
+    assert {path.stem for path in Path("look").glob("*.png")} == {"information_plane", "information_curves", "layers"}
     left, right = ibrun.plot.layers(results).axes
     assert [label.get_text().split()[0] for label in left.get_yticklabels()] == results.layer_name.values.tolist()
     np.testing.assert_array_equal(right.lines[0].get_xdata(), results.mi_ty.squeeze())

@@ -70,7 +70,7 @@ def test_stored_numbers_follow_from_the_stored_weights(ibrun_in, no_figures):
 )
 def test_every_figure_draws_at_the_edges(ibrun_in, line):
     assert ibrun_in(f"{line} animate=true output=out")[0] == 0
-    assert len([path for kind in ("png", "pdf", "gif") for path in job_in("out").glob(f"*.{kind}")]) == 7
+    assert len([path for kind in ("png", "pdf", "gif") for path in job_in("out").glob(f"*.{kind}")]) == 9
 
 
 def test_fractions_full_batch_and_missing_test_metrics(ibrun_in, no_figures):

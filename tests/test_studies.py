@@ -189,14 +189,14 @@ def test_only_the_exact_counts_see_a_quantised_network(tables_of):
     tables = tables_of("experiment=estimators architecture.activation=tanh sample.fraction=0.98 measure.data=test")
     jobs = [ibrun.load(path.parent) for path in Path("out").glob("*/results.nc")]
     assert [job.estimator for job in jobs if "in 8 bits" in job.captions] == ["exact counts of quantised levels"]
-    assert len(jobs) == 8
+    assert len(jobs) == 9
     assert len(list(Path("out").glob("*/weights.npy"))) == 2
 
     names = set(tables.main.estimator)
-    assert len(names) == 9
+    assert len(names) == 11
     kinds = ("bins", "adaptive bins", "bins equal in the pre-activation")
     assert {f"{bins} {kind}" for bins in (30, 100) for kind in kinds} <= names
-    assert tables["summary"].compresses.str.endswith("of 9").tolist() == [True] * 6
+    assert tables["summary"].compresses.str.endswith("of 11").tolist() == [True] * 6
 
     (grid,) = shipped("estimators").draw(tables).axes
     rows = [label.get_text() for label in grid.get_yticklabels()]

@@ -7,7 +7,6 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 from scipy.special import logsumexp
-from scipy.stats import multivariate_normal
 from threadpoolctl import threadpool_info, threadpool_limits
 
 import ibrun
@@ -16,10 +15,8 @@ from ibrun.datasets.dataset import one_hot
 from ibrun.errors import UserError
 from ibrun.estimators.choice import choose_estimator
 from ibrun.estimators.estimator import DataFacts, LayerValues
-from ibrun.estimators.gaussian_classes import fit_gaussian_classes
 from ibrun.estimators.labels import arrange_labels
-from ibrun.estimators.noisy_mixture import mixture_ratios
-from ibrun.estimators.variational import Variational
+from ibrun.estimators.variational.estimator import Variational
 from ibrun.models.activations import UNKNOWN
 from ibrun.models.model import MeasuredLayer
 
@@ -75,7 +72,9 @@ def test_the_bounds_hold_on_average_with_few_rows():
 @pytest.mark.parametrize(("rows", "units", "classes"), [(2000, 2, 10), (2000, 64, 10), (600, 1000, 10), (600, 16, 300)])
 def test_shuffled_labels_leave_nothing(rows, units, classes):
     generator = np.random.default_rng(1)
-    assert estimate(generator.normal(size=(rows, units)), generator.integers(classes, size=rows)).mi_ty <= 0.02
+    assert (
+        estimate(generator.normal(size=(rows, units)), generator.integers(classes, size=rows)).mi_ty_noiseless <= 0.02
+    )
 
 
 def test_classes_that_no_gaussian_describes_are_found():
@@ -96,7 +95,7 @@ def test_what_a_network_memorised_is_not_scored():
     for unseen_rows in (100, 400):
         unseen = np.arange(600) < unseen_rows
         values[:, 0] = np.where(unseen, values[:, 1], 2 * labels - 1)
-        assert of_snapshots([values], labels, unseen)["mi_ty"] < 0.02
+        assert of_snapshots([values], labels, unseen)["mi_ty_noiseless"] < 0.02
     assert np.isnan(of_snapshots([values], labels, np.zeros(600, bool))["mi_xt"])
 
 
@@ -104,7 +103,7 @@ def test_relative_noise_ignores_the_layers_scale():
     values, labels = two_classes(500, 4)
     found = of_snapshots([values, values * 2.0**-60, values * 2.0**80, values + 7], labels)
     for bits in found.values():
-        assert bits == pytest.approx(bits[0], abs=1e-3)
+        np.testing.assert_allclose(bits, np.broadcast_to(bits[0], bits.shape), atol=1e-3, rtol=1e-3)
 
 
 def test_a_snapshots_result_does_not_depend_on_the_others():
@@ -135,37 +134,10 @@ def test_the_bounds_are_in_order(rows, units, classes, power, seed):
     values = generator.standard_cauchy((rows, units)).round()
     bits = estimate(values, generator.integers(classes, size=rows), relative_variance=10.0**power)
     assert 0 <= bits.mi_xt_lower <= min(bits.mi_xt, np.log2(rows) + 1e-9)
-    assert 0 <= bits.mi_ty <= min(bits.mi_xt, np.log2(classes) + 1e-9) < np.inf
-
-
-def test_mixture_ratios_match_a_direct_sum():
-    generator = np.random.default_rng(0)
-    points = generator.normal(size=(2, 3, 700))
-    weights = generator.random((4, 700))
-    noisy = points[..., :300] + generator.normal(size=(2, 3, 300))
-    exponents = -0.5 * np.square(noisy[..., None] - points[:, :, None]).sum(axis=1)
-    ratios = np.exp(exponents - np.diagonal(exponents, axis1=1, axis2=2)[..., None])
-    np.testing.assert_allclose(
-        mixture_ratios(points, weights, points[..., :300], noisy), weights @ ratios.mT, rtol=1e-5
-    )
-
-
-@pytest.mark.parametrize("units", [3, 260])
-def test_the_models_are_normalised_gaussians(units):
-    values, labels = two_classes(600, units)
-    values *= np.linspace(0.2, 3, units)
-    model = fit_gaussian_classes(values.T[None], labels, 2)
-    projected = model.project(values.T[None, :, :5])
-    basis = np.eye(units) if model.basis is None else model.basis[0]
-    rest = model.rest_variance[0] * (np.eye(units) - basis @ basis.T)
-
-    mean = model.centre[0, :, 0] + basis @ model.means[0, :, 1]
-    for found, covariance in (
-        (model.pooled_log_densities(projected), model.pooled[0]),
-        (model.separate_log_densities(projected), model.separate[0, 1]),
-    ):
-        expected = multivariate_normal(mean, basis @ covariance @ basis.T + rest).logpdf(values[:5])
-        np.testing.assert_allclose(found[0, 1] - units / 2 * np.log(2 * np.pi), expected)
+    assert 0 <= bits.mi_ty <= min(bits.mi_xt, bits.mi_ty_noiseless) < np.inf
+    assert bits.mi_ty_noiseless <= np.log2(classes) + 1e-6
+    assert bits.curve.mi_ty.is_monotonic_increasing
+    assert np.isfinite(bits.curve).all(axis=None)
 
 
 def test_the_true_values_match_plain_monte_carlo():
@@ -187,7 +159,9 @@ def test_the_true_values_match_plain_monte_carlo():
     ("name", "keys", "facts", "caption"),
     [
         ("auto", {}, DataFacts(exhaustive=True), "30 bins"),
-        ("auto", {}, DataFacts(), "variational bounds, σ² = 1 × the layer's mean variance"),
+        ("auto", {}, DataFacts(), "variational bounds, σ² keeps 90% of each layer's I(T;Y)"),
+        ("auto", {"keep": 0.5}, DataFacts(exhaustive=True), "variational bounds, σ² keeps 50%"),
+        ("auto", {"relative_variance": 1}, DataFacts(), "variational bounds, σ² = 1 × the layer's mean variance"),
         ("auto", {"bins": 7}, DataFacts(), "7 bins"),
         ("auto", {"width": 0.5}, DataFacts(), "bins of width 0.5"),
         ("auto", {"variance": 2}, DataFacts(exhaustive=True, complete=True), "true values under noise, σ² = 2"),
@@ -222,6 +196,10 @@ def test_estimate_takes_any_estimator_and_any_labels():
         ([], [], {}, "a row for each"),
         ([1, 2], [0, 1], {}, "at least 4"),
         ([1, 2, 3, 4e30], [0, 1, 0, 1], {"variance": 1}, "too large"),
+        ([1, 2, 3, 4], [0, 1, 0, 1], {"keep": 90}, "keep"),
+        ([1, 2, 3, 4], [0, 1, 0, 1], {"keep": 0.5, "variance": 1}, "only one"),
+        ([1, 2, 3, 4], [0, 1, 0, 1], {"groups": [1, 2]}, "Give one for each"),
+        ([1, 2, 3, 4], [0, 1, 0, 1], {"groups": list("aaaa")}, "one group"),
         ([1, 2, 3, 4], [0, 1, 0, 1], {"variance": 0}, "variance"),
         ([1, 2, 3, 4], [0, 1, 0, 1], {"variance": 1, "bins": 3}, "no key 'variance'"),
         ([1, 2, 3, 4], [0, 1, 0, 1], {"variance": 1, "relative_variance": 3}, "only one"),
@@ -241,7 +219,7 @@ def test_a_table_is_scored_on_its_test_rows_and_measured_again_alike(ibrun_in, t
     command = "dataset=file dataset.path=table.npz repeats=2 epochs=30 measure.points=5"
     status, out, _ = ibrun_in(f"{command} output=run")
     assert status == 0
-    assert all(heading in out for heading in ("I(X;T) ≥", "I(X;T) ≤", "I(T;Y) ≥"))
+    assert all(heading in out for heading in ("noiseless I(T;Y) ≥", "I(X;T) ≥", "I(X;T) ≤", "proved compression"))
     run = ibrun.load("run")
     assert (run.attrs["bounds"], run.attrs["measured_on"], run.attrs["measured_rows"]) == (1, "test", 22)
     assert (run.mi_xt_lower <= np.log2(22) + 1e-6).all()

@@ -1,1 +1,1 @@
-_target_: ibrun.estimators.variational.Variational
+_target_: ibrun.estimators.variational.estimator.Variational

@@ -15,5 +15,5 @@ hydra:
   sweeper:
     params:
       architecture.activation: tanh,relu
-      estimator: binning,adaptive,preactivation,kde,exact
+      estimator: binning,adaptive,preactivation,kde,variational,exact
       estimator.bins: 30,100

@@ -16,7 +16,8 @@ def phases(run: Results) -> xr.Dataset:
     """Return each network's gradient signal-to-noise ratio and its phases, over the same dimensions as ``run``.
 
     The variables are ``snr`` by epoch and layer, ``network_snr`` by epoch, ``compressed_bits`` by layer, and
-    ``transition_epoch``, ``onset_epoch`` and ``learned``. What a network does not have is NaN.
+    ``transition_epoch``, ``onset_epoch`` and ``learned``. What a network does not have is NaN. Layers that have a
+    curve also get ``compression_noise``, the relative variance at which their compression is proved.
 
     Args:
         run: What ``ibrun.run`` or ``ibrun.load`` returned, a selection from it, or a folder.
@@ -63,6 +64,8 @@ def _phases_of(results: xr.Dataset) -> xr.Dataset:
     found["transition_epoch"] = definitions.transition(thinned).where(is_sound)
     found["onset_epoch"] = definitions.onset(thinned).where(is_sound)
     found["compressed_bits"] = definitions.compression(thinned).where(is_sound).assign_attrs(units="bits")
+    if definitions.searches_noises(thinned):
+        found["compression_noise"] = definitions.compression_noise(thinned)
     return found
 
 
@@ -75,7 +78,7 @@ def _network_table(results: xr.Dataset) -> pd.DataFrame:
     columns["snr"] = final.network_snr
     for which in ("output", "last_hidden"):
         layer = select_layer(final, which)
-        for name in ("mi_xt", "mi_xt_lower", "mi_ty", "compressed_bits"):
+        for name in ("mi_xt", "mi_xt_lower", "mi_ty", "mi_ty_noiseless", "compressed_bits"):
             if name in layer:
                 columns[f"{which}_{name}"] = layer[name]
     return pd.DataFrame({"network": final.network.values} | {name: value.values for name, value in columns.items()})

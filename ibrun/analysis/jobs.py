@@ -37,6 +37,10 @@ def plane_jobs(run: Results) -> list[Placed]:
         if dimension not in results.dims:
             results = _with_dimension(results, dimension)
 
+    if "noise" in results.coords and "noise" not in results.dims:
+        curves = [name for name in results if str(name).startswith("curve_")]
+        results = results.drop_vars([*curves, "noise"]).merge(results[curves].expand_dims("noise", axis=-1))
+
     jobs = [job._replace(results=_without_gaps(job.results)) for job in unstack(results)]
     jobs = [job for job in jobs if all(job.results.sizes[dimension] for dimension in _DIMENSIONS)]
     if not jobs:

@@ -5,16 +5,24 @@ from dataclasses import replace
 import numpy as np
 
 from ibrun.datasets.dataset import Dataset
+from ibrun.datasets.split import input_groups
 from ibrun.seeding import stream
 
 
 def shuffle_labels(data: Dataset, seed: int) -> Dataset:
-    """Permute the targets, within the training pool and within the fixed test split."""
+    """Permute the targets, within the training pool and within the fixed test split.
+
+    Copies of an input all take the new label of the first. They can then be memorised as before, so the control
+    fails whenever a measurement mistakes memory for information.
+    """
     # The tag keeps this stream apart from those that draw each network's sample from the same seed.
     generator = stream([seed, *b"labels"])
     pool_order = generator.permutation(data.pool)
     test_order = data.pool + generator.permutation(data.held_out)
-    return replace(data, targets=data.targets[np.concatenate([pool_order, test_order])])
+    order = np.concatenate([pool_order, test_order])
+
+    _, first_rows, groups = np.unique(input_groups(data.identities), return_index=True, return_inverse=True)
+    return replace(data, targets=data.targets[order[first_rows[groups]]])
 
 
 def add_label_noise(data: Dataset, share: float, seed: int) -> Dataset:

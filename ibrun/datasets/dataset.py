@@ -51,9 +51,7 @@ class Dataset:
     @cached_property
     def identities(self) -> NDArray[np.int64]:
         """A 64-bit hash of each row's input, by which repeated inputs are found. It is the same in every process."""
-        block_rows = max(1, _VALUES_IN_CACHE // self.inputs.shape[1])
-        starts = range(0, len(self.inputs), block_rows)
-        return np.concatenate([_hash_rows(self.inputs[start : start + block_rows]) for start in starts])
+        return hash_rows(self.inputs)
 
     @cached_property
     def input_numbers(self) -> NDArray[np.intp]:
@@ -79,7 +77,14 @@ def one_hot(labels: NDArray[np.integer], classes: int) -> NDArray[np.float32]:
     return (labels[:, None] == np.arange(classes)).astype(np.float32)
 
 
-def _hash_rows(inputs: NDArray[np.float32]) -> NDArray[np.int64]:
+def hash_rows(values: NDArray[np.float32]) -> NDArray[np.int64]:
+    """Return a 64-bit hash of each row of (row, column)."""
+    block_rows = max(1, _VALUES_IN_CACHE // values.shape[1])
+    starts = range(0, len(values), block_rows)
+    return np.concatenate([_hash_block(values[start : start + block_rows]) for start in starts])
+
+
+def _hash_block(inputs: NDArray[np.float32]) -> NDArray[np.int64]:
     """Hash each row by scrambling every value together with its column number, and adding up the results."""
     values = inputs.astype(np.float32, copy=False) + np.float32(0)  # adding zero turns -0.0 into 0.0
     words = values.view(np.uint32).astype(np.uint64)

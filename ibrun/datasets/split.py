@@ -74,13 +74,23 @@ def held_out_rows(data: Dataset, sample: NDArray[np.integer]) -> NDArray[np.uint
     return np.flatnonzero(~is_seen).astype(np.uint32)
 
 
+def input_groups(identities: NDArray[np.int64]) -> NDArray[np.intp]:
+    """Number the rows so that copies of an input share a number, given a hash of each row's input.
+
+    Draws from a small discrete distribution are no copies, and each gets a number of its own.
+    """
+    distinct, numbers = np.unique(identities, return_inverse=True)
+    return np.arange(len(identities)) if _has_few_inputs(len(distinct), len(identities)) else numbers
+
+
 def split_notes(data: Dataset) -> list[str]:
     """Tell the user how the data is split, where that is more than a plain random choice of rows."""
     if data.held_out:
         note = f"The {data.held_out:,} test rows are a fixed split. They set no scale and fill no gap."
-        repeated = np.isin(data.identities[data.pool :], data.identities[: data.pool]).sum()
+        groups = input_groups(data.identities)
+        repeated = np.isin(groups[data.pool :], groups[: data.pool]).sum()
         if repeated:
-            note += f" {repeated:,} of them repeat a training input, and so test memory."
+            note += f" {repeated:,} of them repeat a training input. They count in the accuracy, but in no bound."
         return [note]
 
     counts = f"The {data.pool:,} rows hold {len(data.copies):,} distinct inputs."
@@ -96,9 +106,12 @@ def _splits_by_input(data: Dataset) -> bool:
     if data.held_out:
         return False
     distinct = len(data.copies)
-    if distinct < FEW_INPUTS and data.pool >= MANY_COPIES * distinct:
-        return False
-    return distinct < data.pool
+    return distinct < data.pool and not _has_few_inputs(distinct, data.pool)
+
+
+def _has_few_inputs(distinct: int, rows: int) -> bool:
+    """Say whether the rows are independent draws from a small discrete distribution."""
+    return distinct < FEW_INPUTS and rows >= MANY_COPIES * distinct
 
 
 def _shuffle_inputs(copies: NDArray[np.intp], generator: np.random.Generator) -> NDArray[np.int64]:

@@ -7,7 +7,7 @@ from ibrun.estimators.binning import Binning
 from ibrun.estimators.estimator import DataFacts, Estimate, Estimator, LayerValues
 from ibrun.estimators.labels import Labels
 from ibrun.estimators.mixture import Mixture
-from ibrun.estimators.variational import Variational
+from ibrun.estimators.variational.estimator import Variational
 from ibrun.options.building import declared_keys
 
 

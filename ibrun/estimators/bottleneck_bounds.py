@@ -6,11 +6,11 @@ from dataclasses import dataclass
 import numpy as np
 from scipy.special import log_softmax
 
-from ibrun.estimators.labels import Labels
-from ibrun.estimators.mixture import Mixture, label_probabilities
+from ibrun.estimators.labels import Labels, class_probabilities
+from ibrun.estimators.mixture import Mixture
+from ibrun.estimators.variational.folds import mean_and_error
 from ibrun.models.model import MeasuredLayer
 from ibrun.models.sampling import Sampler
-from ibrun.theory.information import entropy
 
 _FEWEST_DRAWS = 8192  # where there are fewer test rows, each is drawn several times
 
@@ -48,25 +48,26 @@ class BottleneckBounds(Mixture):
         if not len(unseen):  # the sample took a copy of every input
             return {}
 
-        # Score the network's own marginal and decoder.
+        # Score the network's own marginal and decoder. The draws of one input lie together, and count once in an error.
+        unseen = unseen[np.argsort(labels.groups[unseen], kind="stable")]
         rows = unseen.repeat(-(-_FEWEST_DRAWS // len(unseen)))
-        targets = label_probabilities(labels)[rows]
+        targets = class_probabilities(labels)[rows]
+        prior = targets.mean(axis=0, dtype=np.float64)
         scored = sampler.score(rows, generator)
-        rates = scored.rates / np.log(2)
-        log_likelihoods = (targets * log_softmax(scored.logits, axis=1)).sum(axis=1) / np.log(2)
-
-        rate = max(float(rates.mean()), 0)
-        decoded = max(float(entropy(targets.sum(axis=0, dtype=np.float64)) + log_likelihoods.mean()), 0)
+        log_ratios = log_softmax(scored.logits, axis=1) - np.log(np.where(prior > 0, prior, 1))
+        terms = np.stack([scored.rates, (targets * log_ratios).sum(axis=1)]) / np.log(2)
+        means, (rate_error, decoded_error) = mean_and_error(terms, labels.groups[rows])
+        rate, decoded = np.maximum(means, 0)
 
         estimates = super().estimate_network(sampler, layers, labels, generator)
         for number, estimate in estimates.items():
             estimate["mi_xt"] = rate
-            estimate["mi_xt_error"] = float(rates.std() / np.sqrt(len(rows)))
+            estimate["mi_xt_error"] = rate_error
 
             # Early in training, a classifier that is fitted to the bottleneck does better than the decoder.
-            is_output = number == len(layers) - 1
-            estimate["mi_ty"] = decoded if is_output else max(decoded, estimate["mi_ty"])
-            estimate["mi_ty_error"] = np.nan
+            if number == len(layers) - 1 or not estimate["mi_ty"] > decoded:
+                estimate["mi_ty"] = decoded
+                estimate["mi_ty_error"] = decoded_error
 
             # Sampling error may not take a bound past its opposite.
             estimate["mi_xt_lower"] = min(estimate["mi_xt_lower"], rate)

@@ -75,6 +75,12 @@ class Estimator(Option):
     group: ClassVar[str] = "estimator"
     # What ``estimate`` returns, and the meaning that results store with each.
     variables: ClassVar[dict[str, str]] = {"mi_xt": "I(X;T)", "mi_ty": "I(T;Y)"}
+    # A variable whose name starts with "curve_" has a value for each of these relative variances of added noise.
+    noises: ClassVar[tuple[float, ...]] = ()
+
+    def shape_of(self, variable: str) -> tuple[int, ...]:
+        """Return the shape of a variable for one layer in one snapshot."""
+        return (len(self.noises),) if variable.startswith("curve_") else ()
 
     def for_data(self, facts: DataFacts) -> "Estimator":
         """Return the estimator that measures such data. All other methods are called on that one."""

@@ -1,12 +1,14 @@
 """Any estimator's result on plain arrays."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field, fields
 from typing import Any
 
 import numpy as np
+import pandas as pd
 from numpy.typing import ArrayLike, NDArray
 
-from ibrun.datasets.dataset import one_hot
+from ibrun.datasets.dataset import hash_rows, one_hot
+from ibrun.datasets.split import MANY_COPIES
 from ibrun.errors import UserError
 from ibrun.estimators.choice import choose_estimator
 from ibrun.estimators.estimator import DataFacts, LayerValues, check_sampling
@@ -22,12 +24,22 @@ _PROBABILITY_TOLERANCE = 1e-4
 
 @dataclass(frozen=True)
 class Information:
-    """A layer's place in the information plane, in bits."""
+    """A layer's place in the information plane, in bits. What the estimator does not give is None."""
 
     mi_xt: float  # I(X;T), or an upper bound on it
-    mi_xt_lower: float | None  # None if the estimator gives no lower bound
     mi_ty: float  # I(T;Y), or a lower bound on it
     estimator: str  # as a figure's caption names it
+    mi_xt_lower: float | None = None
+    mi_ty_noiseless: float | None = None  # the plateau of I(T;Y) as the noise falls
+    relative_variance: float | None = None  # of the noise in mi_xt, mi_xt_lower and mi_ty
+
+    # The standard error of each bound.
+    mi_xt_error: float | None = None
+    mi_xt_lower_error: float | None = None
+    mi_ty_error: float | None = None
+    mi_ty_noiseless_error: float | None = None
+
+    curve: pd.DataFrame | None = field(default=None, repr=False, compare=False)  # the bounds, with a row for each noise
 
 
 def estimate(
@@ -37,6 +49,7 @@ def estimate(
     *,
     exhaustive: bool = False,
     activation: str | None = None,
+    groups: ArrayLike | None = None,
     **keys: Any,
 ) -> Information:
     """Estimate what one layer holds about its inputs and their labels.
@@ -48,10 +61,13 @@ def estimate(
         estimator: An option of ``estimator=``. The default is ``variational``, or ``binning`` if ``exhaustive``.
         exhaustive: Whether the rows are the whole input distribution, each equally likely, and not a sample of it.
         activation: The function that gave the values, such as ``"relu"``. ``preactivation`` needs it.
+        groups: A number or a word for each row, equal for rows that are not independent, such as copies of one input.
+            By default equal rows are copies, unless their value is so common that the layer must be discrete.
         **keys: The estimator's keys, such as ``variance`` or ``bins``.
 
     Returns:
-        ``mi_xt``, ``mi_xt_lower`` and ``mi_ty``, in bits.
+        ``mi_xt`` and ``mi_ty`` in bits. The variational estimator adds ``mi_xt_lower``, ``mi_ty_noiseless``, their
+        standard errors, and the layer's ``curve``.
 
     Example:
         >>> bits = estimate([-1.0, 1.0], ["no", "yes"], "variational", variance=1, exhaustive=True)
@@ -66,12 +82,43 @@ def estimate(
     check_sampling(chosen, [layer])
     chosen.check([layer], len(values))
 
+    arranged = arrange_labels(targets, groups=_copies(values) if groups is None else _as_groups(groups, len(values)))
+    if chosen.gives_bounds and (arranged.groups == arranged.groups[0]).all():
+        raise UserError("All rows are in one group, so none can be held out. Give groups= with two or more values.")
+
     block = np.ascontiguousarray(values.T[None])
-    found = chosen.estimate(LayerValues(layer, block, range(layer.units)), arrange_labels(targets))
-    bits = {name: float(snapshots[0]) for name, snapshots in found.items()}
-    if np.isnan(bits["mi_xt"]):
+    found = chosen.estimate(LayerValues(layer, block, range(layer.units)), arranged)
+    if np.isnan(found["mi_xt"][0]):
         raise UserError(f"These activations are too large to measure with {chosen.caption()}. Scale them down.")
-    return Information(bits["mi_xt"], bits.get("mi_xt_lower"), bits["mi_ty"], chosen.caption())
+
+    numbers: dict[str, Any] = {
+        each.name: float(found[each.name][0]) for each in fields(Information) if each.name in found
+    }
+    if chosen.noises:
+        columns = {name.removeprefix("curve_"): bits[0] for name, bits in found.items() if chosen.shape_of(name)}
+        numbers["curve"] = pd.DataFrame(columns, pd.Index(chosen.noises, name="noise"))
+    return Information(estimator=chosen.caption(), **numbers)
+
+
+def _copies(values: NDArray[np.float32]) -> NDArray[np.int64]:
+    """Number the rows so that copies of one input share a number, where only the activations are known.
+
+    Equal rows are taken for copies, which can only lower the bound on I(T;Y). A value that fills √N/2 of the N rows is
+    too common for that. It is one of a discrete layer's few values, and its rows are independent draws.
+    """
+    _, numbers, counts = np.unique(hash_rows(values), return_inverse=True, return_counts=True)
+    is_common = counts >= max(MANY_COPIES, len(values) ** 0.5 / 2)
+    return np.where(is_common[numbers] | (len(counts) == 1), len(counts) + np.arange(len(values)), numbers)
+
+
+def _as_groups(groups: ArrayLike, rows: int) -> NDArray[np.int64]:
+    """Check the groups, and number them."""
+    array = _as_array(groups, "groups")
+    if array.shape != (rows,):
+        raise UserError(
+            f"There are {rows:,} rows of activations, but groups has shape {array.shape}. Give one for each."
+        )
+    return np.unique(array.astype(str), return_inverse=True)[1]
 
 
 def _as_array(given: Any, name: str) -> NDArray[Any]:

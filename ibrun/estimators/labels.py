@@ -1,11 +1,15 @@
 """The labels of the measured rows, arranged once for the estimators that use them thousands of times."""
 
+from collections.abc import Sequence
 from functools import lru_cache
 from typing import NamedTuple
+from zlib import crc32
 
 import numpy as np
 from numpy.typing import NDArray
 
+from ibrun.datasets.dataset import one_hot
+from ibrun.seeding import seed_sequence
 from ibrun.theory.information import entropy
 
 
@@ -19,10 +23,25 @@ class Labels(NamedTuple):
     entropy: float  # H(Y) in bits
     increments: NDArray[np.float64]  # how much c·log2(c) grows as a count c grows by one
     unseen: NDArray[np.bool_]  # for each row, whether the network did not train on it
+    groups: NDArray[np.int64]  # a number for each row, which rows share if they are copies of one input
+    seed: int  # of whatever an estimator draws for these rows
 
 
-def arrange_labels(targets: NDArray[np.floating], unseen: NDArray[np.bool_] | None = None) -> Labels:
-    """Arrange p(y|x), given as (row, class). Without ``unseen``, the network trained on none of the rows."""
+def arrange_labels(
+    targets: NDArray[np.floating],
+    unseen: NDArray[np.bool_] | None = None,
+    groups: NDArray[np.int64] | None = None,
+    network: Sequence[int] = (),
+) -> Labels:
+    """Arrange p(y|x), given as (row, class).
+
+    Args:
+        targets: The labels of the measured rows.
+        unseen: Whether the network did not train on each row. By default it trained on none.
+        groups: Numbers that are equal for copies of one input. By default all rows are independent.
+        network: Numbers that tell this network from others. They and the labels make the seed, since errors from a
+            draw that all networks or datasets shared would not average out.
+    """
     classes = targets.argmax(axis=1)
     class_sizes = np.bincount(classes, minlength=targets.shape[1])
     is_soft = (targets.max(axis=1) < 1).any()
@@ -36,6 +55,8 @@ def arrange_labels(targets: NDArray[np.floating], unseen: NDArray[np.bool_] | No
         entropy=float(entropy(mass / mass.sum())),
         increments=_increments(len(targets)),
         unseen=np.ones(len(targets), bool) if unseen is None else unseen,
+        groups=np.arange(len(targets)) if groups is None else groups,
+        seed=int(seed_sequence([crc32(classes), *network]).generate_state(1)[0]),
     )
 
 
@@ -46,12 +67,20 @@ def likeliest_classes(labels: Labels) -> NDArray[np.int64]:
     return classes
 
 
-def class_probabilities(labels: Labels, rows: NDArray[np.intp]) -> NDArray[np.float32]:
-    """Return p(y|x) for these rows, as (class, row)."""
+def class_probabilities(labels: Labels) -> NDArray[np.float32]:
+    """Return p(y|x) as (row, class)."""
     if len(labels.soft):
-        return np.ascontiguousarray(labels.soft[rows].T, np.float32)
-    classes = np.arange(len(labels.edges) - 1)
-    return (classes[:, None] == likeliest_classes(labels)[rows]).astype(np.float32)
+        return labels.soft.astype(np.float32)
+    return one_hot(likeliest_classes(labels), len(labels.edges) - 1)
+
+
+def drawn_classes(labels: Labels, generator: np.random.Generator) -> NDArray[np.int64]:
+    """Draw each row's class from its p(y|x). Hard labels stay as they are."""
+    if not len(labels.soft):
+        return likeliest_classes(labels)
+    cumulative = labels.soft.cumsum(axis=1)
+    uniforms = generator.random((len(cumulative), 1)) * cumulative[:, -1:]
+    return (uniforms >= cumulative[:, :-1]).sum(axis=1)
 
 
 @lru_cache(maxsize=1)

@@ -9,10 +9,10 @@ from numpy.typing import NDArray
 from scipy.special import log_softmax
 
 from ibrun.estimators.estimator import DataFacts, Estimate, Estimator, LayerValues, SamplingEstimator
-from ibrun.estimators.labels import Labels, likeliest_classes
+from ibrun.estimators.labels import Labels, class_probabilities
 from ibrun.estimators.mixture_bounds import bounded_information, exact_information
 from ibrun.estimators.passes import Passes, draw_points
-from ibrun.estimators.variational import Variational
+from ibrun.estimators.variational.estimator import Variational
 from ibrun.models.activations import SOFTMAX
 from ibrun.models.model import MeasuredLayer
 from ibrun.models.sampling import Conditional, Sampler
@@ -22,7 +22,6 @@ from ibrun.options.settings import setting
 CHAIN_DRAWS = 256
 SINGLE_LAYER_DRAWS = 2048
 
-_FURTHER_VARIANCE = 0.01  # the variational bound adds noise of its own, which can only lower I(T;Y)
 _BYTES_FOR_EACH_UNIT = 20  # in each pass: its mean, its Gaussian's record, and temporary copies
 
 
@@ -48,6 +47,7 @@ class Mixture(SamplingEstimator):
         "mi_xt_lower": "lower bound on I(X;T)",
         "mi_ty_upper": "upper bound on I(T;Y)",
         "mi_xt_error": "Monte Carlo standard error of mi_xt",
+        "mi_xt_lower_error": "Monte Carlo standard error of mi_xt_lower",
         "mi_ty_error": "Monte Carlo standard error of mi_ty",
     }
 
@@ -96,20 +96,23 @@ class Mixture(SamplingEstimator):
 
     def estimate(self, layer: LayerValues, labels: Labels) -> Estimate:
         """Measure a deterministic layer before those that sample, as it would be measured in any other network."""
-        unknown = {name: np.full(len(layer.block), np.nan) for name in self.variables}
-        return unknown | self._ordinary.estimate(layer, labels)
+        found = self._ordinary.estimate(layer, labels)
+        return {name: found.get(name, np.full(len(layer.block), np.nan)) for name in self.variables}
 
     def estimate_network(
         self, sampler: Sampler, layers: Sequence[MeasuredLayer], labels: Labels, generator: np.random.Generator
     ) -> dict[int, dict[str, float]]:
-        targets = label_probabilities(labels)
-        every_row = np.arange(len(targets))
+        # X is uniform on the rows in use. Bounds for the population use the unseen rows alone.
+        is_used = labels.unseen if self.gives_bounds else np.ones(len(labels.order), bool)
+        every_row = np.flatnonzero(is_used)
+        targets = class_probabilities(labels)[every_row]
         count, passes, own_passes = self._sizes(layers)
 
         # Draws are spread evenly over the inputs and the classes.
-        drawn_rows = labels.order[_evenly(count, len(targets), generator)].astype(np.int64)
+        by_class = np.argsort(targets.argmax(axis=1), kind="stable")
+        drawn_rows = by_class[_evenly(count, len(targets), generator)]
         everyone = sampler.draw(every_row.repeat(passes), generator)
-        owners = sampler.draw(drawn_rows.repeat(own_passes), generator)
+        owners = sampler.draw(every_row[drawn_rows].repeat(own_passes), generator)
         approximations = sampler.approximations()
 
         estimates: dict[int, dict[str, float]] = {}
@@ -131,26 +134,22 @@ class Mixture(SamplingEstimator):
                 estimates[number] = exact_information(draws, first_pass, targets)
 
             if not self.facts.complete:
-                unseen = self._on_unseen_rows(layer, _by_pass(everyone[number], passes), labels, generator)
-                estimates[number]["mi_ty"] = np.minimum(unseen, estimates[number]["mi_ty_upper"])
-                estimates[number]["mi_ty_error"] = np.nan
+                one_pass = _by_pass(everyone[number], passes)
+                if not is_used.all():  # the training rows may be needed to fit a decoder
+                    one_pass = _by_pass(sampler.draw(np.arange(len(is_used)), generator)[number], 1)
+                mi_ty, error = self._on_unseen_rows(layer, one_pass, labels, generator)
+                estimates[number]["mi_ty"] = np.minimum(mi_ty, estimates[number]["mi_ty_upper"])
+                estimates[number]["mi_ty_error"] = error
         return estimates
 
     def _on_unseen_rows(
         self, layer: MeasuredLayer, everyone: Passes, labels: Labels, generator: np.random.Generator
-    ) -> float:
-        """Bound I(T;Y) from below where the rows are a sample. The mixture would look up each row's own label."""
+    ) -> tuple[float, float]:
+        """Bound a sample's I(T;Y) from below, with an error. The mixture would look up each row's own label."""
         points = draw_points(np.arange(len(labels.order)), everyone, generator).points
         values = LayerValues(layer, points[None], range(len(points)))
-        classifier = Variational(relative_variance=_FURTHER_VARIANCE, facts=self.facts)
-        return float(classifier.estimate(values, labels)["mi_ty"][0])
-
-
-def label_probabilities(labels: Labels) -> NDArray[np.float32]:
-    """Return p(y|x) as (row, class)."""
-    if len(labels.soft):
-        return labels.soft.astype(np.float32)
-    return np.eye(len(labels.edges) - 1, dtype=np.float32)[likeliest_classes(labels)]
+        found = Variational(facts=self.facts).estimate(values, labels)
+        return float(found["mi_ty_noiseless"][0]), float(found["mi_ty_noiseless_error"][0])
 
 
 def _evenly(count: int, rows: int, generator: np.random.Generator) -> NDArray[np.int64]:
@@ -171,6 +170,7 @@ def _decoded(logits: NDArray[np.float32], targets: NDArray[np.float32], before: 
     """Bound a softmax that is not Gaussian. It holds no more than the layer before, and no less than it predicts."""
     prior = targets.mean(axis=0, dtype=np.float64)
     log_ratios = log_softmax(logits.T.astype(np.float64), axis=1) - np.log(np.where(prior > 0, prior, 1))
-    predicted = (targets * log_ratios).sum(axis=1).mean() / np.log(2)
-    lower = float(np.clip(predicted, 0, min(before["mi_xt"], before["mi_ty_upper"])))
-    return before | {"mi_xt_lower": lower, "mi_ty": lower}
+    terms = (targets * log_ratios).sum(axis=1) / np.log(2)
+    lower = float(np.clip(terms.mean(), 0, min(before["mi_xt"], before["mi_ty_upper"])))
+    error = float(terms.std() / np.sqrt(len(terms)))
+    return before | {"mi_xt_lower": lower, "mi_xt_lower_error": error, "mi_ty": lower, "mi_ty_error": error}

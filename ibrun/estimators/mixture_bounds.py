@@ -95,6 +95,7 @@ def _variables(*, xt_upper: Array, xt_lower: Array, ty_upper: Array, ty_lower: A
         "mi_ty": np.clip(ty_lower.mean(), 0, mi_ty_upper),
         "mi_ty_upper": mi_ty_upper,
         "mi_xt_error": xt_upper.std() / root_draws,
+        "mi_xt_lower_error": xt_lower.std() / root_draws,
         "mi_ty_error": ty_lower.std() / root_draws,
     }
 

@@ -4,6 +4,7 @@ from pathlib import Path
 
 import numpy as np
 
+from ibrun.datasets.split import input_groups
 from ibrun.errors import UserError
 from ibrun.estimators.estimator import check_sampling, split_layers
 from ibrun.estimators.labels import arrange_labels
@@ -24,7 +25,7 @@ _FLOAT = 4  # bytes
 _ENSEMBLE_COPIES = 24  # in memory: parameters, gradients, Adam's moments, snapshots, tallies and a checkpoint
 _CHECKPOINT_COPIES = 7  # on disk: parameters, Adam's moments, and a tally in double precision
 _RECORD_COPIES = 4  # in memory, as records become a dataset and then a file
-_ROW_BYTES = 16  # for each network and row: its number, its class and its place in the order of the labels
+_ROW_BYTES = 24  # for each network and row: its number, class and group, and its place in the order of the labels
 _FIGURE_BYTES = 2e6
 _ANNOUNCED_BYTES = 1e9  # of weights
 _TRIAL_ROWS = 500
@@ -34,6 +35,7 @@ def check_job(task: Plane, job: Job, setup: Setup) -> Needs:
     """Raise a UserError if the job cannot run, and estimate what it needs."""
     check_sampling(setup.estimator, setup.model.measured_layers)
     setup.estimator.check(setup.model.measured_layers, setup.measured_rows)
+    _check_unseen_rows(setup)
     if SOURCE in job.settings["estimator"]:
         _try_estimator(setup)
 
@@ -65,6 +67,19 @@ def check_weights(folder: Path, model: Model) -> None:
             sound = np.isfinite(stored)
             if not np.allclose(model.weight_norms(ensemble)[sound], stored[sound], rtol=1e-5):
                 raise damaged_weights(place)
+
+
+def _check_unseen_rows(setup: Setup) -> None:
+    """Raise a UserError if bounds are wanted from a fixed test split that only repeats the training inputs."""
+    data = setup.data
+    if not (setup.estimator.gives_bounds and data.held_out and setup.examples == data.pool):
+        return
+    groups = input_groups(data.identities)
+    if np.isin(groups[data.pool :], groups[: data.pool]).all():
+        raise UserError(
+            "Every test row repeats a training input, so none can give a bound on information. "
+            "Give other test rows, or set measure.data=train for estimates that are no bounds."
+        )
 
 
 def _try_estimator(setup: Setup) -> None:

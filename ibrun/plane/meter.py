@@ -1,12 +1,13 @@
 """Turning snapshots of an ensemble's parameters into records."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
 from numpy.typing import NDArray
 
 from ibrun.datasets.dataset import Dataset
-from ibrun.datasets.split import held_out_rows
+from ibrun.datasets.split import held_out_rows, input_groups
 from ibrun.errors import UserError
 from ibrun.estimators.estimator import Estimator, LayerValues, SamplingEstimator, split_layers
 from ibrun.estimators.labels import Labels, arrange_labels
@@ -38,8 +39,8 @@ class View:
         return self.rows[self.measured.start : self.measured.stop]
 
 
-def view_of(data: Dataset, sample: NDArray[np.uint32], measured_on: str) -> View:
-    """Arrange the rows for the network that trains on ``sample``."""
+def view_of(data: Dataset, sample: NDArray[np.uint32], measured_on: str, network: Sequence[int] = ()) -> View:
+    """Arrange the rows for the network that trains on ``sample``. ``network`` seeds the estimator's draws for it."""
     rows = np.r_[sample, held_out_rows(data, sample)]
     training = range(len(sample))
     test = range(len(sample), len(rows))
@@ -50,8 +51,12 @@ def view_of(data: Dataset, sample: NDArray[np.uint32], measured_on: str) -> View
     measured = {"train": training, "test": test, "all": range(len(rows))}[measured_on]
     if not measured:
         raise UserError("measure.data=test has no rows, as every input is trained on. Lower sample.fraction.")
-    positions = np.arange(measured.start, measured.stop)
-    labels = arrange_labels(data.targets[rows[positions]], unseen=(test.start <= positions) & (positions < test.stop))
+
+    # A row is unseen if neither it nor a copy of its input was trained on.
+    groups = input_groups(data.identities)
+    measured_rows = rows[measured.start : measured.stop]
+    unseen = ~np.isin(groups[measured_rows], groups[sample])
+    labels = arrange_labels(data.targets[measured_rows], unseen, groups[measured_rows], network)
     return View(rows, training, test, measured, data.labels[rows].astype(np.int32), labels)
 
 
@@ -75,12 +80,14 @@ def estimate_layers(records: NDArray[np.void], estimator: Estimator, layers: lis
 class Meter:
     """Measures the networks of one job."""
 
-    def __init__(self, engine: Engine, setup: Setup, samples: NDArray[np.uint32], estimator: Estimator) -> None:
+    def __init__(self, engine: Engine, setup: Setup, samples: NDArray[np.uint32], seed: int) -> None:
         self.engine = engine
         self.setup = setup
-        self.estimator = estimator
-        self.views = [view_of(setup.data, sample, setup.measured_on) for sample in samples]
-        self.record_type = record_type(len(setup.model.measured_layers), estimator, engine.variables)
+        self.estimator = setup.estimator
+        self.views = [
+            view_of(setup.data, sample, setup.measured_on, (seed, network)) for network, sample in enumerate(samples)
+        ]
+        self.record_type = record_type(len(setup.model.measured_layers), setup.estimator, engine.variables)
 
     def scored_rows(self, view: View) -> NDArray[np.uint32]:
         """Return the rows of the dataset that a network's estimates describe. Bounds describe its test rows alone."""

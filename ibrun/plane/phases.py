@@ -10,11 +10,14 @@ import numpy as np
 import xarray as xr
 from numpy.typing import NDArray
 
+from ibrun.runner.results import stored_settings
 from ibrun.training.schedule import nearest_epochs
 from ibrun.training.sizes import steps_per_epoch
 
 ANALYSED_EPOCHS = 300  # about this many log-spaced epochs are analysed, however densely a run was measured
 SMALLEST_COMPRESSION = 0.1  # bits; an output that falls by less than this has no onset
+STANDARD_ERRORS = 2  # each bound is widened by this many before it proves a fall
+REFUTING_BITS = 0.5  # a later layer refutes an estimate of I(X;T) by ending this far above it
 FRACTIONS_MATTER = 10  # a later epoch is written as a whole number
 
 LEARNED_LOSS = 0.98  # a network has learned if its training loss is below this share of a uniform guess's
@@ -66,7 +69,8 @@ def learned(results: xr.Dataset) -> xr.DataArray:
     network manages that with its biases alone, so its last two layers must also depend on the input.
     """
     beats_guessing = _beats_guessing(results).isel(epoch=-1, drop=True)
-    last_layers = results.mi_xt.isel(epoch=-1, layer=slice(-2, None), drop=True)
+    bits = results.curve_mi_xt.max("noise") if "curve_mi_xt" in results else results.mi_xt
+    last_layers = bits.isel(epoch=-1, layer=slice(-2, None), drop=True)
     is_dead = (last_layers <= CONSTANT_LAYER_BITS).all("layer")  # an estimate of NaN does not say so
 
     # A recorded model may have no training loss to be judged by.
@@ -186,32 +190,104 @@ def first_epoch(condition: xr.DataArray) -> xr.DataArray:
     return condition.epoch.where(condition).min("epoch")
 
 
+def has_bounds(results: xr.Dataset) -> bool:
+    """Say whether I(X;T) lies between two bounds. The kernel's two, with an I(T;Y) for each, count as estimates."""
+    return "mi_xt_lower" in results and "mi_ty_lower" not in results
+
+
+def _limits(results: xr.Dataset, variable: str) -> tuple[xr.DataArray, xr.DataArray]:
+    """Return the least and the most that an upper bound's true value can be, allowing for both bounds' errors."""
+    upper = results[variable]
+    lower = results[f"{variable}_lower"].fillna(upper)  # a layer that is counted in bins has one value
+    margins = []
+    for name in (f"{variable}_lower_error", f"{variable}_error"):
+        margins.append(STANDARD_ERRORS * results[name].fillna(0) if name in results else 0)
+    return lower - margins[0], upper + margins[1]
+
+
+def _fall(least: xr.DataArray, most: xr.DataArray) -> xr.DataArray:
+    """Return the peak in training of ``least``, less the last value of ``most``, or 0 if that is higher."""
+    peak = least.where(least.epoch > 0).max("epoch")
+    return (peak - most.isel(epoch=-1, drop=True)).clip(min=0)
+
+
+def searches_noises(results: xr.Dataset) -> bool:
+    """Say whether compression is looked for at each noise of the layers' curves, as it is unless a noise was typed."""
+    if "curve_mi_xt" not in results:
+        return False
+    keys = stored_settings(results)["estimator"]
+    return keys.get("variance") is None and keys.get("relative_variance") is None
+
+
+def compression_noise(results: xr.Dataset) -> xr.DataArray:
+    """Find, for each layer, the relative variance at which the networks' mean proved compression is largest.
+
+    It is NaN for a layer that compresses at no noise, and wherever ``searches_noises`` is false.
+    """
+    if not searches_noises(results):
+        return xr.full_like(results.layer, np.nan, float)
+    falls = _fall(*_limits(results, "curve_mi_xt")).where(learned(results)).fillna(0).mean("network")
+    return falls.idxmax("noise").where(falls.max("noise") > 0)
+
+
+def input_information(results: xr.Dataset) -> tuple[xr.DataArray, xr.DataArray]:
+    """Return the least and the most that I(X;T) can be, over (network, epoch, layer), as compression is judged.
+
+    Both are ``mi_xt`` if that is a plain estimate. On a curve, each layer is taken at its ``compression_noise``.
+    """
+    if not has_bounds(results):
+        return results.mi_xt, results.mi_xt
+    if not searches_noises(results):
+        return _limits(results, "mi_xt")
+
+    noises = compression_noise(results).fillna(results.noise[0].item())
+    least, most = _limits(results, "curve_mi_xt")
+    return least.sel(noise=noises).drop_vars("noise"), most.sel(noise=noises).drop_vars("noise")
+
+
+def is_refuted(results: xr.Dataset, variable: str = "mi_xt") -> xr.DataArray:
+    """Say, over (network, layer), whether a later layer's last estimate of I(X;T) is clearly above this layer's.
+
+    A layer holds all that the later ones do. So its estimate is too low, as when its units have shrunk into one bin.
+    """
+    last = results[variable].isel(epoch=-1, drop=True).transpose("network", "layer")
+    from_here_on = np.fmax.accumulate(last.values[:, ::-1], axis=1)[:, ::-1]
+    return last.copy(data=from_here_on - last.values > REFUTING_BITS) & (not has_bounds(results))
+
+
 def compression(results: xr.Dataset, variable: str = "mi_xt") -> xr.DataArray:
     """Return the bits by which each layer ends below its peak in training, over (network, layer).
 
-    Epoch 0 is the untrained network, and cannot be the peak. A network that did not learn gives NaN, because its
-    layers lose information by saturating or dying, and keep nothing of the label.
+    With bounds, only a proved fall counts: from the highest lower bound to the last upper bound, less their errors.
+    An estimate that ``is_refuted`` counts as no fall. Epoch 0 is the untrained network, and cannot be the peak. A
+    network that did not learn gives NaN, because its layers lose information by saturating or dying.
 
     Args:
         results: A plane job's results.
-        variable: The quantity that falls. ``"mi_ty"`` gives the label information that was lost.
+        variable: The quantity that falls. ``"mi_ty"`` gives the label information that was lost, or NaN if there is
+            only a lower bound on it.
 
     Example:
         ``compression(results).isel(layer=-2).mean()`` is the mean for the last hidden layer.
     """
-    bits = results[variable]
-    peak = bits.where(results.epoch > 0).max("epoch")
-    last = bits.isel(epoch=-1, drop=True)
+    if variable == "mi_ty":
+        bits = _fall(results.mi_ty, results.get("mi_ty_upper", results.mi_ty))
+        bits = bits.where(not results.attrs.get("bounds"))
+    elif has_bounds(results):
+        bits = _fall(*input_information(results))
+    else:
+        bits = _fall(results[variable], results[variable]).where(~is_refuted(results, variable), 0)
+
     has_path = int((results.epoch > 0).sum()) > 1  # the end of training alone shows no peak
-    return (peak - last).where(learned(results) & has_path)
+    return bits.where(learned(results) & has_path)
 
 
 def onset(results: xr.Dataset) -> xr.DataArray:
     """Find the epoch at which each network's output peaks in I(X;T), or NaN if it does not rise and then compress."""
-    peak_epoch = results.mi_xt.isel(layer=-1, drop=True).idxmax("epoch")
-    rises = peak_epoch > results.epoch[0].item()
+    least, most = (bits.isel(layer=-1, drop=True) for bits in input_information(results))
+    rises = least.max("epoch") > most.isel(epoch=0, drop=True)
     falls = compression(results).isel(layer=-1, drop=True) >= SMALLEST_COMPRESSION
-    return peak_epoch.where(rises & falls)
+    return least.idxmax("epoch").where(rises & falls)
 
 
 def epoch_digits(epoch: float) -> int:

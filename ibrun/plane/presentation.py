@@ -7,6 +7,8 @@ import xarray as xr
 from ibrun.plane import summary
 from ibrun.plane.captions import gradient_caption, plane_caption
 from ibrun.plane.figures.animation import animate
+from ibrun.plane.figures.by_epoch import information_by_epoch
+from ibrun.plane.figures.curves import information_curves
 from ibrun.plane.figures.gradients import gradients
 from ibrun.plane.figures.layers import layer_profile
 from ibrun.plane.figures.learning import learning_curves
@@ -25,10 +27,15 @@ def _lone_run(results: xr.Dataset) -> Run:
 
 
 def draw(results: xr.Dataset) -> dict[str, Drawing]:
-    """Draw a job's information plane, gradient statistics and learning curves, by the stems of their files."""
+    """Draw a job's information, gradient statistics and learning curves, by the stems of their files."""
     run = _lone_run(results)
     caption = plane_caption([run.results])
     drawings = {"information_plane": Drawing(planes(stacked(mean_paths, [run])), caption)}
+
+    if "curve_mi_xt" in results and results.curve_mi_ty.notnull().any():
+        drawings["information_curves"] = Drawing(information_curves([run]), caption)
+    if run.results.sizes["epoch"] > 1:
+        drawings["information_by_epoch"] = Drawing(information_by_epoch([run]), caption)
 
     # A model that its owner trained has names to show, and perhaps no loss or no training rows.
     if "model" in stored_settings(results) and "layer_name" in results:

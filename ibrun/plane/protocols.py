@@ -12,7 +12,7 @@ _TRAINING = ("objective", "optimizer", "batch", "sample")
 _SWITCHED_OFF = (None, 0, "constant")  # the values at which an optimiser's further keys do nothing
 # What a protocol's estimator has unless its file says otherwise. The classes cannot be asked, as they import Numba.
 _BINNING_KEYS = {"bins": 30, "width": None, "keep_prediction": True}
-_NOISE_KEYS = {"variance": None, "relative_variance": 1.0}
+_NOISE_KEYS = {"keep": 0.9, "variance": None, "relative_variance": None}
 
 
 def has_fitted_settings(results: xr.Dataset) -> bool:
@@ -63,8 +63,8 @@ def _expected_estimator(option: str | None, keys: Settings, results: xr.Dataset)
         option = "binning" if is_binned else "variational"
     expected = {"name": option} | (_BINNING_KEYS if option == "binning" else _NOISE_KEYS) | keys
 
-    # A width replaces the number of bins, and a fixed variance the relative one.
-    for key, replaced in (("width", "bins"), ("variance", "relative_variance")):
+    # A width replaces the number of bins, and a fixed variance the share that is kept.
+    for key, replaced in (("width", "bins"), ("variance", "keep")):
         if key in keys:
             expected.pop(replaced, None)
     return expected

@@ -30,13 +30,15 @@ _BY_NETWORK = {
     "train_accuracy": ("accuracy on the training rows", "1"),
     "test_accuracy": ("accuracy on the test rows", "1"),
 }
-_DIMENSIONS = ("network", "epoch", "layer")
+_UNITS = {"relative_variance": "1"}  # of the estimators' variables that are not in bits
+_DIMENSIONS = ("network", "epoch", "layer", "noise")
 _SIGNS_OF_DIVERGENCE = ["weight_norm", "train_loss", "grad_mean", "grad_std"]
 
 
 def record_type(layers: int, estimator: Estimator, objective_variables: Iterable[str] = ()) -> np.dtype[np.void]:
     """Return the structured type of a record."""
-    by_layer = [(name, "<f4", (layers,)) for name in (*estimator.variables, *_BY_LAYER, *OVER_AN_EPOCH)]
+    names = (*estimator.variables, *_BY_LAYER, *OVER_AN_EPOCH)
+    by_layer = [(name, "<f4", (layers, *estimator.shape_of(name))) for name in names]
     return np.dtype([*by_layer, *((name, "<f4") for name in (*_BY_NETWORK, *objective_variables))])
 
 
@@ -61,14 +63,17 @@ def assemble(
 
     ``ceilings`` is H(X) on each network's measured rows, and ``label_entropies`` is H(Y) on them.
     """
-    coordinates = {
+    coordinates: dict[str, Any] = {
         "network": np.arange(records.shape[1]),
         "epoch": np.asarray(epochs),
         "layer": np.arange(1, len(layers) + 1),
     }
+    if estimator.noises:
+        meaning = "σ² of the added noise, over the layer's mean variance"
+        coordinates["noise"] = ("noise", np.array(estimator.noises), {"long_name": meaning})
 
     variables: dict[str, Any] = {}
-    meanings = {name: (meaning, "bits") for name, meaning in estimator.variables.items()}
+    meanings = {name: (meaning, _UNITS.get(name, "bits")) for name, meaning in estimator.variables.items()}
     meanings |= _BY_LAYER | OVER_AN_EPOCH | _BY_NETWORK
     meanings.update(objective_variables or {})
     for name, (meaning, unit) in meanings.items():
@@ -85,7 +90,7 @@ def assemble(
 
     is_near = records["mi_xt"].swapaxes(0, 1) >= np.asarray(ceilings)[:, None, None] - CEILING_MARGIN
     meaning = f"I(X;T) is within {CEILING_MARGIN} bits of the ceiling"
-    variables["at_ceiling"] = (_DIMENSIONS, is_near & estimator.has_ceiling, {"long_name": meaning})
+    variables["at_ceiling"] = (_DIMENSIONS[:3], is_near & estimator.has_ceiling, {"long_name": meaning})
 
     blank_epochs = np.where(np.isnan(records["weight_norm"][..., 0].T), coordinates["epoch"], np.nan)
     meaning = "first measured epoch at which weights or loss are not finite"

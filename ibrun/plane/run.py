@@ -33,7 +33,7 @@ def run_job(task: Plane, job: Job, setup: Setup, progress: Progress) -> xr.Datas
     by_input = source is None or bool(source.attrs.get("split_by_input", False))
     networks = range(task.repeats)
     samples = np.stack([training_rows(setup.data, task.seed, i, setup.examples, by_input) for i in networks])
-    meter = Meter(engine, setup, samples, setup.estimator)
+    meter = Meter(engine, setup, samples, task.seed)
 
     if job.source is None:
         results = _train(task, job, meter, draw_ensemble(setup.model, task.seed, samples), progress)

@@ -12,13 +12,15 @@ from ibrun.plotting.intervals import Interval, bootstrap
 from ibrun.plotting.style import layer_name
 from ibrun.plotting.tables import text_table
 
-_HEADINGS = {"mi_xt": "I(X;T), bits", "mi_ty": "I(T;Y), bits", "compressed_bits": "bits compressed"}
+_INFORMATION = ("mi_ty_noiseless", "mi_xt_lower", "mi_xt", "mi_ty")
+_HEADINGS = {"mi_ty_noiseless": "noiseless I(T;Y)", "mi_xt": "I(X;T), bits", "mi_ty": "I(T;Y), bits"}
 _BOUND_HEADINGS = {
+    "mi_ty_noiseless": "noiseless I(T;Y) ≥",
     "mi_xt_lower": "I(X;T) ≥, bits",
     "mi_xt": "I(X;T) ≤, bits",
     "mi_ty": "I(T;Y) ≥, bits",
-    "compressed_bits": "upper bound's fall",
 }
+_ERRORS_IN_AN_INTERVAL = 1.96  # to each side, for 95%
 
 
 def summarise(results: xr.Dataset) -> dict[str, Any]:
@@ -46,6 +48,7 @@ def summarise(results: xr.Dataset) -> dict[str, Any]:
         "ceiling_bits": float(finite.ceiling.mean()),
         "ceiling": ceiling_name(results),
         "bounds": are_bounds(results),
+        "compression_is_proved": phases.has_bounds(results),
         "label_entropy_bits": label_entropy(finite),
         "train_accuracy": bootstrap(final.train_accuracy).to_json(),
         "test_accuracy": bootstrap(final.test_accuracy).to_json(),
@@ -79,19 +82,31 @@ def _summarise_layers(results: xr.Dataset) -> list[dict[str, Any]]:
     """Return each layer's last place in the plane, and the bits that it compressed."""
     final = results.isel(epoch=-1)
     compressed = phases.compression(results)
+    noises = phases.compression_noise(results)
+    refuted = phases.is_refuted(results).sum("network")
     at_ceiling = phases.at_ceiling(final)
-    information = [name for name in ("mi_xt", "mi_xt_lower", "mi_ty") if name in final]
     return [
         {
             "layer": int(layer),
             "name": str(results.layer_name.sel(layer=layer).item()),
             "width": int(results.layer_width.sel(layer=layer)),
-            **{name: bootstrap(final[name].sel(layer=layer)).to_json() for name in information},
+            **{name: _interval(final.sel(layer=layer), name).to_json() for name in _INFORMATION if name in final},
             "compressed_bits": bootstrap(compressed.sel(layer=layer)).to_json(),
+            "compression_noise": float(noises.sel(layer=layer)),
+            "refuted_networks": int(refuted.sel(layer=layer)),
             "at_ceiling": bool(at_ceiling.sel(layer=layer)),
         }
         for layer in results.layer.values
     ]
+
+
+def _interval(layer: xr.Dataset, name: str) -> Interval:
+    """Return a variable's mean over networks. A single network's interval comes from its standard error, if any."""
+    if layer.sizes["network"] > 1 or f"{name}_error" not in layer:
+        return bootstrap(layer[name])
+    value = layer[name].item()
+    margin = _ERRORS_IN_AN_INTERVAL * layer[f"{name}_error"].item()
+    return Interval(value, max(value - margin, 0), value + margin)
 
 
 def are_bounds(results: xr.Dataset) -> bool:
@@ -131,6 +146,9 @@ def describe(summary: dict[str, Any]) -> str:
     ]
     if summary.get("bounds"):
         lines.append(f"{summary['estimator']}, on test rows with H(Y) = {summary['label_entropy_bits']:.3f} bits")
+    elif "mi_ty_noiseless" in summary["layers"][0]:
+        lines.append(summary["estimator"])
+    lines += _describe_refuted(summary)
     if summary["diverged"]:
         names = ", ".join(f"{lost['network']} (by epoch {lost['epoch']})" for lost in summary["diverged"])
         lines.append(f"diverged and left out: {len(summary['diverged'])} networks: {names}")
@@ -161,10 +179,26 @@ def _describe_layers(summary: dict[str, Any]) -> str:
     columns["width"] = [layer["width"] for layer in layers]
     headings = _BOUND_HEADINGS if summary.get("bounds") else _HEADINGS
     for name, heading in headings.items():
-        digits = 3 if name == "mi_ty" else 2
-        columns[heading] = [Interval.from_json(layer[name]).text(digits) for layer in layers]
+        if name in layers[0]:
+            digits = 3 if name.startswith("mi_ty") else 2
+            columns[heading] = [Interval.from_json(layer[name]).text(digits) for layer in layers]
+
+    heading = "proved compression" if summary.get("compression_is_proved") else "bits compressed"
+    columns[heading] = [Interval.from_json(layer["compressed_bits"]).text(2) for layer in layers]
+    noises = [layer.get("compression_noise") for layer in layers]
+    if pd.notna(noises).any():
+        columns["at noise"] = [f"{noise:g}" if pd.notna(noise) else "-" for noise in noises]
     columns[""] = [f"at {summary['ceiling']}" if layer["at_ceiling"] else "" for layer in layers]
     return text_table(pd.DataFrame(columns))
+
+
+def _describe_refuted(summary: dict[str, Any]) -> list[str]:
+    """Return a line that names the layers whose estimate a later layer refutes, if there are any."""
+    refuted = [layer for layer in summary["layers"] if layer.get("refuted_networks")]
+    if not refuted:
+        return []
+    names = ", ".join(f"layer {layer['layer']} in {layer['refuted_networks']}" for layer in refuted)
+    return [f"no compression is counted where a later layer ends higher: {names} of {summary['networks']} networks"]
 
 
 def _describe_not_learned(not_learned: list[int], networks: int) -> str:
@@ -182,14 +216,14 @@ def _describe_not_learned(not_learned: list[int], networks: int) -> str:
 def epoch_table(results: xr.Dataset) -> pd.DataFrame:
     """Return ``results.csv``: the mean and standard deviation over networks, with a row for each epoch and layer.
 
-    Every measured epoch is kept. Networks that diverged are left out.
+    Every measured epoch is kept. Networks that diverged are left out, and so are the layers' curves.
     """
     finite = results.isel(network=results.diverged_at.isnull().values)
     networks = finite.sizes["network"]
 
     columns = {}
     for name, variable in finite.data_vars.items():
-        if "epoch" not in variable.dims or name == "at_ceiling":
+        if "epoch" not in variable.dims or "noise" in variable.dims or name == "at_ceiling":
             continue
         values = variable.astype(float)
         mean = values.mean("network", skipna=False)

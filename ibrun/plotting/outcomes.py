@@ -54,7 +54,7 @@ def bounds_remark(table: pd.DataFrame) -> str:
     if not is_plane_sweep(table) or not table["bounds"].any():
         return ""
     where = "" if table["bounds"].all() else "under variational bounds, "
-    return f"{where}I(X;T) is an upper bound, compression is its fall, and I(T;Y) is a lower bound"
+    return f"{where}I(X;T) is an upper bound, I(T;Y) is a lower bound, and only proved compression counts"
 
 
 def outcome_caption(caption: str, table: pd.DataFrame) -> str:

@@ -81,6 +81,11 @@ def layer_name(layer: int, layers: int) -> str:
     return "output" if layer == layers else f"layer {layer}"
 
 
+def information_labels(are_bounds: bool) -> tuple[str, str]:
+    """Name I(X;T) and I(T;Y) for their axes."""
+    return ("I(X;T), upper bound (bits)", "I(T;Y), lower bound (bits)") if are_bounds else (MI_XT, MI_TY)
+
+
 def error_bars(table: pd.DataFrame, column: str) -> NDArray[np.float64]:
     """Turn the ends of a column's intervals into the lengths of error bars, as (2, row)."""
     ends = table[[f"{column}_low", f"{column}_high"]].to_numpy(float).T

@@ -7,6 +7,7 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
+from zlib import crc32
 
 import numpy as np
 import torch
@@ -15,6 +16,7 @@ from numpy.typing import NDArray
 from torch import Tensor, nn
 from torch.nn import functional
 
+from ibrun.datasets.split import input_groups
 from ibrun.errors import UserError, explain
 from ibrun.estimators.choice import choose_estimator
 from ibrun.estimators.estimator import DataFacts, LayerValues, check_sampling
@@ -34,9 +36,11 @@ from ibrun.recording.survey import joined_labels, survey
 from ibrun.recording.targets import class_targets, find_classes, find_head, labels_of
 from ibrun.recording.undisturbed import undisturbed
 from ibrun.runner.results import write_results
+from ibrun.theory.information import entropy
 
 _BAR_DELAY = 2.0  # seconds; a quicker record shows no bar
 _GRADIENT_COST = 3  # of an example, in forward passes
+_UNLABELLED_NOISE = 1.0  # the default relative variance where there are no labels
 _SAME_UP_TO = 1e-4  # of a layer's largest value; two passes that differ by more than this have drawn noise
 
 
@@ -59,6 +63,12 @@ class _Gathered:
             block[0, :, span] = layer_rows.numpy().T
         self.labels.append(labels_of(batch))
         self._filled = span.stop
+
+
+def _weights_hash(model: nn.Module) -> int:
+    """Hash the first weights of each parameter, so that different models get different draws of the noise."""
+    leading = [parameter.detach().flatten()[:16].float().cpu().numpy().tobytes() for parameter in model.parameters()]
+    return crc32(b"".join(leading))
 
 
 class ModelMeter:
@@ -87,12 +97,18 @@ class ModelMeter:
             self._surveys = {name: survey(examples) for name, examples in parts.items()}
 
         self._understand_targets()
+        if self._classes is None and getattr(self.estimator, "keep", None):
+            # Without labels there is no I(T;Y) of which the noise could keep a share.
+            noise = {"relative_variance": _UNLABELLED_NOISE}
+            self.estimator, self._estimator_settings = choose_estimator("variational", noise, facts)
         self.layers = [MeasuredLayer(layer.name, layer.units, layer.activation) for layer in self._reader.layers]
         if self._head is not None:
             self.layers[-1] = MeasuredLayer(OUTPUT, max(self.layers[-1].units, 2), SOFTMAX)
 
         self._try_parts()
         self._identities = np.concatenate([self._surveys[name].identities for name in self._measured])
+        self._find_unseen_rows()
+        self._seed = _weights_hash(self.model)
         check_sampling(self.estimator, self.layers)
         self.estimator.check(self.layers, len(self._identities))
         self._label_entropy = np.nan
@@ -121,6 +137,30 @@ class ModelMeter:
             else:
                 remedy = "Pass loss=, or head=True if it is."
                 self.note(f"Loss, accuracy and gradients are NaN, since {reason}. {remedy}", warn="train" in self.parts)
+
+    def _find_unseen_rows(self) -> None:
+        """Group the measured rows by their inputs, and find those of which no copy is among the training rows."""
+        groups = input_groups(np.concatenate([each.identities for each in self._surveys.values()]))
+        parts = np.concatenate([np.full(self.rows_in(name), name) for name in self._surveys])
+        is_unseen = ~np.isin(groups, groups[parts == "train"])
+        is_measured = np.isin(parts, self._measured)
+        self._groups = groups[is_measured]
+        self._unseen = is_unseen[is_measured]
+
+        # Bounds describe the unseen rows alone.
+        self._is_scored = np.ones_like(self._unseen)
+        if not self.estimator.gives_bounds:
+            return
+        repeated = np.count_nonzero(~is_unseen[parts == "test"])
+        if not self._unseen.any():
+            self.note(
+                "Information is NaN, since every test example repeats a training input. "
+                "Give other test examples, or pass data='train' for estimates that are no bounds."
+            )
+            return
+        if repeated:
+            self.note(f"{repeated:,} test examples repeat a training input, and count in no bound.", warn=False)
+        self._is_scored = self._unseen
 
     def _try_parts(self) -> None:
         """Run the model and the loss on a little of each part, so that a mistake shows before any training."""
@@ -289,21 +329,20 @@ class ModelMeter:
 
         # One pass cannot tell a layer's own noise from information about the input. The label's is not affected.
         for name in self.estimator.variables:
-            if not name.startswith("mi_ty"):
+            if "mi_xt" in name:
                 record[name][:, samples] = np.nan
-            elif self._classes is None:
+            elif "mi_ty" in name and self._classes is None:
                 record[name] = np.nan
         if samples.any():
             self.note(f"I(X;T) is NaN for {self._names_where(samples)}, whose values are random in evaluation mode.")
 
     def _arranged(self, labels: NDArray[Any] | None) -> Labels:
         """Arrange the measured rows' labels for the estimator. Without any, all rows are of one class."""
-        unseen = np.concatenate([np.full(self.rows_in(name), name == "test") for name in self._measured])
-        if self._classes is None or labels is None:
-            return arrange_labels(np.ones((len(unseen), 1), np.float32), unseen)
-        arranged = arrange_labels(self._classes.probabilities(labels), unseen)
-        self._label_entropy = arranged.entropy
-        return arranged
+        targets = np.ones((len(self._unseen), 1), np.float32)
+        if self._classes is not None and labels is not None:
+            targets = self._classes.probabilities(labels)
+            self._label_entropy = float(entropy(targets[self._is_scored].sum(axis=0, dtype=np.float64)))
+        return arrange_labels(targets, self._unseen, self._groups, [self._seed])
 
     def _names_where(self, chosen: NDArray[np.bool_]) -> str:
         """Name some of the layers."""
@@ -311,7 +350,7 @@ class ModelMeter:
 
     def results(self, records: NDArray[np.void], epochs: list[float]) -> xr.Dataset:
         """Make a dataset like a run's of records (epoch, 1)."""
-        ceiling = input_entropy(self._identities)
+        ceiling = input_entropy(self._identities[self._is_scored])
         results = assemble(
             records, epochs, self.layers, self.estimator, [ceiling], label_entropies=[self._label_entropy]
         )
@@ -319,8 +358,8 @@ class ModelMeter:
         first_part = next(iter(self.parts))
         results.attrs = measurement_attributes(
             self.estimator,
-            measured_on=self._measured_on,
-            measured_rows=len(self._identities),
+            measured_on="test" if self.estimator.gives_bounds else self._measured_on,
+            measured_rows=int(self._is_scored.sum()),
             examples=self.rows_in(first_part),
             batch=min(self.parts[first_part].batch_size, self.rows_in(first_part)),
             exhaustive=False,

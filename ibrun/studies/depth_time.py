@@ -86,7 +86,8 @@ class DepthTime(Study):
 
     def tabulate(self, run: TrainedRun) -> dict[str, pd.DataFrame]:
         enough = CONVERGED * theory.mutual_information(run.joint())
-        reached = phases.first_epoch(run.results.mi_ty.isel(layer=-1) >= enough)
+        mi_ty = run.results.get("mi_ty_noiseless", run.results.mi_ty)
+        reached = phases.first_epoch(mi_ty.isel(layer=-1) >= enough)
         times = reached.fillna(run.task.epochs).clip(min=1).values
 
         row = {

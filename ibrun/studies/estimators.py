@@ -1,10 +1,12 @@
 """Is the compression real? Networks are measured with every estimator, and with coarse and fine bins."""
 
 import textwrap
+from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any, ClassVar
 
 import pandas as pd
+import xarray as xr
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.patches import Patch, Rectangle
@@ -12,6 +14,7 @@ from matplotlib.patches import Patch, Rectangle
 from ibrun.options.building import TARGET
 from ibrun.plane import phases
 from ibrun.plane.paths import mean_paths
+from ibrun.plane.records import CEILING_MARGIN
 from ibrun.plane.runs import Run
 from ibrun.plotting.captions import SEPARATOR
 from ibrun.plotting.intervals import Interval, bootstrap
@@ -22,6 +25,7 @@ from ibrun.studies.common.trained import TrainedRun
 from ibrun.studies.study import Study
 
 THRESHOLD = 0.5  # bits, from a layer's peak to its end
+NOISES = (0.01, 0.001)  # the relative variances that stand for coarse and fine bins on a layer's curve
 
 # What one estimate finds of one layer.
 COMPRESSES = "compresses"
@@ -85,16 +89,11 @@ class Estimators(Study):
         trained = label({key: value for key, value in run.coordinates.items() if not key.startswith("estimator")})
         method = label({key: value for key, value in run.coordinates.items() if key not in _BIN_KEYS})
 
-        names = {"mi_xt": run.results.attrs["estimator"]}
-        if "mi_xt_lower" in run.results:
-            names["mi_xt_lower"] = _lower_bound_name(names["mi_xt"])
-
         rows = []
-        for variable, name in names.items():
-            compressed = phases.compression(run.results, variable)
+        for name, variable, compressed, is_at_ceiling in _estimates(run):
             for layer in run.results.layer.values:
                 interval = bootstrap(compressed.sel(layer=layer).values)
-                at_ceiling = variable == "mi_xt" and bool(phases.at_ceiling(run.final).sel(layer=layer))
+                at_ceiling = bool(is_at_ceiling.sel(layer=layer))
                 row = {
                     "trained": trained,
                     "layer": layer,
@@ -145,6 +144,26 @@ class Estimators(Study):
         keys = [Patch(facecolor=colour, edgecolor=GREY, label=name) for name, colour in _CELL_COLOURS.items()]
         figure.legend(handles=keys, title=title, loc="outside upper center", ncols=len(keys))
         return figure
+
+
+def _estimates(run: Run) -> Iterator[tuple[str, str, xr.DataArray, xr.DataArray]]:
+    """Yield each estimate of a run: its name and variable, the bits compressed, and the layers at the ceiling."""
+    results = run.results
+    name = results.attrs["estimator"]
+    if phases.searches_noises(results):
+        kind = name.partition(",")[0]
+        for noise in NOISES:
+            is_near = run.final.curve_mi_xt_lower.sel(noise=noise) >= run.final.ceiling - CEILING_MARGIN
+            at_ceiling = phases.at_ceiling(xr.Dataset({"at_ceiling": is_near}))
+            compressed = phases.compression(results.sel(noise=[noise]))
+            yield f"{kind}, σ² = {noise:g} × variance", "mi_xt", compressed, at_ceiling
+        return
+
+    at_ceiling = phases.at_ceiling(run.final)
+    yield name, "mi_xt", phases.compression(results), at_ceiling
+    if "mi_xt_lower" in results and not phases.has_bounds(results):
+        compressed = phases.compression(results, "mi_xt_lower")
+        yield _lower_bound_name(name), "mi_xt_lower", compressed, xr.zeros_like(at_ceiling)
 
 
 def _lower_bound_name(name: str) -> str:

@@ -32,6 +32,8 @@ def _label_information_lost(runs: list[Run], _: Tables) -> Evidence:
     smallest = min(runs, key=lambda run: run.results.attrs["train_examples"])
     is_small = smallest.settings["sample"]["fraction"] <= SMALL_SAMPLE
     obstacle = unfitted(smallest) if is_small else "the smallest sample is not small"
+    if smallest.results.attrs.get("bounds"):
+        obstacle = "a lower bound on I(T;Y) cannot show that it falls"
     return over_networks(last_hidden(phases.compression(smallest.results, "mi_ty")), obstacle)
 
 

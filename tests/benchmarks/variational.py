@@ -1,46 +1,32 @@
-"""The variational bounds against known information.
+"""The variational bounds against known information, and against other estimators.
 
-    python tests/benchmarks/variational.py accuracy | shuffled | seeds [SEEDS] | peers [SEEDS [UNITS ...]]
+    python tests/benchmarks/variational.py known [SEEDS [ROWS]] | peers [SEEDS [UNITS ...]]
+    python tests/benchmarks/variational.py invariance FILE | probe FILE
 
-The rows are ten Gaussian classes N(μ_y, I) with random means, and the noise has σ² = 1. Then I(T;Y) is an integral in
-ten dimensions, and I(X;T) = I(T;Y) + units/2. Times are CPU seconds.
+FILE is an .npz file with the labels as ``y``, and an array (row, unit) for each layer. Times are CPU seconds.
 
-``peers`` needs the extra ``benchmark``, and ``pip install --no-deps torch-mist``: that asks for NumPy 1, but runs on 2.
+``probe`` and ``peers`` need the extra ``benchmark``. ``peers`` also needs ``pip install --no-deps torch-mist``: that
+asks for NumPy 1, but runs on 2.
 """
 
 import sys
 import time
+import warnings
+from pathlib import Path
 
 import numpy as np
 import pandas as pd
-from scipy.special import logsumexp
+from scipy.stats import entropy, special_ortho_group
+from threadpoolctl import threadpool_limits
 
 import ibrun
 
+sys.path.insert(0, str(Path(__file__).parents[1]))
+from known_layers import BOUNDS, KNOWN_LAYERS, gaussian
+
 ROWS = 10_000
 CLASSES = 10
-SPREAD = 2.5  # the expected length of a class's mean, at every width
 INTEGRATION_DRAWS = 400_000
-
-
-def class_means(units):
-    return np.random.default_rng(units).normal(size=(CLASSES, units)) * SPREAD / np.sqrt(units)
-
-
-def draw_rows(means, seed):
-    generator = np.random.default_rng([seed, 1])
-    labels = generator.integers(CLASSES, size=ROWS)
-    return means[labels] + generator.standard_normal((ROWS, means.shape[1]), np.float32), labels
-
-
-def true_mi_ty(means):
-    """Integrate the Bayes posterior by Monte Carlo, within the span of the means, to about 0.002 bits."""
-    means = means @ np.linalg.qr(means.T).Q
-    generator = np.random.default_rng(0)
-    labels = np.arange(INTEGRATION_DRAWS) % CLASSES
-    noisy = means[labels] + np.sqrt(2) * generator.normal(size=(len(labels), means.shape[1]))
-    logits = (noisy @ means.T - np.square(means).sum(axis=1) / 2) / 2
-    return np.mean(logits[np.arange(len(labels)), labels] - logsumexp(logits, axis=1)) / np.log(2) + np.log2(CLASSES)
 
 
 def timed(function, *arguments):
@@ -53,46 +39,76 @@ def bounds(values, labels):
     return ibrun.estimate(values, labels, variance=1)
 
 
-def errors(units, seeds):
-    """Return each bound less the true value, in bits, with a row for each seed."""
-    means = class_means(units)
-    mi_ty = true_mi_ty(means)
-    mi_xt = mi_ty + units / 2
-    rows = []
-    for seed in range(seeds):
-        bits, seconds = timed(bounds, *draw_rows(means, seed))
-        found = {"upper": bits.mi_xt - mi_xt, "lower": bits.mi_xt_lower - mi_xt, "label": bits.mi_ty - mi_ty}
-        rows.append({"units": units, "mi_xt": mi_xt, "mi_ty": mi_ty, **found, "seconds": seconds})
-    return pd.DataFrame(rows)
+def known(seeds=100, rows=2000):
+    """No bound may be 3 errors past the truth in over 2 seeds of 100, and errors must be within 1.5× of the spread."""
+    table = {}
+    for case, layer in KNOWN_LAYERS.items():
+        truth = layer.truth(INTEGRATION_DRAWS)
+        found = layer.estimates(int(rows), int(seeds))
+        for name, side in BOUNDS.items():
+            excess = found[name] - truth[name]
+            errors = found[f"{name}_error"]
+            table[case, name] = {
+                "truth": truth[name],
+                "bound - truth": excess.mean(),
+                "spread": excess.std(),
+                "error / spread": np.sqrt((errors**2).mean()) / excess.std() if excess.std() > 1e-6 else np.nan,
+                "past by 3 errors": (-side * excess > 3 * errors + 1e-9).sum(),
+            }
+    return pd.DataFrame(table).T
 
 
-def accuracy():
-    """The worst of five seeds must be within 5% + 0.1 bit for I(X;T), and 0.1 bit for I(T;Y)."""
-    table = pd.concat([errors(units, seeds=5) for units in (1, 2, 10, 30, 120)])
-    worst = table.abs().groupby("units").max()
-    return worst.assign(met=(worst.upper <= 0.05 * worst.mi_xt + 0.1) & (worst.label <= 0.1))
+def layers_in(file):
+    arrays = dict(np.load(file))
+    labels = arrays.pop("y")
+    return [(name, values, labels) for name, values in arrays.items()]
 
 
-def seeds(count=100):
-    """A bound holds if its mean over seeds is not on the wrong side by three standard errors, the truth's included."""
-    by_units = pd.concat([errors(units, int(count)) for units in (10, 120, 1000)]).groupby("units")
-    mean = by_units.mean()
-    spread = by_units.std()[["upper", "lower", "label"]]
-    margin = 3 * np.hypot(spread / np.sqrt(int(count)), 0.002)
-    holds = (mean.upper > -margin.upper) & (mean.lower < margin.lower) & (mean.label < margin.label)
-    return mean.join(spread.add_suffix("_std")).assign(met=holds)
+def invariance(file):
+    """Changing the units may move I(X;T) by 5%, and I(T;Y) by 0.03 bits."""
+    table = {}
+    for name, values, labels in layers_in(file):
+        plain = ibrun.estimate(values, labels)
+        changed = {
+            "copied": np.tile(values, 8),
+            "rotated": values @ special_ortho_group.rvs(values.shape[1], random_state=0),
+            "scaled": values * 1000,
+            "padded": np.pad(values, ((0, 0), (0, 100))),
+        }
+        for change, others in changed.items():
+            bits = ibrun.estimate(others, labels)
+            table[name, change] = {"mi_xt, %": 100 * (bits.mi_xt / plain.mi_xt - 1), "mi_ty": bits.mi_ty - plain.mi_ty}
+    return pd.DataFrame(table).T
 
 
-def shuffled():
-    """I(T;Y) must be at most 0.02 bits in each of three seeds."""
-    rows = []
-    for units in (1, 10, 120, 1000, 4000):
-        for seed in range(3):
-            values, labels = draw_rows(class_means(units), seed)
-            bits = ibrun.estimate(values, np.random.default_rng(seed).permutation(labels))
-            rows.append({"units": units, "mi_ty": bits.mi_ty})
-    worst = pd.DataFrame(rows).groupby("units").max()
-    return worst.assign(met=worst.mi_ty <= 0.02)
+def tuned_probe(values, labels):
+    """Return H(Y) less a logistic probe's 5-fold cross-entropy on standardised units, at the best of 10 penalties."""
+    from sklearn.linear_model import LogisticRegressionCV
+    from sklearn.model_selection import StratifiedKFold
+    from sklearn.preprocessing import scale
+
+    folds = StratifiedKFold(5, shuffle=True, random_state=0)
+    with warnings.catch_warnings(action="ignore"):
+        model = LogisticRegressionCV(cv=folds, scoring="neg_log_loss", refit=False).fit(scale(values), labels)
+    scores = next(iter(model.scores_.values())).mean(axis=0)
+    return entropy(np.bincount(labels), base=2) + scores.max() / np.log(2)
+
+
+def probe(file):
+    """The plateau may be 0.03 bits below the probe's value, and the whole curve may take half of the probe's time."""
+    table = {}
+    for name, values, labels in layers_in(file):
+        with threadpool_limits(1):
+            ours, our_seconds = timed(ibrun.estimate, values, labels)
+            theirs, their_seconds = timed(tuned_probe, values, labels)
+        table[name] = {
+            "units": values.shape[1],
+            "plateau": ours.mi_ty_noiseless,
+            "less the probe": ours.mi_ty_noiseless - theirs,
+            "seconds": our_seconds,
+            "over the probe's": our_seconds / their_seconds,
+        }
+    return pd.DataFrame(table).T
 
 
 def nearest_neighbours(noisy, labels):
@@ -116,14 +132,14 @@ def neural(noisy, labels):
 def peers(count=3, *widths):
     """From 10 units up, ibrun must have half the error of each peer in I(T;Y), in half its time."""
     for peer in (nearest_neighbours, neural):  # import and compile
-        peer(*(part[:500] for part in draw_rows(class_means(1), seed=0)))
+        peer(*gaussian(1).sample(500, seed=0))
 
     rows = []
     for units in map(int, widths or (10, 30, 120)):
-        means = class_means(units)
-        mi_ty = true_mi_ty(means)
+        layer = gaussian(units)
+        mi_ty = layer.truth(INTEGRATION_DRAWS).mi_ty
         for seed in range(int(count)):
-            values, labels = draw_rows(means, seed)
+            values, labels = layer.sample(ROWS, seed)
             noisy = values + np.random.default_rng(seed).normal(size=values.shape)
             found = {
                 "ibrun": timed(lambda *arrays: bounds(*arrays).mi_ty, values, labels),
@@ -136,6 +152,6 @@ def peers(count=3, *widths):
 
 
 if __name__ == "__main__":
-    bounds(*draw_rows(class_means(1), seed=0))  # compile
-    parts = {part.__name__: part for part in (accuracy, seeds, shuffled, peers)}
+    bounds(*gaussian(1).sample(500, seed=0))  # compile
+    parts = {part.__name__: part for part in (known, invariance, probe, peers)}
     print(parts[sys.argv[1]](*sys.argv[2:]).round(3).to_string())

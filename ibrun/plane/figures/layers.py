@@ -32,6 +32,14 @@ def _draw_epoch(left: Axes, right: Axes, means: xr.Dataset, colour: str, when: s
     left.plot(means.mi_xt_lower, layers, ">-", color=colour, linewidth=1, label=f"lower bound{when}")
     left.plot(means.mi_xt, layers, "<-", color=colour, linewidth=1, markerfacecolor="white", label=f"upper bound{when}")
     right.plot(means.mi_ty, layers, ">-", color=colour, linewidth=1)
+    if "mi_ty_noiseless" in means:
+        right.plot(means.mi_ty_noiseless, layers, "s:", color=colour, markersize=3.5, label=f"without noise{when}")
+
+    # Bars reach two standard errors to each side.
+    for axes, name in ((left, "mi_xt_lower"), (left, "mi_xt"), (right, "mi_ty"), (right, "mi_ty_noiseless")):
+        if f"{name}_error" in means:
+            axes.errorbar(means[name], layers, xerr=2 * means[f"{name}_error"], fmt="none", color=colour, linewidth=0.8)
+    right.plot([], [], "_", color=GREY, markersize=12, label="± 2 standard errors" if "mi_ty_error" in means else None)
 
 
 def draw_layers(left: Axes, right: Axes, results: xr.Dataset) -> None:

@@ -19,9 +19,8 @@ from ibrun.plotting.style import (
     GREEN,
     GREY,
     MARKERS,
-    MI_TY,
-    MI_XT,
     epoch_name,
+    information_labels,
     layer_name,
     legend_above,
     panels,
@@ -54,10 +53,8 @@ def frame_plane(axes: Axes, table: pd.DataFrame, whole: pd.DataFrame) -> None:
         whole = whole.assign(mi_xt=np.fmax(whole.mi_xt, whole.mi_xt_p90), mi_ty=np.fmax(whole.mi_ty, whole.mi_ty_p90))
 
     first = table.iloc[0]
-    if whole.bounds.all():
-        axes.set(xlabel="I(X;T), upper bound (bits)", ylabel="I(T;Y), lower bound (bits)")
-    else:
-        axes.set(xlabel=MI_XT, ylabel=MI_TY)
+    across, up = information_labels(whole.bounds.all())
+    axes.set(xlabel=across, ylabel=up)
 
     # The least limits keep the axes from closing up where no layer holds any information, or none has an estimate.
     top = np.nanmax([whole.mi_ty.max(), whole.label_entropy.max(), 0.01])

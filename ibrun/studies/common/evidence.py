@@ -69,9 +69,9 @@ def last_hidden(values: xr.DataArray) -> xr.DataArray:
 
 def rise_and_fall(run: Run) -> Evidence:
     """Measure the bits by which the output's I(X;T) peaks above both its start and its end."""
-    bits = run.results.mi_xt.isel(layer=-1)
-    higher_end = bits.isel(epoch=[0, -1]).max("epoch")
-    return over_networks(bits.max("epoch") - higher_end, unfitted(run))
+    least, most = (bits.isel(layer=-1) for bits in phases.input_information(run.results))
+    higher_end = most.isel(epoch=[0, -1]).max("epoch")
+    return over_networks((least.max("epoch") - higher_end).clip(min=0), unfitted(run))
 
 
 def fitted_exponent(fit: Any, run: Run) -> Evidence:
