@@ -67,5 +67,6 @@ if __name__ == "__main__":
 
     model, loader = NETWORKS[arguments.network](arguments.data)
     layers = ibrun.measure(model, loader, output=f"outputs/{arguments.network}")
-    table = layers[["layer_name", "layer_width", "mi_xt_lower", "mi_xt", "mi_ty"]].squeeze(drop=True).to_pandas()
+    columns = ["layer_name", "layer_width", "mi_ty_noiseless", "mi_xt_lower", "mi_xt", "mi_xt_error", "mi_ty"]
+    table = layers[columns].squeeze(drop=True).to_pandas()
     print(table.to_string())

@@ -218,7 +218,7 @@ def mixed():
     results = job(
         4,
         hidden=[line(6, 8, 3), np.nan, line(11, 1, 1), line(6, 8, 2)],
-        output=[line(1, 4, 1.5), np.nan, line(1, 2, 0), line(1, 4, 3)],
+        output=[line(1, 4, 1.5), np.nan, line(1, 2, 0), line(1, 3.25, 2.25)],
         loss=[FITTING, np.nan, 1e30, FITTING],
         accuracy=[0.9, np.nan, 0.5, 1.0],
     )
