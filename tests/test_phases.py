@@ -267,7 +267,7 @@ def test_a_sweeps_row_keeps_the_last_hidden_layer_and_the_output_apart(mixed):
     assert (row["networks"], row["diverged"], row["not_learned"]) == (3, 1, 1)
     assert row["last_hidden_compressed_bits"] == pytest.approx(5.5)
     assert row["output_compressed_bits"] == pytest.approx(1.75)
-    assert (row["output_mi_xt"], row["output_mi_ty"]) == pytest.approx((1.5, 0.15))
+    assert (row["output_mi_xt"], row["output_mi_ty"]) == pytest.approx((1.25, 0.125))
 
     figure = outcomes(pd.DataFrame([row]), ["tanh"])
     drawn = {axes.get_xlabel().replace("\n", " "): axes.lines[0].get_xdata()[0] for axes in figure.axes}

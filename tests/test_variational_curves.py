@@ -4,7 +4,8 @@ import numpy as np
 import pytest
 import torch
 from known_layers import BOUNDS, KNOWN_LAYERS, gaussian, spirals
-from scipy.stats import special_ortho_group
+from scipy.stats import entropy, special_ortho_group
+from test_variational import of_snapshots
 from torch import nn
 
 import ibrun
@@ -105,8 +106,7 @@ def test_one_huge_row_does_not_inflate_the_lower_bound():
 def test_a_one_hot_code_holds_the_whole_label(classes):
     labels = np.random.default_rng(0).integers(classes, size=4000)
     bits = estimate(np.eye(classes)[labels], labels)
-    entropy = np.log2(classes)
-    assert [bits.mi_ty_noiseless, bits.curve.mi_xt.iloc[-1]] == pytest.approx([entropy, entropy], rel=0.01)
+    assert [bits.mi_ty_noiseless, bits.curve.mi_xt.iloc[-1]] == pytest.approx([np.log2(classes)] * 2, rel=0.01)
 
 
 def test_groups_say_which_rows_are_independent():
@@ -132,7 +132,7 @@ def test_spirals_lose_nothing_as_the_noise_falls():
 
 
 def test_datasets_do_not_share_a_draw_of_the_noise():
-    """A layer of pure noise has Σ z² in its terms, so one shared draw would push every dataset the same way."""
+    """One shared draw would push every dataset's bound to the same side of the truth."""
     layer = gaussian(2)
     excess = layer.estimates(rows=1000, seeds=20).mi_xt_lower - layer.truth(draws=200_000).mi_xt
     assert 3 <= (excess > 0).sum() <= 14
@@ -223,3 +223,15 @@ def test_a_bottlenecks_bounds_come_from_its_test_rows(ibrun_in):
     assert (bottleneck.mi_xt_lower > 3).all()
     assert (bottleneck.mi_xt_lower <= bottleneck.ceiling + 1e-5).all()
     assert (bottleneck.mi_xt_error > 0.1).all()  # as 22 rows deserve, however often each is drawn
+
+
+def test_a_confident_model_keeps_what_its_accuracy_proves():
+    """Its training rows are all right, and one test row in eleven is wrong, as for a network that has memorised."""
+    generator = np.random.default_rng(0)
+    labels = np.arange(150) % 3
+    unseen = np.arange(150) < 22
+    predictions = np.where(np.isin(np.arange(150), [3, 14]), (labels + 1) % 3, labels)
+    values = np.eye(3)[predictions] + 1e-4 * generator.normal(size=(150, 3))
+    found = of_snapshots([values], labels, unseen, relative_variance=0.001)
+    fano = np.log2(3) - entropy([1 / 11, 10 / 11], base=2) - 1 / 11
+    assert found["mi_ty"] == pytest.approx(fano, abs=0.15)

@@ -80,7 +80,7 @@ class Estimator(Option):
 
     def shape_of(self, variable: str) -> tuple[int, ...]:
         """Return the shape of a variable for one layer in one snapshot."""
-        return (len(self.noises),) if variable.startswith("curve_") else ()
+        return (len(self.noises),) if self.noises and variable.startswith("curve_") else ()
 
     def for_data(self, facts: DataFacts) -> "Estimator":
         """Return the estimator that measures such data. All other methods are called on that one."""

@@ -17,7 +17,7 @@ NOISES = (1e4, 1e3, 100, 30, 10, 3, 1, 0.3, 0.1, 0.03, 0.01, 0.003, 1e-3, 1e-4, 
 LEAST_LOSS = 0.02  # bits of the plateau that may always be lost, so that chance does not decide a useless layer's point
 OUTLIER_RATIO = 4  # an outlier lies this many times as far from the mean as the 99th percentile of the rows
 
-# Float32 resolves these relative variances.
+# Outside these relative variances, float32 cannot hold the distances between noisy points.
 FINEST_NOISE = 1e-11
 _COARSEST_NOISE = 1e12
 _LEAST_INLIER_VARIANCE = 1e-20

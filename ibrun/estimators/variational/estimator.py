@@ -11,7 +11,7 @@ from ibrun.estimators.estimator import DataFacts, Estimate, Estimator, LayerValu
 from ibrun.estimators.labels import Labels, class_probabilities, drawn_classes
 from ibrun.estimators.variational.bounds import Bounds, SampleBounds, TrueValues, no_information
 from ibrun.estimators.variational.curve import FINEST_NOISE, NOISES, Curve, Standardised, measure_curve, standardise
-from ibrun.estimators.variational.folds import split_rows
+from ibrun.estimators.variational.folds import MOST_ROWS, split_rows
 from ibrun.models.model import MeasuredLayer
 from ibrun.options.settings import setting
 from ibrun.seeding import stream
@@ -19,6 +19,7 @@ from ibrun.threads import serial_blas
 
 KEEP = 0.9
 FEWEST_ROWS = 4
+_BYTES_FOR_EACH_VALUE = 32  # of one layer: its copies in float32 as it is scaled, rotated and given noise
 _NOISE_KEYS = ("keep", "relative_variance", "variance")
 
 _BOUNDS = {
@@ -98,6 +99,10 @@ class Variational(Estimator):
             "Information is measured on training rows, so it is no bound, and counts what the networks memorise. "
             "For bounds, measure test rows: keep sample.fraction below 1, and leave measure.data=auto."
         ]
+
+    def memory(self, layers: Sequence[MeasuredLayer], rows: int) -> float:
+        widest = max(layer.units for layer in layers)
+        return _BYTES_FOR_EACH_VALUE * widest * min(rows, MOST_ROWS)
 
     def check(self, layers: Sequence[MeasuredLayer], rows: int) -> None:
         if rows < FEWEST_ROWS and not self.facts.complete:

@@ -18,8 +18,9 @@ from ibrun.estimators.variational.principal_components import principal_coordina
 from ibrun.estimators.variational.stacking import stack
 from ibrun.estimators.variational.student import student_log_density
 
-_PAIRS_AT_ONCE = 2**17  # of rows and components; so many stay in the processor's cache
+_PAIRS_AT_ONCE = 2**17  # of rows and mixture components, which bounds the memory of one block of rows
 _FEWEST_ROWS_AT_ONCE = 64
+_LEAST_LOG_RATIO = -40  # of a model's density to the best one's; the fallback's must not round to 0
 _CLEARLY_BETTER = 3  # nats of log-likelihood, which is a likelihood ratio of 20
 
 
@@ -62,7 +63,7 @@ class FoldModels:
 
         # Dividing by the best model's density keeps the others within range.
         largest = log_densities.max(axis=0)
-        densities, _ = stack(np.exp(np.maximum(log_densities - largest, -40)), self.edges)
+        densities, _ = stack(np.exp(np.maximum(log_densities - largest, _LEAST_LOG_RATIO)), self.edges)
         upper_terms = -0.5 * squared_lengths(self.draws) - largest - np.log(densities)
 
         # A decoder may add noise of its own. It does so where a larger noise was clearly better on the other rows.

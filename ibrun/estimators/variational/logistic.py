@@ -8,9 +8,13 @@ from ibrun.estimators.variational.principal_components import Moments
 from ibrun.simd.compiling import compiled
 
 TEMPERATURES = 5  # the logits are multiplied by ¼, ½, 1, 2 and 4
-_WHITENING = 0.2  # the power of its variance by which a direction's variance is divided; 1 would whiten in full
-MOST_STEPS = 60
-_TOLERANCE = 1e-4  # nats for each row; fitting ends once a step gains less
+_LEAST_LOGIT = np.float32(-10)  # relative to a row's largest logit; a lower one is raised to this
+_WHITENING = 0.2  # a direction's variance v becomes v^(1 − this), so 0 changes nothing and 1 whitens in full
+
+_MOST_STEPS = 60
+_TOLERANCE = 1e-4  # nats for each row; fitting ends once a step gains less and the penalty has settled
+_FIRST_PENALTY = 0.01  # the penalty's strength for each row, before the data have a say
+_PENALTY_STEP = 3  # the strength changes by at most this factor in one step
 _TINY = 1e-30
 
 
@@ -53,12 +57,12 @@ def _fit(features: Floats, classes: NDArray[np.int64], prior: Floats) -> Floats:
     parameters[:, -1] = np.log(prior)
     logits = parameters @ features
     probabilities = np.empty_like(logits)
-    strength = 0.01 * rows
+    strength = _FIRST_PENALTY * rows
     direction = np.zeros_like(parameters)
     previous_descent = np.zeros_like(parameters)
     previous_slope = np.inf
 
-    for step in range(MOST_STEPS):
+    for step in range(_MOST_STEPS):
         errors, uncertainty = _softmax_errors(logits, classes, probabilities)
         curvatures = np.float32(uncertainty) * energies  # roughly the diagonal of the Hessian
 
@@ -68,7 +72,7 @@ def _fit(features: Floats, classes: NDArray[np.int64], prior: Floats) -> Floats:
             determined = (len(prior) - 1) * float((curvatures / (curvatures + strength))[:-1].sum())
             weights = parameters[:, :-1]
             suggested = determined / (float(np.vdot(weights, weights)) + _TINY)
-            strength = min(max(suggested, strength / 3, 1e-12), strength * 3)
+            strength = min(max(suggested, strength / _PENALTY_STEP, 1e-12), strength * _PENALTY_STEP)
         penalties = np.float32(strength) * is_weight
 
         # The Polak-Ribière rule keeps part of the last direction.
@@ -87,7 +91,8 @@ def _fit(features: Floats, classes: NDArray[np.int64], prior: Floats) -> Floats:
         length = gain / (curvature + _TINY)
         parameters += length * direction
         logits += length * logit_changes
-        if length * gain < 2 * _TOLERANCE * rows and 0.8 < strength / old_strength < 1.25:
+        has_settled = 0.8 < strength / old_strength < 1.25
+        if length * gain / 2 < _TOLERANCE * rows and has_settled:
             break
     return parameters
 
@@ -136,6 +141,7 @@ def _tempered_softmax(logits: Floats, classes: NDArray[np.int64]) -> Floats:
     labels, noises, rows = logits.shape
     probabilities = np.empty((TEMPERATURES, noises, rows), np.float32)
     terms = np.empty(rows, np.float32)
+    quarter = np.float32(0.25)  # the first inverse temperature
     for noise in range(noises):
         largest = column_maxima(logits[:, noise].copy())
 
@@ -143,16 +149,15 @@ def _tempered_softmax(logits: Floats, classes: NDArray[np.int64]) -> Floats:
         totals = np.zeros((TEMPERATURES, rows), np.float32)
         for label in range(labels):
             for row in range(rows):
-                terms[row] = exp(max(np.float32(0.25) * (logits[label, noise, row] - largest[row]), np.float32(-2.5)))
+                terms[row] = exp(quarter * max(logits[label, noise, row] - largest[row], _LEAST_LOGIT))
             for temperature in range(TEMPERATURES):
                 for row in range(rows):
                     totals[temperature, row] += terms[row]
                     terms[row] *= terms[row]
 
+        # Divide the term of each row's own class by those totals.
         for row in range(rows):
-            terms[row] = exp(
-                max(np.float32(0.25) * (logits[classes[row], noise, row] - largest[row]), np.float32(-2.5))
-            )
+            terms[row] = exp(quarter * max(logits[classes[row], noise, row] - largest[row], _LEAST_LOGIT))
         for temperature in range(TEMPERATURES):
             for row in range(rows):
                 probabilities[temperature, noise, row] = terms[row] / totals[temperature, row]

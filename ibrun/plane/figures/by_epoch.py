@@ -43,10 +43,12 @@ def draw_by_epoch(axes: Axes, results: xr.Dataset, quantity: str) -> None:
     if are_bounds(results):
         axes.fill_between([], [], color=GREY, alpha=0.25, linewidth=0, label="down to the lower bound")
     last = means.mi_xt.isel(epoch=-1).fillna(1).clip(min=1)
+    bottom = 0.0
     if results.attrs.get("bounds") and means.mi_xt.max() > _LOGARITHMIC_RATIO * last.min():
         axes.set_yscale("symlog", linthresh=1, linscale=0.3)
         input_label = input_label.replace("(bits)", "(bits, log scale)")
-    axes.set(ylabel=input_label, ylim=(0, None))
+        bottom = 0.8 * float(means.mi_xt_lower.fillna(means.mi_xt).min())
+    axes.set(ylabel=input_label, ylim=(bottom, None))
 
 
 def _panels_of(results: xr.Dataset) -> list[tuple[str, xr.Dataset, str]]:
