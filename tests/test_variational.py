@@ -236,3 +236,9 @@ def test_a_table_is_scored_on_its_test_rows_and_measured_again_alike(ibrun_in, t
     assert "no bound" in out + err
     (summary,) = tmp_path.glob("all/*/summary.json")
     assert "not bounds" in json.loads(summary.read_text())["estimator"]
+
+
+@pytest.mark.filterwarnings("error")
+def test_a_constant_layer_with_absent_classes_holds_nothing():
+    bits = estimate(np.zeros(5), [1, 4, 1, 1, 1])
+    assert not bits.curve.to_numpy().any()

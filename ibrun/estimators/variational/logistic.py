@@ -15,6 +15,7 @@ _MOST_STEPS = 60
 _TOLERANCE = 1e-4  # nats for each row; fitting ends once a step gains less and the penalty has settled
 _FIRST_PENALTY = 0.01  # the penalty's strength for each row, before the data have a say
 _PENALTY_STEP = 3  # the strength changes by at most this factor in one step
+_LONGEST_STEP = 1000  # an ordinary step has a length near 1
 _TINY = 1e-30
 
 
@@ -89,6 +90,8 @@ def _fit(features: Floats, classes: NDArray[np.int64], prior: Floats) -> Floats:
         curvature = _curvature(probabilities, logit_changes) + float(np.vdot(penalties * direction, direction))
         gain = -float(np.vdot(gradient, direction))
         length = gain / (curvature + _TINY)
+        if abs(length) > _LONGEST_STEP:  # the softmax has saturated, and Newton's step would overflow
+            break
         parameters += length * direction
         logits += length * logit_changes
         has_settled = 0.8 < strength / old_strength < 1.25
