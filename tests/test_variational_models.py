@@ -141,3 +141,15 @@ def test_copies_do_not_narrow_a_standard_error():
     terms = np.random.default_rng(0).normal(size=50)
     found = mean_and_error(terms.repeat(7), np.arange(50).repeat(7))
     assert found == pytest.approx((terms.mean(), terms.std(ddof=1) / 50**0.5))
+
+
+@pytest.mark.parametrize("seed", range(12))
+def test_the_probe_converges_on_a_saturated_softmax(seed):
+    """Here Newton's step overshoots, and without damping the weights grow until they overflow."""
+    generator = np.random.default_rng(seed)
+    classes = generator.integers(10, size=5000)
+    logits = 2.5 * generator.normal(size=(10, 5000)) + 12 * np.eye(10)[:, classes]
+    points, moments = principal_coordinates(softmax(logits, axis=0).astype(np.float32), classes, np.arange(5000))
+    probe = LogisticProbe(points, classes, np.full(10, 0.1), moments)
+    fitted = probe.weights @ points + probe.biases
+    assert np.mean(logsumexp(fitted, axis=0) - fitted[classes, range(5000)]) < 0.05

@@ -16,6 +16,7 @@ _TOLERANCE = 1e-4  # nats for each row; fitting ends once a step gains less and 
 _FIRST_PENALTY = 0.01  # the penalty's strength for each row, before the data have a say
 _PENALTY_STEP = 3  # the strength changes by at most this factor in one step
 _LONGEST_STEP = 1000  # an ordinary step has a length near 1
+_MOST_HALVINGS = 20
 _TINY = 1e-30
 
 
@@ -47,7 +48,7 @@ def _fit(features: Floats, classes: NDArray[np.int64], prior: Floats) -> Floats:
     """Minimise the cross-entropy plus a ridge penalty, and return the parameters as (class, feature).
 
     The last feature is the constant 1, whose parameters have no penalty. The method is preconditioned conjugate
-    gradients with a Newton step along each direction (Minka 2003). The penalty's strength follows MacKay's (1992)
+    gradients with a damped Newton step along each direction (Minka 2003). The penalty's strength follows MacKay's (1992)
     evidence approximation, so no rows are spent on choosing it.
     """
     rows = features.shape[1]
@@ -58,13 +59,13 @@ def _fit(features: Floats, classes: NDArray[np.int64], prior: Floats) -> Floats:
     parameters[:, -1] = np.log(prior)
     logits = parameters @ features
     probabilities = np.empty_like(logits)
+    loss, errors, uncertainty = _softmax_errors(logits, classes, probabilities)
     strength = _FIRST_PENALTY * rows
     direction = np.zeros_like(parameters)
     previous_descent = np.zeros_like(parameters)
     previous_slope = np.inf
 
     for step in range(_MOST_STEPS):
-        errors, uncertainty = _softmax_errors(logits, classes, probabilities)
         curvatures = np.float32(uncertainty) * energies  # roughly the diagonal of the Hessian
 
         # MacKay's rule: the number of parameters that the data determine, over the weights' squared norm.
@@ -85,15 +86,26 @@ def _fit(features: Floats, classes: NDArray[np.int64], prior: Floats) -> Floats:
         previous_descent = descent
         previous_slope = slope + _TINY
 
-        # Take a Newton step along it.
+        # Find the length of Newton's step along it.
         logit_changes = direction @ features
         curvature = _curvature(probabilities, logit_changes) + float(np.vdot(penalties * direction, direction))
         gain = -float(np.vdot(gradient, direction))
-        length = gain / (curvature + _TINY)
-        if abs(length) > _LONGEST_STEP:  # the softmax has saturated, and Newton's step would overflow
-            break
-        parameters += length * direction
-        logits += length * logit_changes
+        length = float(np.clip(gain / (curvature + _TINY), -_LONGEST_STEP, _LONGEST_STEP))
+
+        # That step overshoots where the softmax has saturated, so halve it until the objective falls.
+        objective = loss + 0.5 * float(np.vdot(penalties * parameters, parameters))
+        for _ in range(_MOST_HALVINGS):
+            new_parameters = parameters + length * direction
+            new_logits = logits + length * logit_changes
+            loss, errors, uncertainty = _softmax_errors(new_logits, classes, probabilities)
+            if loss + 0.5 * float(np.vdot(penalties * new_parameters, new_parameters)) <= objective:
+                break
+            length /= 2
+        else:
+            return parameters
+        parameters = new_parameters
+        logits = new_logits
+
         has_settled = 0.8 < strength / old_strength < 1.25
         if length * gain / 2 < _TOLERANCE * rows and has_settled:
             break
@@ -101,8 +113,12 @@ def _fit(features: Floats, classes: NDArray[np.int64], prior: Floats) -> Floats:
 
 
 @compiled(fastmath=True)
-def _softmax_errors(logits: Floats, classes: NDArray[np.int64], probabilities: Floats) -> tuple[Floats, float]:
-    """Fill in the softmax p of logits (class, row). Return p less the one-hot labels, and the mean of p(1 − p)."""
+def _softmax_errors(logits: Floats, classes: NDArray[np.int64], probabilities: Floats) -> tuple[float, Floats, float]:
+    """Fill in the softmax p of logits (class, row).
+
+    Returns:
+        The summed cross-entropy, p less the one-hot labels, and the mean of p(1 − p).
+    """
     labels, rows = logits.shape
     largest = column_maxima(logits)
     total = np.zeros(rows, np.float32)
@@ -110,6 +126,10 @@ def _softmax_errors(logits: Floats, classes: NDArray[np.int64], probabilities: F
         for row in range(rows):
             probabilities[label, row] = exp(logits[label, row] - largest[row])
             total[row] += probabilities[label, row]
+
+    loss = 0.0
+    for row in range(rows):
+        loss += np.log(total[row]) + (largest[row] - logits[classes[row], row])
 
     errors = np.empty_like(probabilities)
     uncertainty = np.float32(0)
@@ -119,7 +139,7 @@ def _softmax_errors(logits: Floats, classes: NDArray[np.int64], probabilities: F
             probabilities[label, row] = probability
             errors[label, row] = probability - np.float32(classes[row] == label)
             uncertainty += probability * (np.float32(1) - probability)
-    return errors, uncertainty / (labels * rows) + 1e-7
+    return loss, errors, uncertainty / (labels * rows) + 1e-7
 
 
 @compiled(fastmath=True)
