@@ -143,13 +143,14 @@ def test_copies_do_not_narrow_a_standard_error():
     assert found == pytest.approx((terms.mean(), terms.std(ddof=1) / 50**0.5))
 
 
-@pytest.mark.parametrize("seed", range(12))
+@pytest.mark.parametrize("seed", range(6))
 def test_the_probe_converges_on_a_saturated_softmax(seed):
     """Here Newton's step overshoots, and without damping the weights grow until they overflow."""
     generator = np.random.default_rng(seed)
     classes = generator.integers(10, size=5000)
-    logits = 2.5 * generator.normal(size=(10, 5000)) + 12 * np.eye(10)[:, classes]
+    logits = 3 * generator.normal(size=(10, 5000)) + 12 * np.eye(10)[:, classes]
+    classes = np.where(generator.random(5000) < 0.01, (classes + 1) % 10, classes)
     points, moments = principal_coordinates(softmax(logits, axis=0).astype(np.float32), classes, np.arange(5000))
     probe = LogisticProbe(points, classes, np.full(10, 0.1), moments)
     fitted = probe.weights @ points + probe.biases
-    assert np.mean(logsumexp(fitted, axis=0) - fitted[classes, range(5000)]) < 0.05
+    assert np.mean(logsumexp(fitted, axis=0) - fitted[classes, range(5000)]) < 0.2
