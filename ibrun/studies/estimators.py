@@ -128,7 +128,7 @@ class Estimators(Study):
     def draw(self, tables: Tables) -> Figure:
         """Draw a grid for each way of training, with the bits that each estimate finds each layer to compress."""
         trainings = tables.main.groupby("trained", sort=False)
-        width = _CELL_INCHES[0] * tables.main.layer.max() + 3
+        width = _CELL_INCHES[0] * tables.main.layer.max() + 3.8
         height = len(trainings) * (_CELL_INCHES[1] * tables.main.estimator.nunique() + 1.1) + 1.1
         figure = Figure((max(width, 7), height))
 
