@@ -48,8 +48,8 @@ def _fit(features: Floats, classes: NDArray[np.int64], prior: Floats) -> Floats:
     """Minimise the cross-entropy plus a ridge penalty, and return the parameters as (class, feature).
 
     The last feature is the constant 1, whose parameters have no penalty. The method is preconditioned conjugate
-    gradients with a damped Newton step along each direction (Minka 2003). The penalty's strength follows MacKay's (1992)
-    evidence approximation, so no rows are spent on choosing it.
+    gradients with a damped Newton step along each direction (Minka 2003). The penalty's strength follows MacKay's
+    (1992) evidence approximation, so no rows are spent on choosing it.
     """
     rows = features.shape[1]
     energies = squared_lengths(features.T)
