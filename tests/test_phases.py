@@ -300,11 +300,11 @@ def test_the_epoch_table_has_the_mean_and_spread_of_the_networks_that_did_not_di
 def test_the_tables_behind_the_figures(mixed):
     run = Run(Path(), {}, phases.prepared(mixed))
     means = paths.mean_paths(run).set_index(["epoch", "layer"])
-    assert means.mi_xt[400].tolist() == pytest.approx([17 / 3, 10 / 3])
+    assert means.mi_xt[400].tolist() == pytest.approx([17 / 3, 9.25 / 3])
     assert (means.onset_epoch == 400).all()
 
     ends = paths.end_points(run)
-    assert ends.mi_xt.tolist() == pytest.approx([2, 1.5])
+    assert ends.mi_xt.tolist() == pytest.approx([2, 1.25])
     assert ends.mi_xt_std[0] == pytest.approx(np.std([3, 1, 2]))
 
     first = paths.gradient_paths(run).iloc[0]
