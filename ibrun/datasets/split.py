@@ -83,12 +83,17 @@ def input_groups(identities: NDArray[np.int64]) -> NDArray[np.intp]:
     return np.arange(len(identities)) if _has_few_inputs(len(distinct), len(identities)) else numbers
 
 
+def repeated_test_rows(data: Dataset) -> int:
+    """Count the rows of a fixed test split that are copies of a training input."""
+    groups = input_groups(data.identities)
+    return int(np.isin(groups[data.pool :], groups[: data.pool]).sum())
+
+
 def split_notes(data: Dataset) -> list[str]:
     """Tell the user how the data is split, where that is more than a plain random choice of rows."""
     if data.held_out:
         note = f"The {data.held_out:,} test rows are a fixed split. They set no scale and fill no gap."
-        groups = input_groups(data.identities)
-        repeated = np.isin(groups[data.pool :], groups[: data.pool]).sum()
+        repeated = repeated_test_rows(data)
         if repeated:
             note += f" {repeated:,} of them repeat a training input. They count in the accuracy, but in no bound."
         return [note]

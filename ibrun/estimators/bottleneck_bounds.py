@@ -4,10 +4,9 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
-from scipy.special import log_softmax
 
 from ibrun.estimators.labels import Labels, class_probabilities
-from ibrun.estimators.mixture import Mixture
+from ibrun.estimators.mixture import Mixture, decoder_log_ratios
 from ibrun.estimators.variational.folds import mean_and_error
 from ibrun.models.model import MeasuredLayer
 from ibrun.models.sampling import Sampler
@@ -52,10 +51,8 @@ class BottleneckBounds(Mixture):
         unseen = unseen[np.argsort(labels.groups[unseen], kind="stable")]
         rows = unseen.repeat(-(-_FEWEST_DRAWS // len(unseen)))
         targets = class_probabilities(labels)[rows]
-        prior = targets.mean(axis=0, dtype=np.float64)
         scored = sampler.score(rows, generator)
-        log_ratios = log_softmax(scored.logits, axis=1) - np.log(np.where(prior > 0, prior, 1))
-        terms = np.stack([scored.rates, (targets * log_ratios).sum(axis=1)]) / np.log(2)
+        terms = np.stack([scored.rates, decoder_log_ratios(scored.logits, targets)]) / np.log(2)
         means, (rate_error, decoded_error) = mean_and_error(terms, labels.groups[rows])
         rate, decoded = np.maximum(means, 0)
 

@@ -166,11 +166,16 @@ def _by_pass(layer: Conditional, passes: int) -> Passes:
     return Passes(means, layer.scales.reshape(len(layer.scales), -1, passes))
 
 
+def decoder_log_ratios(logits: NDArray[np.floating], targets: NDArray[np.float32]) -> NDArray[np.floating]:
+    """Return each row's log q(y|t)/p(y) in nats, from logits and p(y|x) as (row, class). Their mean bounds I(T;Y)."""
+    prior = targets.mean(axis=0, dtype=np.float64)
+    log_ratios = log_softmax(logits, axis=1) - np.log(np.where(prior > 0, prior, 1))
+    return (targets * log_ratios).sum(axis=1)
+
+
 def _decoded(logits: NDArray[np.float32], targets: NDArray[np.float32], before: dict[str, float]) -> dict[str, float]:
     """Bound a softmax that is not Gaussian. It holds no more than the layer before, and no less than it predicts."""
-    prior = targets.mean(axis=0, dtype=np.float64)
-    log_ratios = log_softmax(logits.T.astype(np.float64), axis=1) - np.log(np.where(prior > 0, prior, 1))
-    terms = (targets * log_ratios).sum(axis=1) / np.log(2)
+    terms = decoder_log_ratios(logits.T.astype(np.float64), targets) / np.log(2)
     lower = float(np.clip(terms.mean(), 0, min(before["mi_xt"], before["mi_ty_upper"])))
     error = float(terms.std() / np.sqrt(len(terms)))
     return before | {"mi_xt_lower": lower, "mi_xt_lower_error": error, "mi_ty": lower, "mi_ty_error": error}

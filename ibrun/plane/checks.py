@@ -4,7 +4,7 @@ from pathlib import Path
 
 import numpy as np
 
-from ibrun.datasets.split import input_groups
+from ibrun.datasets.split import repeated_test_rows
 from ibrun.errors import UserError
 from ibrun.estimators.estimator import check_sampling, split_layers
 from ibrun.estimators.labels import arrange_labels
@@ -74,8 +74,7 @@ def _check_unseen_rows(setup: Setup) -> None:
     data = setup.data
     if not (setup.estimator.gives_bounds and data.held_out and setup.examples == data.pool):
         return
-    groups = input_groups(data.identities)
-    if np.isin(groups[data.pool :], groups[: data.pool]).all():
+    if repeated_test_rows(data) == data.held_out:
         raise UserError(
             "Every test row repeats a training input, so none can give a bound on information. "
             "Give other test rows, or set measure.data=train for estimates that are no bounds."

@@ -44,7 +44,7 @@ def draw_by_epoch(axes: Axes, results: xr.Dataset, quantity: str) -> None:
         axes.fill_between([], [], color=GREY, alpha=0.25, linewidth=0, label="down to the lower bound")
     last = means.mi_xt.isel(epoch=-1).fillna(1).clip(min=1)
     bottom = 0.0
-    if results.attrs.get("bounds") and means.mi_xt.max() > _LOGARITHMIC_RATIO * last.min():
+    if are_bounds(results) and means.mi_xt.max() > _LOGARITHMIC_RATIO * last.min():
         axes.set_yscale("symlog", linthresh=1, linscale=0.3)
         input_label = input_label.replace("(bits)", "(bits, log scale)")
         bottom = 0.8 * float(means.mi_xt_lower.fillna(means.mi_xt).min())
