@@ -539,6 +539,14 @@ def test_a_lone_wide_network_goes_to_the_engine_that_can_use_all_cores(repeats, 
     assert settings.training_load(model, data, "cpu", examples=600).cores == cores
 
 
+def test_a_lone_wide_network_on_sparse_inputs_goes_to_the_fused_engine():
+    data = make_data()
+    data = replace(data, inputs=np.where(data.inputs > 1.3, data.inputs, np.float32(0)))
+    settings = training_settings(architecture=Feedforward(widths=(800, 800)), repeats=1)
+    settings = replace(settings, batch=Batch(size=128))
+    assert settings.make_engine(settings.architecture.build(data), data, "cpu").name == "fused"
+
+
 def test_without_a_gpu_only_cuda_is_refused(monkeypatch):
     monkeypatch.setattr(torch.cuda, "is_available", lambda: False)
     assert resolve_device("auto") == "cpu"

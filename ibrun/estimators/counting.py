@@ -4,13 +4,14 @@ A row is one example's activations. Its cells, one for each unit, are packed int
 then get equal codes, which are small enough to index a table of counts.
 """
 
+import math
 from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
 from ibrun.estimators.labels import Labels
-from ibrun.simd.compiling import compiled, inlined
+from ibrun.simd.compiling import compiled, inlined, subroutine
 
 # Keys are whole numbers in float64, which every processor can compute a vector at a time. They are exact up to here.
 _MOST_KEYS = 2.0**53
@@ -37,53 +38,71 @@ class Grid(NamedTuple):
 
 
 class _Workspace(NamedTuple):
-    """The arrays in which rows get their codes. They are allocated once for all snapshots."""
+    """The arrays in which rows get their codes and are counted. They are allocated once for all snapshots."""
 
     keys: NDArray[np.float64]  # each row's key
+    cells: NDArray[np.float64]  # each row's cell in one unit
     codes: NDArray[np.uint32]  # each row's code: the number of one row that has the same key
     pending: NDArray[np.uint32]  # the rows that have no code yet
     places: NDArray[np.uint32]  # the slot to which each row's key hashes
+    code_counts: NDArray[np.uint32]  # the rows of each code
+    joint_counts: NDArray[np.uint32]  # the rows of each code within one class
     slots: NDArray[np.uint32]  # the hash table, which holds numbers of rows
+    shift: np.uint64  # leaves as many bits of a hash as it takes to number the slots
 
 
-@compiled
 def _allocate(rows: int) -> _Workspace:
     """Allocate the workspace for this many rows."""
     slot_bits = int(np.log2(rows) + _SPARE_SLOT_BITS)
     return _Workspace(
         keys=np.empty(rows),
+        cells=np.empty(rows),
         codes=np.empty(rows, np.uint32),
         pending=np.empty(rows, np.uint32),
         places=np.empty(rows, np.uint32),
+        code_counts=np.empty(rows, np.uint32),
+        joint_counts=np.empty(rows, np.uint32),
         slots=np.empty(1 << slot_bits, np.uint32),
+        shift=np.uint64(64 - slot_bits),
     )
 
 
 @inlined
-def _hash(key: np.int64, multiplier: np.uint64, shift: np.uint64) -> np.uint32:
-    """Choose a key's slot, from the top bits of a product."""
-    bits = np.uint64(key)
-    folded = bits ^ (bits >> _HASH_FOLD)
+def _bits(key: float) -> np.uint64:
+    """Read a key's bits as an integer."""
+    return np.float64(key).view(np.uint64)
+
+
+@inlined
+def _hash(key: float, multiplier: np.uint64, shift: np.uint64) -> np.uint32:
+    """Choose a key's slot by multiplicative hashing, from the top bits of a product."""
+    folded = _bits(key) ^ (_bits(key) >> _HASH_FOLD)
     return np.uint32((folded * multiplier) >> shift)
 
 
-@compiled
-def _assign_codes(float_keys: NDArray[np.float64], workspace: _Workspace) -> int:
+@subroutine
+def _assign_codes(keys: NDArray[np.float64], possible_keys: float, workspace: _Workspace) -> int:
     """Give rows with equal keys equal codes, and return how many different codes there are.
 
     Every row writes its number into the slot that its key hashes to, and then reads the number that stayed. A row
     that finds another key there tries again with another hash. No branch depends on the data, and no slot is cleared.
     """
-    _, codes, pending, places, slots = workspace
-    keys = float_keys.view(np.int64)
+    codes = workspace.codes
+    pending = workspace.pending
+    places = workspace.places
+    slots = workspace.slots
+    shift = workspace.shift
     rows = len(keys)
-    slot_bits = int(np.log2(len(slots)) + 0.5)
-    shift = np.uint64(64 - slot_bits)
     multiplier = _FIRST_MULTIPLIER
 
-    # The first try takes all rows. Separate loops are faster here than one.
-    for row in range(rows):
-        places[row] = _hash(keys[row], multiplier, shift)
+    # The first try takes all rows. Where every possible key can have its own slot, no hash is needed.
+    needs_hash = possible_keys > len(slots)
+    if needs_hash:
+        for row in range(rows):
+            places[row] = _hash(keys[row], multiplier, shift)
+    else:
+        for row in range(rows):
+            places[row] = np.int32(keys[row])
     for row in range(rows):
         slots[places[row]] = row
     for row in range(rows):
@@ -91,9 +110,9 @@ def _assign_codes(float_keys: NDArray[np.float64], workspace: _Workspace) -> int
 
     # List the rows that found another key. Every row is written to the list, but only those lengthen it.
     collisions = np.uint64(0)
-    for row in range(rows):
+    for row in range(rows if needs_hash else 0):
         pending[collisions] = row
-        collisions += np.uint64(keys[codes[row]] != keys[row])
+        collisions += np.uint64(_bits(keys[codes[row]]) != _bits(keys[row]))
 
     # Later tries take only the listed rows.
     while collisions:
@@ -106,23 +125,25 @@ def _assign_codes(float_keys: NDArray[np.float64], workspace: _Workspace) -> int
             retried = pending[i]
             codes[retried] = slots[_hash(keys[retried], multiplier, shift)]
             pending[collisions] = retried
-            collisions += np.uint64(keys[codes[retried]] != keys[retried])
+            collisions += np.uint64(_bits(keys[codes[retried]]) != _bits(keys[retried]))
 
     # Of the rows that share a code, exactly one is its own code.
     distinct = 0
     for row in range(rows):
-        distinct += codes[row] == row
+        distinct += codes[row] == np.uint32(row)
     return distinct
 
 
-@compiled
-def _largest_magnitude(values: NDArray[np.float32]) -> float:
-    """Find the largest |value|, or NaN if there is one. Magnitudes keep their order when read as integers."""
-    bits = values.reshape(-1).view(np.int32)
+@inlined
+def _largest_magnitude(values: NDArray[np.float32], start: int, stop: int) -> np.float32:
+    """Find the largest |value| of some units, or NaN if there is one. Magnitudes keep their order as integers."""
     largest = np.int32(0)
-    for i in range(len(bits)):
-        largest = max(largest, np.int32(bits[i] & _WITHOUT_SIGN))
-    return np.full(1, largest, np.int32).view(np.float32)[0]
+    for unit in range(start, stop):
+        unit_values = values[unit]
+        for row in range(len(unit_values)):
+            magnitude = np.int32(np.float32(unit_values[row]).view(np.int32) & _WITHOUT_SIGN)
+            largest = magnitude if magnitude > largest else largest
+    return np.int32(largest).view(np.float32)
 
 
 @inlined
@@ -134,15 +155,15 @@ def _cell(value: float, grid: Grid) -> float:
     return np.floor(position)
 
 
-@compiled
-def _encode(values: NDArray[np.float32], grid: Grid, workspace: _Workspace) -> int:
-    """Give equal codes to the rows of (unit, row) whose units all share their cells.
+@subroutine
+def _encode(values: NDArray[np.float32], start: int, stop: int, grid: Grid, workspace: _Workspace) -> int:
+    """Give equal codes to the rows of (unit, row) that share their cells in all units from ``start`` to ``stop``.
 
     Returns the number of different codes, or 0 if a value is not finite.
     """
-    units, rows = values.shape
-    magnitude = _largest_magnitude(values)
-    if not np.isfinite(magnitude):
+    rows = values.shape[1]
+    magnitude = _largest_magnitude(values, start, stop)
+    if not magnitude < np.inf:
         return 0
 
     # Each unit's cell becomes one digit of the row's key. Where the cells are too many, the unit's codes do.
@@ -153,12 +174,13 @@ def _encode(values: NDArray[np.float32], grid: Grid, workspace: _Workspace) -> i
 
     keys = workspace.keys
     codes = workspace.codes
-    keys[:] = 0
+    for row in range(rows):
+        keys[row] = 0
     possible_keys = 1.0
-    for unit in range(units):
+    for unit in range(start, stop):
         # When the keys have no room for another digit, their codes take their place.
         if possible_keys * base > _MOST_KEYS:
-            if _assign_codes(keys, workspace) == rows:
+            if _assign_codes(keys, possible_keys, workspace) == rows:
                 return rows  # all rows differ already
             for row in range(rows):
                 keys[row] = codes[row]
@@ -167,10 +189,9 @@ def _encode(values: NDArray[np.float32], grid: Grid, workspace: _Workspace) -> i
         # Append this unit's digit.
         unit_values = values[unit]
         if too_many_cells:
-            cells = np.empty(rows)
             for row in range(rows):
-                cells[row] = _cell(unit_values[row], grid) + 0.0  # adding 0 turns −0 into 0, which has other bits
-            _assign_codes(cells, workspace)
+                workspace.cells[row] = _cell(unit_values[row], grid) + 0.0  # adding 0 turns −0 into 0
+            _assign_codes(workspace.cells, np.inf, workspace)
             for row in range(rows):
                 keys[row] = keys[row] * base + codes[row]
         else:
@@ -178,23 +199,24 @@ def _encode(values: NDArray[np.float32], grid: Grid, workspace: _Workspace) -> i
                 keys[row] = keys[row] * base + (_cell(unit_values[row], grid) - first_cell)
         possible_keys *= base
 
-    return _assign_codes(keys, workspace)
+    return _assign_codes(keys, possible_keys, workspace)
 
 
-@compiled
-def _hard_entropies(codes: NDArray[np.uint32], labels: Labels, counts: NDArray[np.uint32]) -> tuple[float, float]:
-    """Compute (H(T), H(Y|T)) in bits, where each row has one class. ``counts`` is scratch memory of (2, row).
+@inlined
+def _hard_sums(labels: Labels, workspace: _Workspace) -> tuple[float, float]:
+    """Return Σ c·log2(c) over the counts c of T, and rows · H(Y|T), where each row has one class.
 
-    Both come from Σ c·log2(c) over the counts c, of T and of (T, Y). The sums grow as each row is counted.
+    H(Y|T) comes from the same sum over the counts of (T, Y). Both sums grow as each row is counted.
     """
-    rows = len(codes)
-    increments = labels.increments
-    counts[:] = 0
-    code_counts = counts[0]
-    joint_counts = counts[1]  # of the codes within one class
+    codes = workspace.codes
+    code_counts = workspace.code_counts
+    joint_counts = workspace.joint_counts
+    for code in range(len(codes)):
+        code_counts[code] = 0
+        joint_counts[code] = 0
+
     code_sum = 0.0
     joint_sum = 0.0
-
     for label in range(len(labels.edges) - 1):
         # Count this class's rows.
         members = labels.order[labels.edges[label] : labels.edges[label + 1]]
@@ -204,31 +226,34 @@ def _hard_entropies(codes: NDArray[np.uint32], labels: Labels, counts: NDArray[n
             joint_count = joint_counts[code]
             code_counts[code] = code_count + 1
             joint_counts[code] = joint_count + 1
-            code_sum += increments[code_count]
-            joint_sum += increments[joint_count]
+            code_sum += labels.increments[code_count]
+            joint_sum += labels.increments[joint_count]
 
         # Clear its counts for the next class.
-        if _SMALL_CLASS_RATIO * len(members) > rows:
-            joint_counts[:] = 0
+        if _SMALL_CLASS_RATIO * len(members) > len(codes):
+            for code in range(len(codes)):
+                joint_counts[code] = 0
         else:
             for i in range(len(members)):
                 joint_counts[codes[members[i]]] = 0
+    return code_sum, code_sum - joint_sum
 
-    return np.log2(rows) - code_sum / rows, (code_sum - joint_sum) / rows
 
+@subroutine
+def _soft_sums(labels: Labels, workspace: _Workspace, mass: NDArray[np.float64]) -> tuple[float, float]:
+    """Return what ``_hard_sums`` does, where p(y|t) is the mean of p(y|x) over the rows of code t.
 
-@compiled
-def _soft_entropies(codes: NDArray[np.uint32], labels: Labels, counts: NDArray[np.uint32]) -> tuple[float, float]:
-    """Compute (H(T), H(Y|T)) in bits, where p(y|t) is the mean of p(y|x) over the rows of code t."""
+    ``mass`` is scratch memory of (row, class).
+    """
     rows, classes = labels.soft.shape
 
     # Count each code's rows, and add up their class probabilities.
-    code_counts = counts[0]
+    code_counts = workspace.code_counts
     code_counts[:] = 0
-    mass = np.zeros((rows, classes))
-    code_sum = 0.0  # Σ c·log2(c) over the counts c
+    mass[:] = 0
+    code_sum = 0.0
     for row in range(rows):
-        code = codes[row]
+        code = workspace.codes[row]
         code_sum += labels.increments[code_counts[code]]
         code_counts[code] += 1
         for label in range(classes):
@@ -243,34 +268,35 @@ def _soft_entropies(codes: NDArray[np.uint32], labels: Labels, counts: NDArray[n
             for label in range(classes):
                 if mass[code, label] > 0:
                     entropy_sum -= mass[code, label] * np.log2(mass[code, label] / code_counts[code])
-
-    return np.log2(rows) - code_sum / rows, entropy_sum / rows
+    return code_sum, entropy_sum
 
 
 @compiled
-def _information(values: NDArray[np.float32], start: int, stop: int, grid: Grid, labels: Labels) -> NDArray[np.float64]:
-    """Compute I(X;T) and I(T;Y) as (2, snapshot), for the units from ``start`` to ``stop``."""
-    snapshots, _, rows = values.shape
-    information = np.full((2, snapshots), np.nan)
-    workspace = _allocate(rows)
-    counts = np.empty((2, rows), np.uint32)
+def _fill_sums(
+    values: NDArray[np.float32],
+    start: int,
+    stop: int,
+    grid: Grid,
+    labels: Labels,
+    workspace: _Workspace,
+    mass: NDArray[np.float64] | None,
+    sums: NDArray[np.float64],
+) -> None:
+    """Fill in the two ``sums`` (2, snapshot) of each snapshot whose values are finite.
 
-    for snapshot in range(snapshots):
-        distinct = _encode(values[snapshot, start:stop], grid, workspace)
+    ``mass`` is None for hard labels, and Numba then does not compile the code for soft ones.
+    """
+    for snapshot in range(len(values)):
+        distinct = _encode(values[snapshot], start, stop, grid, workspace)
         if not distinct:
-            continue  # a value is not finite
+            continue
 
-        if len(labels.soft):
-            entropy, conditional_entropy = _soft_entropies(workspace.codes, labels, counts)
-        elif distinct == rows:
-            entropy = np.log2(rows)
-            conditional_entropy = 0.0
+        if mass is not None:
+            sums[0, snapshot], sums[1, snapshot] = _soft_sums(labels, workspace, mass)
+        elif distinct == values.shape[2]:
+            sums[0, snapshot], sums[1, snapshot] = 0.0, 0.0
         else:
-            entropy, conditional_entropy = _hard_entropies(workspace.codes, labels, counts)
-
-        information[0, snapshot] = max(entropy, 0.0)
-        information[1, snapshot] = max(labels.entropy - conditional_entropy, 0.0)
-    return information
+            sums[0, snapshot], sums[1, snapshot] = _hard_sums(labels, workspace)
 
 
 def grid_information(
@@ -288,14 +314,28 @@ def grid_information(
         ``mi_xt`` = H(T) and ``mi_ty`` = H(Y) − H(Y|T) in bits, for each snapshot. A snapshot with a value that is not
         finite gives NaN.
     """
-    mi_xt, mi_ty = _information(values, units.start, units.stop, grid, labels)
-    return {"mi_xt": mi_xt, "mi_ty": mi_ty}
+    snapshots, _, rows = values.shape
+    sums = np.full((2, snapshots), np.nan)
+    mass = np.empty_like(labels.soft) if len(labels.soft) else None
+    _fill_sums(values, units.start, units.stop, grid, labels, _allocate(rows), mass, sums)
+
+    mean_log_count, conditional_entropy = sums / rows
+    return {
+        "mi_xt": np.maximum(math.log2(rows) - mean_log_count, 0),
+        "mi_ty": np.maximum(labels.entropy - conditional_entropy, 0),
+    }
+
+
+@compiled
+def _fill_codes(values: NDArray[np.float32], grid: Grid, workspace: _Workspace) -> None:
+    """Let Python code call ``_encode`` on all units."""
+    _encode(values, 0, len(values), grid, workspace)
 
 
 def grid_codes(values: NDArray[np.float32], grid: Grid) -> NDArray[np.uint32]:
     """Number the rows of finite (unit, row), so that two rows get the same number just when they share all cells."""
     workspace = _allocate(values.shape[1])
-    _encode(np.ascontiguousarray(values), grid, workspace)
+    _fill_codes(np.ascontiguousarray(values), grid, workspace)
     return workspace.codes
 
 

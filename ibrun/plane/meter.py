@@ -18,7 +18,7 @@ from ibrun.theory.information import entropy
 from ibrun.threads import parallel_map, thread_count
 from ibrun.training.engine import Engine
 
-_BLOCK = 2**22  # activations that one thread holds at a time, unless one snapshot has more
+_BLOCK = 2**23  # activations that one thread holds at a time, unless one snapshot has more
 
 
 @dataclass(frozen=True)

@@ -1,4 +1,4 @@
-"""The one resumable loop. Work goes in stretches of 0.5 to 3 seconds, so that it shows progress and can stop.
+"""The one resumable loop. Work goes in stretches of 1 to 3 seconds, so that it shows progress and can stop.
 Where the stretches end changes no result."""
 
 import time
@@ -10,12 +10,12 @@ from ibrun.runner.checkpoint import Checkpoint, State
 
 Progress = Callable[[float], None]  # is told what fraction of the work is done
 
-STRETCH_SECONDS = 0.5
+STRETCH_SECONDS = 1.0
 MOST_GROWTH = 8  # of a stretch over the last one, whose timing may be mostly overhead
 
 # Each network costs some calls of Python in every stretch, so a larger ensemble than this takes longer stretches.
 _USUAL_NETWORKS = 50
-_MOST_LENGTHENING = 6
+_MOST_LENGTHENING = 3
 
 
 class Work(ABC):

@@ -18,9 +18,10 @@ from typing import Any, overload
 
 import numba
 from llvmlite import ir
-from numba.core import cgutils, types
+from numba.core import cgutils, event, types
 from numba.core.caching import FunctionCache
 
+from ibrun.progress import show_wait
 from ibrun.simd.vectors import CPU_FEATURES, INDEX, INT32, LANES, REGISTERS, X86, FloatPointer
 
 Writer = Callable[..., None]  # takes (builder, *arguments), and writes a kernel's instructions
@@ -37,6 +38,26 @@ _compiling = threading.Lock()
 
 intrinsic: Any = numba.extending.intrinsic  # its type hints do not know that the first argument is supplied
 inlined: Any = numba.njit(inline="always")  # for small helpers, which become part of the compiled function's body
+subroutine: Any = numba.extending.register_jitable(error_model="numpy")  # for helpers that only compiled code calls
+
+
+class _CompilingNotice(event.Listener):
+    """Tells the progress line while Numba compiles. Loading machine code from the cache raises no such event."""
+
+    depth = 0  # compiling a function compiles those that it calls
+
+    def on_start(self, _: event.Event) -> None:
+        if not self.depth:
+            show_wait("compiling for this processor, once")
+        self.depth += 1
+
+    def on_end(self, _: event.Event) -> None:
+        self.depth -= 1
+        if not self.depth:
+            show_wait("")
+
+
+event.register("numba:compile", _CompilingNotice())
 
 
 @cache
@@ -100,8 +121,8 @@ def compiled(function: Any = None, /, **options: Any) -> Any:
 
     # Numba names the cache file after the function.
     function.__qualname__ += f"_{_fingerprint(function)}"
-    defaults: dict[str, Any] = {"nogil": True, "error_model": "numpy", "cache": _can_cache(function)}
-    return numba.njit(**defaults | options)(function)
+    defaults: dict[str, Any] = {"nogil": True, "error_model": "numpy", "no_cfunc_wrapper": True}
+    return numba.njit(cache=_can_cache(function), **defaults | options)(function)
 
 
 @intrinsic(prefer_literal=True)

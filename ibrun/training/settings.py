@@ -11,7 +11,7 @@ from ibrun.options.user_code import blaming
 from ibrun.training.costs import Load, fused_load, gains_from_a_gpu, torch_load
 from ibrun.training.devices import resolve_device, sees_a_gpu
 from ibrun.training.engine import Engine
-from ibrun.training.fused.support import unsupported
+from ibrun.training.fused.support import skips_zeros, unsupported
 from ibrun.training.objectives.objective import Objective
 from ibrun.training.optimizers.optimizer import Optimizer
 from ibrun.training.sizes import Batch, steps_per_epoch
@@ -85,8 +85,10 @@ class TrainingSettings:
         if device == "cuda" or unsupported(model, self.objective, self.optimizer):
             return False
 
-        # The fused engine would give a lone network one core.
-        if self.repeats == 1 and model.size >= _WIDE and self.batch.within(data.pool) >= _WIDE_BATCH:
+        # The fused engine would give a lone network one core, which only skipping zeros makes up for.
+        assert isinstance(model, Network)
+        is_wide = model.size >= _WIDE and self.batch.within(data.pool) >= _WIDE_BATCH
+        if self.repeats == 1 and is_wide and not skips_zeros(model, data):
             return False
         return self._device(model, data, device) == "cpu"
 

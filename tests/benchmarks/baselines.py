@@ -8,9 +8,11 @@ import time
 from concurrent.futures import ProcessPoolExecutor
 from dataclasses import dataclass
 from itertools import pairwise
+from pathlib import Path
 
 import numpy as np
 
+from ibrun.datasets.mnist import Mnist
 from ibrun.simd.compiling import compile_kernel, python_kernel
 from ibrun.simd.vectors import LANES, FloatPointer, Variable, loop
 from ibrun.threads import thread_count
@@ -33,6 +35,7 @@ class Workload:
     label_noise: float = 0.0
     repeats: int = 50
     epochs: int = 10_000
+    mnist: Path | None = None  # a folder with MNIST, whose images then replace the random bits
 
     @property
     def sizes(self):
@@ -51,7 +54,11 @@ class Workload:
         return 0.004 if self.optimizer == "sgd" else 0.0004
 
     def data(self):
-        """Random bits with a rule to learn. Speed does not depend on which."""
+        """MNIST, or random bits with a rule to learn."""
+        if self.mnist:
+            images = Mnist(root=self.mnist).read()
+            return images.inputs[: self.examples], images.labels[: self.examples]
+
         rng = np.random.default_rng(0)
         inputs = rng.integers(2, size=(self.examples, self.features)).astype(np.float32)
         labels = ((inputs - 0.5) @ rng.normal(size=(self.features, self.classes))).argmax(1)

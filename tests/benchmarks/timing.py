@@ -31,6 +31,7 @@ def training_time(work, budget=None, engine="auto", device="cpu", architecture=N
         "optimizer": {"name": work.optimizer, "lr": work.lr, "momentum": work.momentum, "schedule": work.schedule},
         "batch": {"size": work.batch},
         "sample": {"fraction": 1},
+        "repeats": work.repeats,
         "engine": engine,
     }
     task = build_task(complete_task(keys))

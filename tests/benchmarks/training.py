@@ -21,7 +21,7 @@ def main():
         whole, memory = min(command_time("experiment=tishby_12bit", NUMBA_CACHE_DIR=cache) for _ in range(2))
         print(f"whole command: {whole:.1f} s, {memory:.2f} GB: {plain / whole:.0f}x the plain loop's training")
         dense, memory = command_time("experiment=tishby_12bit measure.every=1", NUMBA_CACHE_DIR=cache)
-        print(f"measure.every=1: {dense:.1f} s, {memory:.2f} GB: {dense / whole:.1f} default runs")
+        print(f"measure.every=1: {dense:.1f} s, {memory:.2f} GB: {plain / dense:.0f}x")
 
 
 if __name__ == "__main__":

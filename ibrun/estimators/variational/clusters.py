@@ -7,7 +7,7 @@ from ibrun.datasets.dataset import one_hot
 from ibrun.estimators.variational.kernels import (
     Floats,
     Prediction,
-    fill_offset_products,
+    add_offset_products,
     mixture_prediction,
     squared_lengths,
 )
@@ -16,6 +16,7 @@ from ibrun.simd.compiling import compiled
 CLUSTERS = 64  # or one for each class, if there are more classes
 _ROWS_IN_A_CLUSTER = 8  # on average, at least
 _SEEDING_ROWS = 2048  # the first centres are chosen among at most this many rows
+_DIRECTIONS_AT_ONCE = 16  # so many stay in the cache while every centre meets them
 
 
 class Clusters:
@@ -92,9 +93,12 @@ def _distance_terms(points: Floats, draws: Floats, centres: Floats) -> Floats:
         for row in range(rows):
             squared_draws[row] += draws[direction, row] ** 2
 
-    terms = np.empty((len(centres), 3, rows), np.float32)
-    for number, centre in enumerate(centres):
-        fill_offset_products(points, draws, centre, terms[number, 0], terms[number, 1])
+    terms = np.zeros((len(centres), 3, rows), np.float32)
+    for first in range(0, directions, _DIRECTIONS_AT_ONCE):
+        some = slice(first, first + _DIRECTIONS_AT_ONCE)
+        for number, centre in enumerate(centres):
+            add_offset_products(points[some], draws[some], centre[some], terms[number, 0], terms[number, 1])
+    for number in range(len(centres)):
         for row in range(rows):
             terms[number, 2, row] = squared_draws[row]
     return terms

@@ -9,10 +9,10 @@ bound with the true conditional as its critic (Poole et al. 2019), which cannot 
 import numpy as np
 from numpy.typing import NDArray
 
-from ibrun.estimators.variational.kernels import Floats, exp, fill_offset_products
+from ibrun.estimators.variational.kernels import Floats, add_offset_products, exp
 from ibrun.simd.compiling import compiled
 
-_DRAWS_AT_ONCE = 256  # so many stay in the processor's cache
+_DRAWS_AT_ONCE = 128  # so many stay in the processor's cache
 
 
 def density_ratios(
@@ -56,7 +56,10 @@ def _sum_terms(
     terms = np.empty(count, np.float32)
 
     for row, centre in enumerate(centres):
-        fill_offset_products(points, draws, centre, squares, products)
+        for draw in range(count):
+            squares[draw] = 0
+            products[draw] = 0
+        add_offset_products(points, draws, centre, squares, products)
         for noise, inverse in enumerate(inverse_deviations):
             if row >= rows[noise]:
                 continue

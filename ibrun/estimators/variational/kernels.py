@@ -61,16 +61,13 @@ def squared_lengths(vectors: Floats) -> Floats:
 
 
 @compiled(fastmath=True)
-def fill_offset_products(points: Floats, draws: Floats, centre: Floats, squares: Floats, products: Floats) -> None:
-    """Fill in ‖a‖² and a·z, where a is a point less the centre and z is its draw. They give ‖a + σz‖² at every σ.
+def add_offset_products(points: Floats, draws: Floats, centre: Floats, squares: Floats, products: Floats) -> None:
+    """Add up ‖a‖² and a·z, where a is a point less the centre and z is its draw. They give ‖a + σz‖² at every σ.
 
     Points and draws are (direction, row). Taking differences first keeps a small ‖a‖² exact, which matrix products
     would not.
     """
     directions, rows = points.shape
-    for row in range(rows):
-        squares[row] = 0
-        products[row] = 0
 
     # Four directions at a time need a quarter of the traffic to memory.
     in_fours = directions - directions % 4

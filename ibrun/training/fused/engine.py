@@ -74,7 +74,8 @@ class FusedEngine(Engine):
                 key=ensemble.keys[network],
             )
             stops = loops.Stops(steps, snapshots[network], tally.starts, tally.running[network], tally.sums[network])
-            loops.train(*self._memory(), learner, rule, batch, ensemble.step, stops)
+            noise = np.empty(size, np.float32) if rule.noise else None
+            loops.train(*self._memory(), noise, learner, rule, batch, ensemble.step, stops)
 
             ensemble.parameters[network] = learner.parameters
             moments[network] = learner.moments
@@ -125,8 +126,9 @@ class FusedEngine(Engine):
         snapshots = np.require(parameters, requirements=["C", "W"])
         sums = np.zeros((len(parameters), network.size + len(network.layers)))
         outputs = (probe.activations, probe.losses, probe.predictions, sums)
+        spare = np.empty((2, self._tile.examples), np.float32)
         work, draws = self._memory()
-        loops.probe(work, draws, snapshots, loops.padded(rows), layout, *outputs)
+        loops.probe(work, draws, snapshots, loops.padded(rows), layout, *outputs, spare)
 
         probe.gradient_sum[:] = sums[:, : network.size]
         fill_exact_std(probe, network, sums[:, network.size :], examples, batch)

@@ -1,6 +1,6 @@
 """The loops around the kernel: batches, optimiser steps and probes. They are compiled once, for all shapes.
 
-Where ``draws`` is None, Numba does not compile the code for noise and dropout.
+Where ``draws`` or ``noise`` is None, Numba does not compile the code that uses it.
 """
 
 from typing import NamedTuple
@@ -164,15 +164,24 @@ def _adam_step(
 
 @compiled
 def train(
-    work: Workspace, draws: Draws | None, learner: Learner, rule: UpdateRule, batch: int, step: int, stops: Stops
+    work: Workspace,
+    draws: Draws | None,
+    noise: Singles | None,
+    learner: Learner,
+    rule: UpdateRule,
+    batch: int,
+    step: int,
+    stops: Stops,
 ) -> None:
-    """Train one network that has taken ``step`` steps through each of the stops."""
+    """Train one network that has taken ``step`` steps through each of the stops.
+
+    ``noise`` is memory for a step's Langevin noise, if the optimiser adds any.
+    """
     float_mode = swap_float_mode(FLUSH_DENORMALS)
     parameters = learner.parameters
     examples = len(learner.sample)
     tile = len(work.scratch) * LANES
     order = learner.order
-    noise = np.empty_like(parameters)
 
     epoch, position = divmod(step, -(-examples // batch))
     start = position * batch
@@ -208,7 +217,7 @@ def train(
                 _momentum_step(parameters, learner.moments, work.gradient, scale, lr, rule)
             else:
                 _sgd_step(parameters, work.gradient, scale, lr, rule)
-            if rule.noise:
+            if noise is not None:
                 langevin_noise(learner.key, step, noise)
                 for i in range(len(parameters)):
                     parameters[i] += np.float32(rule.noise) * noise[i]
@@ -261,17 +270,19 @@ def probe(
     losses: Singles,
     predictions: NDArray[np.int32],
     gradient_sums: NDArray[np.float64],
+    spare: Singles,
 ) -> None:
-    """Fill in a probe's arrays. ``gradient_sums`` gets Σ g, followed by each layer's Σ ‖g‖²."""
+    """Fill in a probe's arrays.
+
+    ``gradient_sums`` gets Σ g, followed by each layer's Σ ‖g‖². ``spare`` is (2, example) of memory to work in.
+    """
     float_mode = swap_float_mode(FLUSH_DENORMALS)
     _, units, kept = activations.shape
     loss_row = layout.first_unit_row + units
-    spare = np.empty((2, len(work.scratch) * LANES), np.float32)
 
     for snapshot in range(len(snapshots)):
         parameters = snapshots[snapshot]
         totals = gradient_sums[snapshot]
-        flat_activations = activations[snapshot].reshape(-1)
         for number in range(len(layout.spans)):
             start = layout.spans[number, 0]
             count = layout.spans[number, 1] - start
@@ -284,7 +295,7 @@ def probe(
             position = start - layout.first_kept
             if 0 <= position < kept:
                 for unit in range(units):
-                    _unpack(work.scratch, layout.first_unit_row + unit, count, flat_activations, unit * kept + position)
+                    _unpack(work.scratch, layout.first_unit_row + unit, count, activations[snapshot, unit], position)
             _unpack(work.scratch, loss_row, count, losses[snapshot], start)
             predicted = predictions[snapshot, start : start + count]
             _predict(work.scratch, loss_row - layout.classes, layout.classes, predicted, spare)

@@ -17,7 +17,10 @@ from numba.core import cgutils
 from ibrun.simd.vectors import FLOAT, INDEX, INT32, LANES, FloatPointer, Index, Variable, Vectors, blocks, loop
 from ibrun.training.fused.writer import Writer, row, row_offsets
 
-_PANEL_UNITS = 64  # units that go through all entries together, whose z or δ fit in the cache
+# A panel is the units that go through all entries together. Its z or δ must fit in the first-level cache.
+_FORWARD_PANEL_UNITS = 4 * LANES
+_BACKWARD_PANEL_UNITS = 64
+
 _PREFETCHED_ROWS = 3  # how far ahead the rows of W or G are fetched
 _CACHE_LINE_FLOATS = 16
 
@@ -82,7 +85,7 @@ def sparse_pre_activations(writer: Writer) -> None:
     entries = _Entries(writer)
     entries.collect()
 
-    for first_unit, width in blocks(writer.builder, shape.fan_out, _PANEL_UNITS):
+    for first_unit, width in blocks(writer.builder, shape.fan_out, _FORWARD_PANEL_UNITS):
         columns = range(0, width, LANES)
         for _, scratch in writer.each_example(1):
             with loop(writer.builder, len(columns) * LANES) as unit:
@@ -102,7 +105,7 @@ def add_sparse_gradient(writer: Writer) -> None:
     entries = _Entries(writer)
     writer.transpose_to_spare_rows(writer.tile.delta_row(0), shape.fan_out)
 
-    for first_unit, width in blocks(writer.builder, shape.fan_out, _PANEL_UNITS):
+    for first_unit, width in blocks(writer.builder, shape.fan_out, _BACKWARD_PANEL_UNITS):
         vectors = len(range(0, width, LANES))
         for feature, matrix_row in entries.each_matrix_row(writer.gradient.skip(first_unit), width):
             total = Variable(writer.zeros(vectors))
