@@ -13,13 +13,12 @@ from ibrun.version import VERSION as __version__
 
 if TYPE_CHECKING:
     from ibrun import plot, theory
-    from ibrun.analysis.by_network import phases, summary
-    from ibrun.analysis.layers import select_layer
     from ibrun.cli.from_python import run
     from ibrun.estimators.from_arrays import estimate
+    from ibrun.plane.by_network import phases, select_layer, summary
     from ibrun.recording.measuring import activations, measure
     from ibrun.recording.recorder import Recorder
-    from ibrun.runner.load import load
+    from ibrun.results.load import load
 
 __all__ = [
     "Recorder",
@@ -41,13 +40,13 @@ _HOMES = {
     "Recorder": "ibrun.recording.recorder:Recorder",
     "activations": "ibrun.recording.measuring:activations",
     "estimate": "ibrun.estimators.from_arrays:estimate",
-    "load": "ibrun.runner.load:load",
+    "load": "ibrun.results.load:load",
     "measure": "ibrun.recording.measuring:measure",
-    "phases": "ibrun.analysis.by_network:phases",
+    "phases": "ibrun.plane.by_network:phases",
     "plot": "ibrun.plot:",
     "run": "ibrun.cli.from_python:run",
-    "select_layer": "ibrun.analysis.layers:select_layer",
-    "summary": "ibrun.analysis.by_network:summary",
+    "select_layer": "ibrun.plane.by_network:select_layer",
+    "summary": "ibrun.plane.by_network:summary",
     "theory": "ibrun.theory:",
 }
 

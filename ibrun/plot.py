@@ -14,23 +14,23 @@ import xarray as xr
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
-from ibrun.analysis.jobs import Results, plane_runs
 from ibrun.errors import UserError
 from ibrun.options.building import build, complete
 from ibrun.plane.captions import gradient_caption, plane_caption
 from ibrun.plane.figures import overlays
-from ibrun.plane.figures.by_epoch import draw_by_epoch, information_by_epoch
-from ibrun.plane.figures.curves import draw_curves, information_curves
-from ibrun.plane.figures.gradients import draw_snr
-from ibrun.plane.figures.gradients import gradients as gradient_figure
-from ibrun.plane.figures.layer_key import add_layer_key
-from ibrun.plane.figures.layers import layer_profile
-from ibrun.plane.figures.learning import draw_splits, learning_curves
-from ibrun.plane.figures.plane import draw_planes, planes
+from ibrun.plane.figures.information import (
+    draw_by_epoch,
+    draw_curves,
+    information_by_epoch,
+    information_curves,
+    layer_profile,
+)
+from ibrun.plane.figures.plane import add_layer_key, draw_planes, planes
+from ibrun.plane.figures.training import draw_snr, draw_splits, learning_curves
+from ibrun.plane.figures.training import gradients as gradient_figure
 from ibrun.plane.paths import gradient_paths, mean_paths, stacked
-from ibrun.plane.runs import Run
-from ibrun.plotting.fitting import legend_inside, thin_ticks, wrap_labels
-from ibrun.plotting.rendering import Drawing, finish
+from ibrun.plane.runs import Results, Run, plane_runs
+from ibrun.plotting.rendering import Drawing, finish, legend_inside, thin_ticks, wrap_labels
 from ibrun.plotting.settings import FigureSettings, drawing_with, figure_settings
 from ibrun.plotting.style import plain_ticks, styled
 

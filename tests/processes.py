@@ -16,14 +16,14 @@ TINY = "epochs=20 repeats=2"
 
 # Makes a process checkpoint all the time, in short stretches.
 EAGER = """
-import ibrun.runner.checkpoint, ibrun.runner.loop
+import ibrun.runner.checkpoint, ibrun.runner.checkpoint
 ibrun.runner.checkpoint.SECONDS_BETWEEN = ibrun.runner.checkpoint.WORK_PER_SAVE = 0
-ibrun.runner.loop.STRETCH_SECONDS = 0.02
+ibrun.runner.checkpoint.CHUNK_SECONDS = 0.02
 """
 NO_FIGURES = """
-import ibrun.commands.comparison, ibrun.commands.present, ibrun.runner.job_files
-ibrun.runner.job_files.draw_job = ibrun.commands.comparison.render = lambda *_: {}
-ibrun.commands.present.thread_count = lambda: 1
+import ibrun.compare.sweep, ibrun.runner.present, ibrun.runner.job_files
+ibrun.runner.job_files.draw_job = ibrun.compare.sweep.render = lambda *_: {}
+ibrun.runner.present.thread_count = lambda: 1
 """
 
 

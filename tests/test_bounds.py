@@ -15,13 +15,12 @@ from torch import nn
 
 from ibrun import theory
 from ibrun.bounds import formulas, guessing, prediction
-from ibrun.bounds.estimates import mean_over_draws
 from ibrun.bounds.population import overlap_note, population_of, sample_sizes
 from ibrun.bounds.presentation import count_below_gap
 from ibrun.bounds.run import run_job
-from ibrun.bounds.sampler import Sampler
-from ibrun.bounds.settings import PARTS
+from ibrun.bounds.task import PARTS
 from ibrun.bounds.trajectory import Trajectories, step_in_next_epoch, update_directions
+from ibrun.bounds.trials import Sampler, mean_over_draws
 from ibrun.datasets.dataset import Dataset, one_hot
 from ibrun.errors import UserError
 from ibrun.models.feedforward import Feedforward
@@ -346,7 +345,7 @@ def test_a_run_that_is_stopped_again_and_again_gives_the_same_numbers(tmp_path, 
 
 
 def test_the_population_is_the_pool_of_the_chosen_classes():
-    data = Dataset(np.arange(8, dtype=np.float32)[:, None], one_hot(np.arange(8) % 3, 3), ("a", "b", "c"), held_out=2)
+    data = Dataset(np.arange(8, dtype=np.float32)[:, None], one_hot(np.arange(8) % 3, 3), ("a", "b", "c"), n_test=2)
     chosen = population_of(data, ["c", "a"])
     assert (chosen.inputs.ravel().tolist(), chosen.labels.tolist()) == ([0, 2, 3, 5], [1, 0, 1, 0])
     assert len(population_of(data, None).inputs) == 6

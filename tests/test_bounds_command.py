@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 
 from ibrun.bounds.presentation import PRESENTATION
-from ibrun.runner.results import read_results
+from ibrun.results.stored import read_results
 
 SMALL = (
     "experiment=generalization_bounds epochs=40 repeats=8 batch.size=16 measure.points=3 bounds.sizes=[24,48] "

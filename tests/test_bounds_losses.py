@@ -7,7 +7,7 @@ from scipy import stats
 from ibrun import theory
 from ibrun.bounds import formulas
 from ibrun.bounds.prediction import PairOutcomes, summarise_draw
-from ibrun.theory.binary_kl import binary_kl, largest_chance
+from ibrun.theory.generalisation import binary_kl, inverse_binary_kl
 
 
 def summary_of_learner(training_rate, unseen_rate, networks=100, pairs=2000):
@@ -27,11 +27,11 @@ def exact_information(losses):
 
 
 def test_the_inverse_of_the_binary_kl():
-    assert largest_chance(0, 0.3) == pytest.approx(1 - np.exp(-0.3))
-    assert largest_chance([0.2, 1, 0.5, 0.1], [0, 1, np.inf, np.nan]) == pytest.approx([0.2, 1, 1, 1], abs=1e-7)
+    assert inverse_binary_kl(0, 0.3) == pytest.approx(1 - np.exp(-0.3))
+    assert inverse_binary_kl([0.2, 1, 0.5, 0.1], [0, 1, np.inf, np.nan]) == pytest.approx([0.2, 1, 1, 1], abs=1e-7)
 
     observed, nats = np.random.default_rng(0).random((2, 50)) * 0.9
-    chance = largest_chance(observed, nats)
+    chance = inverse_binary_kl(observed, nats)
     assert (chance > observed).all()
     assert (binary_kl(observed, chance) >= nats).all()
     assert stats.entropy([observed, 1 - observed], [chance, 1 - chance]) == pytest.approx(nats)

@@ -15,12 +15,12 @@ from scipy import stats
 from torch.distributions import MultivariateNormal
 
 import ibrun
-from ibrun.certificate import codes, linear
+from ibrun.certificate import linear
+from ibrun.certificate import run as codes
 from ibrun.certificate.candidate import Candidate, Problem
-from ibrun.certificate.figure import percent_above
+from ibrun.certificate.presentation import percent_above
 from ibrun.certificate.run import certify
-from ibrun.certificate.sample import draw_counted_sample
-from ibrun.certificate.settings import CLASSIFIERS, CertificateSettings
+from ibrun.certificate.sample import CLASSIFIERS, CertificateSettings, draw_counted_sample
 from ibrun.certificate.theorem import guarantee
 from ibrun.coding.computation import Computation, ComputationRun, seeded
 from ibrun.coding.variational import GaussianNetwork
@@ -29,11 +29,11 @@ from ibrun.datasets.dataset import Dataset, one_hot
 from ibrun.datasets.load import load_dataset
 from ibrun.errors import UserError
 from ibrun.runner.checkpoint import Checkpoint
-from ibrun.theory.binary_kl import binary_kl
+from ibrun.theory.generalisation import binary_kl
 
 
 def sample_of(data, examples=None, seed=0, **keys):
-    return draw_counted_sample(data, examples or data.pool, CertificateSettings(**keys), seed)
+    return draw_counted_sample(data, examples or data.n_train, CertificateSettings(**keys), seed)
 
 
 def known_population(rows=400, features=30):

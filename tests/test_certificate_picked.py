@@ -14,18 +14,17 @@ from scipy.spatial.distance import cdist
 
 from ibrun.certificate import picked
 from ibrun.certificate.candidate import Problem
-from ibrun.certificate.features import picked_features
 from ibrun.certificate.pick_to_learn import RIDGE, KernelRidge, pick_to_learn, round_sizes
+from ibrun.certificate.picked import picked_features
 from ibrun.certificate.run import certify
-from ibrun.certificate.sample import draw_counted_sample
-from ibrun.certificate.settings import CLASSIFIERS, PICKED, CertificateSettings
+from ibrun.certificate.sample import CLASSIFIERS, PICKED, CertificateSettings, draw_counted_sample
 from ibrun.certificate.theorem import clopper_pearson_bound, compression_bound
 from ibrun.datasets.dataset import Dataset, one_hot
 from ibrun.runner.checkpoint import Checkpoint
 
 
 def sample_of(data, examples=None, seed=0, **keys):
-    return draw_counted_sample(data, examples or data.pool, CertificateSettings(**keys), seed)
+    return draw_counted_sample(data, examples or data.n_train, CertificateSettings(**keys), seed)
 
 
 def run_picked(sample):
@@ -204,7 +203,7 @@ def test_copies_do_not_tighten_the_bound_and_edges_between_classes_are_paid_for(
 
 
 def test_the_test_rows_change_the_held_out_bound_and_not_the_certificate():
-    data = half_plane(400, held_out=100)
+    data = half_plane(400, n_test=100)
     spoiled = replace(data, inputs=data.inputs.copy())
     spoiled.inputs[300:] *= -2
 
@@ -221,7 +220,7 @@ def test_the_test_rows_change_the_held_out_bound_and_not_the_certificate():
 def test_the_held_out_bound_allows_for_copies_and_for_a_common_input():
     once = half_plane(60)
     rows = np.concatenate([np.arange(40), np.tile(np.arange(30, 60), 4)])
-    copied = Dataset(once.inputs[rows], once.targets[rows], once.classes, held_out=120)
+    copied = Dataset(once.inputs[rows], once.targets[rows], once.classes, n_test=120)
     assert sample_of(copied).held_out_bound(copied.labels) == pytest.approx(1 - 0.05 ** (1 / 20))
     assert sample_of(copied, independent_rows=True).held_out_bound(copied.labels) == pytest.approx(
         1 - 0.05 ** (1 / 120)

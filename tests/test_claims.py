@@ -15,11 +15,10 @@ import xarray as xr
 from ibrun.options.building import from_keys
 from ibrun.plane.paths import by_label
 from ibrun.plotting.intervals import Interval
-from ibrun.runner.index import Entry, Index, Sweep
+from ibrun.results.index import Entry, Index, Sweep
 from ibrun.runner.task import build_task, complete_task
-from ibrun.studies.common.authors_gradients import authors_curves
 from ibrun.studies.common.claims import Evidence, Experiment, judge
-from ibrun.studies.common.printed import beside_printed
+from ibrun.studies.common.printed import authors_curves, beside_printed
 from ibrun.studies.common.tables import Tables, stored_tables
 from ibrun.studies.common.trained import TrainedRun
 from ibrun.studies.figure_3 import PRINTED_POINTS as FIGURE_3

@@ -8,8 +8,8 @@ from pathlib import Path
 import pytest
 import yaml
 
+from ibrun.options.building import SHIPPED, options_in
 from ibrun.options.settings import as_typed, flatten
-from ibrun.options.shipped import SHIPPED, options_in
 
 
 def settings(ibrun_in, line):

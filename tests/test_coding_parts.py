@@ -11,16 +11,15 @@ from scipy.special import expit
 from ibrun.coding.code import Code, mutual_information_bound
 from ibrun.coding.computation import seeded
 from ibrun.coding.describe import describe
-from ibrun.coding.distortion import distort
 from ibrun.coding.doubling import switch
 from ibrun.coding.features import deskew, diffusion_features
 from ibrun.coding.forecast import block_edges
 from ibrun.coding.gaussian_process import kalman_update
+from ibrun.coding.learner import ITERATIONS, MOMENTUM, UPDATE_SIZE, Muon, distort, orthogonalised
 from ibrun.coding.message import hard_labels, make_message
 from ibrun.coding.mixture import fit_pool, pooled
-from ibrun.coding.muon import ITERATIONS, MOMENTUM, UPDATE_SIZE, Muon, orthogonalised
-from ibrun.coding.quantisation import elias_gamma_bits, integer_bits
 from ibrun.coding.run import rows_to_send
+from ibrun.coding.sent_weights import elias_gamma_bits, integer_bits
 from ibrun.coding.variational import gaussian_kl
 from ibrun.datasets.dataset import Dataset, one_hot
 from ibrun.errors import UserError
@@ -53,7 +52,7 @@ def test_a_bad_setting_is_named(tmp_path, key, value):
 
 
 def test_distinct_rows_are_sent_in_the_order_of_the_seeds_permutation():
-    data = Dataset(normal(50, 2).float().numpy(), one_hot(np.arange(50) // 25, 2), tuple("ab"), held_out=10)
+    data = Dataset(normal(50, 2).float().numpy(), one_hot(np.arange(50) // 25, 2), tuple("ab"), n_test=10)
     np.testing.assert_array_equal(rows_to_send(data, 30, seed=3), np.random.default_rng(3).permutation(40)[:30])
 
 
@@ -129,14 +128,14 @@ def test_a_switch_pays_for_each_choice_after_the_first_block():
 def test_the_test_rows_are_a_fixed_split_and_the_inputs_that_were_not_sent(seed):
     rng = np.random.default_rng(seed)
     inputs = rng.integers(5, size=(30, 2)).astype(np.float32)
-    held_out = int(rng.choice([0, 5]))
-    data = Dataset(inputs, one_hot(np.arange(30), 30), tuple(map(str, range(30))), held_out=held_out)
-    rows = rng.permutation(data.pool)[: rng.integers(1, data.pool + 1)]
+    n_test = int(rng.choice([0, 5]))
+    data = Dataset(inputs, one_hot(np.arange(30), 30), tuple(map(str, range(30))), n_test=n_test)
+    rows = rng.permutation(data.n_train)[: rng.integers(1, data.n_train + 1)]
 
     message = make_message(data, rows, seed=0)
 
     sent_inputs = inputs[rows].tolist()
-    expected = [row for row in range(30) if row >= data.pool or inputs[row].tolist() not in sent_inputs]
+    expected = [row for row in range(30) if row >= data.n_train or inputs[row].tolist() not in sent_inputs]
     assert message.labels[message.test_rows].tolist() == expected  # each row's label is its number
 
 

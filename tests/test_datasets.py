@@ -125,7 +125,7 @@ def test_shuffling_follows_the_seed_and_spares_the_original():
 
 
 def test_shuffling_keeps_the_splits_apart():
-    data = Dataset(np.zeros((30, 1), np.float32), one_hot(np.arange(30), 30), ("",) * 30, held_out=10)
+    data = Dataset(np.zeros((30, 1), np.float32), one_hot(np.arange(30), 30), ("",) * 30, n_test=10)
     labels = shuffle_labels(data, seed=0).labels.tolist()
     assert sorted(labels[:20]) == list(range(20)) != labels[:20]
     assert sorted(labels[20:]) == list(range(20, 30)) != labels[20:]

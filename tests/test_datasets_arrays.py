@@ -42,14 +42,14 @@ def test_images_on_other_scales_fill_the_range(black, white):
 def test_a_fixed_test_split_never_sets_the_scale(inputs, value):
     changed = inputs.astype(float)
     changed[30:] = value
-    data = scaled(changed, held_out=10)
+    data = scaled(changed, n_test=10)
     np.testing.assert_array_equal(data.inputs[:30], scaled(inputs[:30]).inputs)
     assert np.abs(data.inputs).max() < 50
 
 
 def test_gaps_take_the_median_of_the_training_rows():
     inputs = np.array([1, 2, np.nan, 9, 50, 50, 50, np.nan])
-    data = scaled(inputs, held_out=4)
+    data = scaled(inputs, n_test=4)
     assert data.inputs[1] == data.inputs[2] == data.inputs[7] and np.isnan(inputs[2])
     assert "2 in column 0" in data.notes[0]
 
@@ -110,7 +110,7 @@ def test_many_well_filled_classes_are_classes(labels):
 
 
 def test_cuts_come_from_the_training_rows():
-    data = labelled([0.6, 0.1, 0.4, 0.2, 0.9, 0.9, 0.9, 0], classes=2, held_out=4)
+    data = labelled([0.6, 0.1, 0.4, 0.2, 0.9, 0.9, 0.9, 0], classes=2, n_test=4)
     assert (data.classes, data.labels.tolist()) == (("0.1 to 0.2", "0.4 to 0.6"), [1, 0, 1, 0, 1, 1, 1, 0])
 
 

@@ -175,7 +175,7 @@ def test_npz_images(npz):
     y = np.arange(6) % 2
     for x in (images, images.transpose(0, 2, 3, 1), images / 255):
         data = npz(x_train=x[:4], y_train=y[:4], x_test=x[4:], y_test=y[4:])
-        assert (data.image_shape, data.held_out) == ((3, 5, 7), 2)
+        assert (data.image_shape, data.n_test) == ((3, 5, 7), 2)
         np.testing.assert_allclose(data.inputs, images.reshape(6, -1) / 255, rtol=1e-6)
     assert npz(label="parity", images=images[:, 0], parity=y).image_shape == (1, 5, 7)
 
@@ -257,7 +257,7 @@ def test_cut_off_gzip(tmp_path):
 def test_names_of_a_fixed_split(npz, names):
     arrays = [[0.0, 1, 1], [0, 1, 1], [1.0, 0], [1, 0]]
     data = npz(**dict(zip(names.split(), arrays, strict=True)), x_val=[0])
-    assert (data.held_out, data.labels.tolist()) == (2, [0, 1, 1, 1, 0])
+    assert (data.n_test, data.labels.tolist()) == (2, [0, 1, 1, 1, 0])
     assert "Not used: 'x_val'" in data.notes[0] and "2 of them repeat a training input" in data.notes[-1]
 
 

@@ -41,7 +41,7 @@ def load(root=None, mirrors=None, name="mnist"):
 def assert_right(data):
     np.testing.assert_allclose(data.inputs, IMAGES.reshape(8, 12) / 255, rtol=1e-6)
     assert data.inputs.dtype == np.float32 and data.labels.tolist() == LABELS.tolist()
-    assert (data.held_out, data.image_shape, data.targets.shape) == (3, (1, 3, 4), (8, 10))
+    assert (data.n_test, data.image_shape, data.targets.shape) == (3, (1, 3, 4), (8, 10))
 
 
 @pytest.mark.parametrize(

@@ -51,7 +51,7 @@ def make():
     return x[:2], y[:2], x[2:], y[2:]
 """
     data, _ = own(code)
-    assert (data.inputs.ravel().tolist(), data.held_out) == ([-1, 1, 3], 1)
+    assert (data.inputs.ravel().tolist(), data.n_test) == ([-1, 1, 3], 1)
 
 
 def test_classes_cuts_the_labels_unless_the_function_takes_it(own):
@@ -76,7 +76,7 @@ def test_a_dataset_is_used_as_it_is(own, code):
         ("replace(GOOD, inputs=np.full((2, 1), np.nan))", "NaN"),
         ("replace(GOOD, targets=np.arange(2))", r"targets have shape \(2,\)"),
         ("replace(GOOD, targets=np.ones((2, 2)))", "not probabilities"),
-        ("replace(GOOD, held_out=2)", "held_out is 2"),
+        ("replace(GOOD, n_test=2)", "n_test is 2"),
         ("replace(GOOD, image_shape=(1, 2, 2))", "image_shape"),
     ],
 )

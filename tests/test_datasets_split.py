@@ -10,21 +10,21 @@ from ibrun.datasets.dataset import Dataset, one_hot
 from ibrun.datasets.split import draw_sample, held_out_rows
 
 
-def with_inputs(values, held_out=0):
+def with_inputs(values, n_test=0):
     inputs = np.array(values, np.float32)[:, None]
-    return Dataset(inputs, one_hot(np.arange(len(inputs)) % 2, 2), ("0", "1"), held_out)
+    return Dataset(inputs, one_hot(np.arange(len(inputs)) % 2, 2), ("0", "1"), n_test)
 
 
 def draw(data, examples, seed=0):
     return draw_sample(data, np.random.default_rng(seed), examples)
 
 
-@pytest.mark.parametrize("data", [with_inputs(range(50)), with_inputs(np.arange(60) % 25, held_out=10)])
+@pytest.mark.parametrize("data", [with_inputs(range(50)), with_inputs(np.arange(60) % 25, n_test=10)])
 def test_a_plain_draw_without_copies_or_with_a_fixed_split(data):
     sample = draw(data, 20)
     assert sample.dtype == held_out_rows(data, sample).dtype == np.uint32
     assert sample.tolist() == sorted(np.random.default_rng(0).permutation(50)[:20])
-    expected = range(50, 60) if data.held_out else sorted(set(range(50)) - set(sample))
+    expected = range(50, 60) if data.n_test else sorted(set(range(50)) - set(sample))
     assert held_out_rows(data, sample).tolist() == list(expected)
 
 
@@ -77,4 +77,4 @@ def test_identities_tell_inputs_apart_and_never_change():
     assert len(Dataset(bits, bits[:, :2], ("0", "1")).copies) == 2**16
 
     # For a single zero, the hash is the first output of SplitMix64 from seed 0.
-    assert with_inputs([0.0, -0.0]).identities.view(np.uint64).tolist() == [0xE220A8397B1DCDAF] * 2
+    assert with_inputs([0.0, -0.0]).row_hashes.view(np.uint64).tolist() == [0xE220A8397B1DCDAF] * 2

@@ -13,7 +13,7 @@ from scipy.stats import entropy
 from ibrun.datasets.dataset import one_hot
 from ibrun.errors import UserError
 from ibrun.estimators.estimator import Estimator, LayerValues, OwnEstimator, split_layers
-from ibrun.estimators.kernel_sums import kernel_sums, with_torch
+from ibrun.estimators.kde import kernel_sums, with_torch
 from ibrun.estimators.labels import arrange_labels
 from ibrun.models.activations import ACTIVATIONS, SOFTMAX, UNKNOWN
 from ibrun.models.model import MeasuredLayer

@@ -19,7 +19,7 @@ def saved(monkeypatch):
     """Collects the figures that commands save, and writes no picture."""
     figures = []
     monkeypatch.setattr(StyledFigure, "savefig", lambda figure, *_, **__: figures.append(figure))
-    monkeypatch.setattr("ibrun.commands.present.thread_count", lambda: 1)
+    monkeypatch.setattr("ibrun.runner.present.thread_count", lambda: 1)
     return figures
 
 

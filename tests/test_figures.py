@@ -19,13 +19,12 @@ from scipy import stats
 import ibrun
 from ibrun.cli.compose import compose
 from ibrun.cli.config_files import opening
-from ibrun.options.shipped import shipped_names
-from ibrun.plane.captions import plane_caption
-from ibrun.plane.figures.end_labels import TOGETHER, _groups, label_ends
-from ibrun.plane.protocols import followed_protocol
+from ibrun.options.building import shipped_names
+from ibrun.plane.captions import followed_protocol, plane_caption
+from ibrun.plane.figures.plane import TOGETHER, _groups, label_ends
 from ibrun.plotting.captions import caption
-from ibrun.plotting.epochs import epoch_axis
 from ibrun.plotting.rendering import figure_files
+from ibrun.plotting.style import epoch_axis
 
 FORMAT_1 = Path(__file__).parent / "fixtures" / "format_1"
 
@@ -57,7 +56,7 @@ def drawn(monkeypatch):
 
     monkeypatch.setattr("ibrun.runner.job_files.draw_job", lambda *_: placeholder("job"))
     monkeypatch.setattr("ibrun.studies.products.draw", lambda _, sweep, study: placeholder(sweep.stem))
-    monkeypatch.setattr("ibrun.commands.present.thread_count", lambda: 1)
+    monkeypatch.setattr("ibrun.runner.present.thread_count", lambda: 1)
     return stems
 
 

@@ -79,7 +79,7 @@ def test_jobs_are_reused_only_when_settings_and_version_match(ibrun_in, monkeypa
     assert "Reusing 1 of 1" in ibrun_in(f"{UNDRAWN} seed=1 output=out")[1]
     assert "Reusing" not in ibrun_in(f"{UNDRAWN} seed=1 optimizer.lr=0.1 output=out")[1]
     assert "Reusing" not in ibrun_in(f"{UNDRAWN} seed=1 fresh=true output=out")[1]
-    monkeypatch.setattr("ibrun.runner.identity.VERSION", "99")
+    monkeypatch.setattr("ibrun.runner.job.VERSION", "99")
     assert "Reusing" not in ibrun_in(f"{UNDRAWN} seed=1 output=out")[1]
 
 
@@ -246,7 +246,7 @@ def trained(tmp_path_factory):
 )
 @pytest.mark.slow
 def test_measuring_a_sweep_gives_one_rightly_labelled_job_for_each_setting(ibrun_in, trained, first, second, expected):
-    from ibrun.runner.index import read_index
+    from ibrun.results.index import read_index
 
     shutil.copytree(trained(first), "out")
     assert ibrun_in(f"measure out {second} figure.formats=[] output=again")[0] == 0

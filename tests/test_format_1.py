@@ -30,7 +30,7 @@ def test_every_stored_variable_and_attribute_is_loaded(path):
 @pytest.mark.parametrize("kind", KINDS)
 @pytest.mark.slow
 def test_every_kind_of_folder_draws(ibrun_in, monkeypatch, kind):
-    monkeypatch.setattr("ibrun.commands.present.thread_count", lambda: 1)
+    monkeypatch.setattr("ibrun.runner.present.thread_count", lambda: 1)
     folder = old(kind)
     before = {path: path.read_bytes() for pattern in ("*.nc", "*.npy") for path in folder.rglob(pattern)}
     assert ibrun_in("plot old figure.formats=png")[0] == 0

@@ -5,7 +5,7 @@ import pandas as pd
 import pytest
 from scipy import stats
 
-from ibrun.analysis.differences import mean_difference
+from ibrun.compare.table import mean_difference
 from ibrun.plotting.intervals import bootstrap, welch
 
 

@@ -18,7 +18,7 @@ import yaml
 from processes import EAGER, TINY, assert_same, start, wait_for
 
 import ibrun
-from ibrun.runner import memory
+from ibrun.runner import resources as memory
 from ibrun.runner.job import Job
 from ibrun.runner.launching import Launcher, TooManyJobs
 
@@ -258,8 +258,8 @@ SWALLOWERS = {
     "busy thread": "threading.Thread(target=time.sleep, args=[60]).start(); press()",
 }
 SWALLOWING = """
-import contextlib, ctypes, subprocess, threading, time, ibrun.cli.main, ibrun.cli.stopping
-ibrun.cli.stopping.GRACE_SECONDS = 0.1
+import contextlib, ctypes, subprocess, threading, time, ibrun.cli.main, ibrun.cli.main
+ibrun.cli.main.GRACE_SECONDS = 0.1
 def press():
     signal.raise_signal(signal.SIGINT)
 def command(_):

@@ -14,11 +14,10 @@ from ibrun.estimators.binning import Binning
 from ibrun.estimators.estimator import DataFacts, check_sampling
 from ibrun.estimators.labels import arrange_labels
 from ibrun.estimators.mixture import Mixture
-from ibrun.estimators.mixture_sums import densities, diagonal_mixtures, single_gaussians
+from ibrun.estimators.mixture.sums import densities, diagonal_mixtures, single_gaussians
 from ibrun.models.activations import ACTIVATIONS, LINEAR, SOFTMAX
 from ibrun.models.feedforward import Feedforward
-from ibrun.models.model import MeasuredLayer
-from ibrun.models.sampling import Conditional, Gaussians, Sampler
+from ibrun.models.model import Conditional, Gaussians, MeasuredLayer, Sampler
 from ibrun.simd.random import normals
 from ibrun.training.ensemble import draw_ensemble
 from ibrun.training.fused.engine import FusedEngine

@@ -5,7 +5,7 @@ from types import SimpleNamespace
 import pytest
 
 from ibrun.progress import progress_bar
-from ibrun.runner import loop
+from ibrun.runner import checkpoint as loop
 from ibrun.simd.compiling import inlined
 
 
@@ -13,7 +13,7 @@ from ibrun.simd.compiling import inlined
 def test_a_stretch_lengthens_with_the_ensemble_up_to_a_limit(monkeypatch, networks, seconds):
     clock = SimpleNamespace(now=0.0)
     monkeypatch.setattr(loop, "time", SimpleNamespace(perf_counter=lambda: clock.now))
-    pace = loop.Pace(networks=networks)
+    pace = loop.ChunkSize(networks=networks)
     for _ in range(6):
         with pace.timing(pace.items):
             clock.now += pace.items / 1024

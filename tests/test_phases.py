@@ -13,14 +13,14 @@ from hypothesis import given
 from hypothesis import strategies as st
 from PIL import Image
 
+from ibrun.compare.figures import outcomes
 from ibrun.plane import paths, phases, summary
 from ibrun.plane.captions import gradient_caption, plane_caption
 from ibrun.plane.figures.plane import planes
 from ibrun.plane.presentation import PRESENTATION
 from ibrun.plane.runs import Run
-from ibrun.plotting.outcomes import outcomes
 from ibrun.plotting.rendering import finish
-from ibrun.runner.results import read_results
+from ibrun.results.stored import read_results
 from ibrun.training.schedule import log_spaced
 
 EPOCHS = log_spaced(10_000, 300)

@@ -21,7 +21,7 @@ from hypothesis import strategies as st
 
 import ibrun
 from ibrun.cli.arguments import parse
-from ibrun.cli.keywords import as_words
+from ibrun.cli.from_python import as_words
 from ibrun.errors import JobsFailed
 
 QUICK = {"epochs": 40, "repeats": 3, "optimizer": {"name": "adam", "lr": 0.02}, "figure": {"formats": []}}

@@ -32,9 +32,9 @@ from torch.utils.data import DataLoader, Dataset, TensorDataset
 
 import ibrun
 from ibrun.datasets.twelve_bit import symmetric
-from ibrun.plane.figures.learning import learning_curves
+from ibrun.plane.figures.training import learning_curves
 from ibrun.plane.phases import learned
-from ibrun.runner.journal import JOURNAL
+from ibrun.results.stored import JOURNAL
 from ibrun.training.ensemble import training_rows
 
 pytestmark = pytest.mark.filterwarnings("ignore:Without test=")

@@ -106,7 +106,7 @@ def test_epoch_zero_is_untrained_and_both_engines_give_the_same_run(ibrun_in, no
 @pytest.mark.slow
 def test_a_sweep_is_compared_and_loads_with_its_keys_as_dimensions(ibrun_in, monkeypatch):
     monkeypatch.setattr("ibrun.runner.job_files.draw_job", lambda *_: {})
-    monkeypatch.setattr("ibrun.commands.present.thread_count", lambda: 1)
+    monkeypatch.setattr("ibrun.runner.present.thread_count", lambda: 1)
     line = f"{TINY} architecture.depth=2,1 -m protocol=text,published figure.formats=png"
     status, out, _ = ibrun_in(f"{line} output=out")
     results = ibrun.load("out")
@@ -238,8 +238,8 @@ def test_the_memory_estimate_covers_a_bottlenecks_learned_marginal(ibrun_in, mon
 
     def estimate(components):
         needs = []
-        monkeypatch.setattr("ibrun.commands.execute.check_resources", lambda found, *_: needs.extend(found))
-        monkeypatch.setattr("ibrun.commands.execute.run_jobs", lambda *_: {})
+        monkeypatch.setattr("ibrun.runner.execute.check_resources", lambda found, *_: needs.extend(found))
+        monkeypatch.setattr("ibrun.runner.execute.run_jobs", lambda *_: {})
         ibrun_in(f"objective=vib objective.dimensions=8 objective.components={components} repeats=1 device=cpu")
         return needs[0].memory
 

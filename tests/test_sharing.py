@@ -60,9 +60,9 @@ def test_shared_jobs_give_the_same_numbers_and_others_measure_their_weights(ibru
     assert_same("serial", "shared")
 
     # Workers also draw, and have to be told the figure's keys.
-    monkeypatch.setattr("ibrun.commands.present.thread_count", lambda: 2)
-    monkeypatch.setattr("ibrun.commands.present._DRAWINGS_PER_WORKER", 1)
-    monkeypatch.setattr("ibrun.commands.present.is_compared", lambda *_: False)
+    monkeypatch.setattr("ibrun.runner.present.thread_count", lambda: 2)
+    monkeypatch.setattr("ibrun.runner.present._DRAWINGS_PER_WORKER", 1)
+    monkeypatch.setattr("ibrun.runner.present.is_compared", lambda *_: False)
     assert ibrun_in("epochs=1 repeats=1 seed=0,1 figure.formats=svg output=drawn")[0] == 0
     assert len(list(Path("drawn").glob("*/information_plane.svg"))) == 2
 

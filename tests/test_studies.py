@@ -19,13 +19,12 @@ from ibrun.cli.arguments import combinations
 from ibrun.datasets.dataset import Dataset, one_hot
 from ibrun.datasets.load import load_dataset
 from ibrun.errors import UserError
-from ibrun.options.building import from_keys
-from ibrun.options.shipped import shipped_names
+from ibrun.options.building import from_keys, shipped_names
 from ibrun.plotting.intervals import Interval
-from ibrun.runner.index import read_index
+from ibrun.results.index import read_index
 from ibrun.runner.task import build_task, complete_task
 from ibrun.studies import products
-from ibrun.studies.common.fits import power_law
+from ibrun.studies.common.statistics import power_law
 from ibrun.studies.common.tables import stored_tables
 from ibrun.studies.estimators import finding, verdict
 from ibrun.studies.layer_projection import classical_scaling
@@ -349,7 +348,7 @@ def test_stored_studies_are_drawn_without_torch_or_numba(tmp_path):
         "from ibrun.cli.main import run\n"
         "from ibrun.options.building import shipped_class\n"
         "sys.modules['sparse'] = None\n"  # if it is installed, xarray imports it, and it imports Numba
-        "from ibrun.options.shipped import shipped_names\n"
+        "from ibrun.options.building import shipped_names\n"
         "from ibrun.studies.study import Study\n"
         "[shipped_class(Study, name) for name in shipped_names('study')]\n"
         "import ibrun.runner.job_files\n"
@@ -370,7 +369,7 @@ def ends_of_each_sweep(choices):
 
 @pytest.mark.slow
 def test_paper_in_miniature(ibrun_in, monkeypatch):
-    monkeypatch.setattr("ibrun.cli.planning.combinations", ends_of_each_sweep)
+    monkeypatch.setattr("ibrun.cli.plan.combinations", ends_of_each_sweep)
 
     # Every figure is drawn, but laying out and saving them all would take most of the time.
     def thumbnail(drawing, stem):
@@ -379,7 +378,7 @@ def test_paper_in_miniature(ibrun_in, monkeypatch):
         return {f"{stem}.png": stem.encode(), f"{stem}.pdf": stem.encode()}
 
     monkeypatch.setattr("ibrun.plotting.rendering.render", thumbnail)
-    monkeypatch.setattr("ibrun.commands.present.thread_count", lambda: 1)
+    monkeypatch.setattr("ibrun.runner.present.thread_count", lambda: 1)
     line = "paper repeats=2 epochs=1 dataset=symmetric_12bit architecture.depth=1 architecture.widths=[3] output=out"
     status, out, err = ibrun_in(line)
     assert status == 0, err

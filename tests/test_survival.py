@@ -17,11 +17,11 @@ import xarray as xr
 from processes import TINY, assert_same, start, status_after, wait_for
 
 import ibrun
-from ibrun.options.shipped import SHIPPED
+from ibrun.options.building import SHIPPED
+from ibrun.results.files import LOCK, locked
+from ibrun.results.stored import read_results
 from ibrun.runner.checkpoint import Checkpoint
-from ibrun.runner.files import LOCK, locked
 from ibrun.runner.launching import Launcher
-from ibrun.runner.results import read_results
 
 pytestmark = pytest.mark.usefixtures("no_figures")
 
@@ -51,7 +51,7 @@ def interrupt(ibrun_in, monkeypatch):
         with monkeypatch.context() as patch:
             patch.setattr(Checkpoint, "due", True)
             patch.setattr(Checkpoint, "save", save_then_stop)
-            patch.setattr("ibrun.runner.loop.STRETCH_SECONDS", 1e-9)
+            patch.setattr("ibrun.runner.checkpoint.CHUNK_SECONDS", 1e-9)
             assert ibrun_in(line)[0] == 130
 
     return run
@@ -290,7 +290,7 @@ def test_a_job_too_large_for_the_disk_is_refused_and_a_large_one_announced(ibrun
     assert not Path("out").exists()
 
     monkeypatch.setattr("shutil.disk_usage", lambda _: SimpleNamespace(free=10**10))
-    monkeypatch.setattr("ibrun.commands.execute.run_jobs", lambda *_: {})
+    monkeypatch.setattr("ibrun.runner.execute.run_jobs", lambda *_: {})
     assert "will write 1.2 GB of weights" in ibrun_in(line)[2]
 
 

@@ -7,11 +7,11 @@ import pandas as pd
 import pytest
 from test_phases import job
 
-from ibrun.commands.arrangement import curves_of, grid_of
-from ibrun.commands.sweep_text import sweep_text
+from ibrun.compare.figures import curves
+from ibrun.compare.sweep import curves_of, grid_of
+from ibrun.compare.table import sweep_text
 from ibrun.plane import summary
-from ibrun.plotting.curves import curves
-from ibrun.runner.index import Entry
+from ibrun.results.index import Entry
 
 
 def sweep(**values):

@@ -20,9 +20,9 @@ from test_engines import (
 from torch import nn
 from torch.optim import lr_scheduler
 
-from ibrun.bounds.conditions import failed_condition
-from ibrun.datasets.corruption import add_label_noise
+from ibrun.bounds.task import failed_condition
 from ibrun.datasets.load import load_dataset
+from ibrun.datasets.source import add_label_noise
 from ibrun.errors import UserError
 from ibrun.models.activations import ACTIVATIONS
 from ibrun.models.feedforward import Feedforward
@@ -287,7 +287,7 @@ def test_dropout_and_batch_norm_resume_exactly(make_engine, batch_norm):
 
 @pytest.mark.parametrize("soft", [False, True])
 def test_label_noise_changes_an_exact_share_of_each_split_and_grows_by_nesting(soft):
-    data = replace(make_data(classes=4, soft=soft), held_out=200)
+    data = replace(make_data(classes=4, soft=soft), n_test=200)
     few, many = (add_label_noise(data, share, seed=3) for share in (0.1, 0.9))
     changed = few.labels != data.labels
     assert (changed[:500].sum(), changed[500:].sum()) == (50, 20)

@@ -13,8 +13,8 @@ import ibrun
 from ibrun import estimate
 from ibrun.datasets.dataset import one_hot
 from ibrun.errors import UserError
-from ibrun.estimators.choice import choose_estimator
 from ibrun.estimators.estimator import DataFacts, LayerValues
+from ibrun.estimators.from_arrays import choose_estimator
 from ibrun.estimators.labels import arrange_labels
 from ibrun.estimators.variational.estimator import Variational
 from ibrun.models.activations import UNKNOWN

@@ -162,7 +162,7 @@ def test_shuffled_labels_stay_common_to_copies(tmp_path):
     inputs, labels = repeated_rows()
     np.savez(tmp_path / "table.npz", x=inputs, y=labels)
     data = load_dataset({"name": "file", "path": tmp_path / "table.npz", "shuffle_labels": True}, seed=0)
-    assert len(set(zip(data.identities, data.labels, strict=True))) == 400
+    assert len(set(zip(data.row_hashes, data.labels, strict=True))) == 400
     assert (data.labels == labels).mean() < 0.2
 
 

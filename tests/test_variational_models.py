@@ -7,14 +7,18 @@ from scipy.spatial.distance import pdist
 from scipy.special import logsumexp, softmax
 from scipy.stats import multivariate_normal, multivariate_t
 
-from ibrun.estimators.variational.clusters import Clusters
-from ibrun.estimators.variational.empirical import density_ratios
+from ibrun.estimators.variational.bounds import density_ratios
+from ibrun.estimators.variational.densities import (
+    DEGREES_OF_FREEDOM,
+    OWN_DIRECTIONS,
+    Clusters,
+    GaussianClasses,
+    student_log_density,
+)
 from ibrun.estimators.variational.folds import mean_and_error, split_rows
-from ibrun.estimators.variational.gaussian_classes import OWN_DIRECTIONS, GaussianClasses
+from ibrun.estimators.variational.held_out import stack
 from ibrun.estimators.variational.logistic import LogisticProbe
 from ibrun.estimators.variational.principal_components import principal_coordinates
-from ibrun.estimators.variational.stacking import stack
-from ibrun.estimators.variational.student import DEGREES_OF_FREEDOM, student_log_density
 
 NOISE = 0.3
 PRIOR = np.full(3, 1 / 3)

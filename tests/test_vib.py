@@ -19,7 +19,7 @@ from ibrun.models.bottleneck import STD_OFFSET
 from ibrun.models.feedforward import Feedforward
 from ibrun.models.model import Output
 from ibrun.models.own_module import OwnModule
-from ibrun.runner.index import read_index
+from ibrun.results.index import read_index
 from ibrun.studies.bottleneck_training import BottleneckTraining, onsets
 from ibrun.studies.common.claims import judge
 from ibrun.studies.common.tables import Tables, stored_tables

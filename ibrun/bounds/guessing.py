@@ -11,9 +11,7 @@ import numpy as np
 import xarray as xr
 from numpy.typing import NDArray
 
-from ibrun.bounds.estimates import mean_over_draws, variable
-from ibrun.bounds.sampler import Sampler
-from ibrun.bounds.trials import Measured, Trial
+from ibrun.bounds.trials import Measured, Sampler, Trial, mean_over_draws, variable
 from ibrun.threads import parallel_map
 from ibrun.training.ensemble import Ensemble
 

@@ -4,11 +4,9 @@ import numpy as np
 import xarray as xr
 from numpy.typing import ArrayLike, NDArray
 
-from ibrun.bounds.estimates import ESTIMATE, over_networks, root_mean, variable
 from ibrun.bounds.formulas import langevin_information, xu_raginsky_bound
-from ibrun.bounds.sampler import Sampler
 from ibrun.bounds.trajectory import Trajectories
-from ibrun.bounds.trials import Measured, Trial
+from ibrun.bounds.trials import ESTIMATE, Measured, Sampler, Trial, over_networks, root_mean, variable
 from ibrun.training.optimizers.sgd import SGD
 from ibrun.training.optimizers.sgld import SGLD
 

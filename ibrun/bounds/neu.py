@@ -4,11 +4,9 @@ import numpy as np
 import xarray as xr
 from numpy.typing import NDArray
 
-from ibrun.bounds.estimates import over_networks, root_mean
 from ibrun.bounds.formulas import neu_trajectory_term
-from ibrun.bounds.sampler import Sampler
 from ibrun.bounds.trajectory import Trajectories
-from ibrun.bounds.trials import Measured, Trial
+from ibrun.bounds.trials import Measured, Sampler, Trial, over_networks, root_mean
 from ibrun.training.optimizers.sgd import SGD
 
 

@@ -17,19 +17,19 @@ MOST_CLASSES_LISTED = 20  # in a message
 
 def population_of(data: Dataset, classes: Sequence[str] | None) -> Dataset:
     """Return the rows that make up the population, each equally likely: the training rows, or those of ``classes``."""
-    inputs = data.inputs[: data.pool]
-    targets = data.targets[: data.pool]
+    inputs = data.inputs[: data.n_train]
+    targets = data.targets[: data.n_train]
     if classes is None:
-        return replace(data, inputs=inputs, targets=targets, held_out=0)
+        return replace(data, inputs=inputs, targets=targets, n_test=0)
 
     _check_classes(data, classes)
     columns = [data.classes.index(name) for name in classes]
-    kept = np.isin(data.labels[: data.pool], columns)
+    kept = np.isin(data.labels[: data.n_train], columns)
 
     # Soft labels may give some probability to the classes that are left out.
     targets = np.ascontiguousarray(targets[kept][:, columns])
     targets = targets / targets.sum(axis=1, keepdims=True)
-    return replace(data, inputs=inputs[kept], targets=targets, classes=tuple(classes), held_out=0)
+    return replace(data, inputs=inputs[kept], targets=targets, classes=tuple(classes), n_test=0)
 
 
 def _check_classes(data: Dataset, classes: Sequence[str]) -> None:
@@ -41,7 +41,7 @@ def _check_classes(data: Dataset, classes: Sequence[str]) -> None:
         raise UserError(f"bounds.classes=[{', '.join(classes)}] must name two or more of these: {known}.")
 
     for name in classes:
-        if data.classes.index(name) not in data.labels[: data.pool]:
+        if data.classes.index(name) not in data.labels[: data.n_train]:
             raise UserError(f"No training row has the class {name}. Remove it from bounds.classes.")
 
 

@@ -14,7 +14,7 @@ from ibrun.plotting.captions import SEPARATOR, caption
 from ibrun.plotting.intervals import ENDS, Interval
 from ibrun.plotting.rendering import Drawing
 from ibrun.plotting.tables import text_table
-from ibrun.runner.results import stored_captions, stored_settings
+from ibrun.results.stored import stored_captions, stored_settings
 from ibrun.runner.task import Presentation, Summary
 
 MAIN_FIGURE = "generalization_bounds"

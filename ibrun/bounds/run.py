@@ -10,16 +10,13 @@ import numpy as np
 import xarray as xr
 
 from ibrun.bounds import guessing, langevin, neu, prediction
-from ibrun.bounds.estimates import ESTIMATE
-from ibrun.bounds.sampler import Sampler
 from ibrun.bounds.task import GeneralizationBounds
-from ibrun.bounds.trials import Measured, Trial
+from ibrun.bounds.trials import ESTIMATE, Measured, Sampler, Trial
 from ibrun.datasets.dataset import Dataset
 from ibrun.errors import UserError
-from ibrun.runner.checkpoint import Checkpoint, State
-from ibrun.runner.loop import Pace, Progress, Work, run_resumably
+from ibrun.runner.checkpoint import Checkpoint, ChunkSize, Progress, State, Work, run_resumably
 from ibrun.training.ensemble import Ensemble
-from ibrun.training.sizes import steps_per_epoch
+from ibrun.training.schedule import steps_per_epoch
 
 TRAINING_SHARE = 0.9  # of the progress bar; the rest is the bootstrap
 
@@ -131,7 +128,7 @@ class Trials(Work):
     def _start_trial(self) -> None:
         """Draw the untrained ensemble of the next trial, if one is left."""
         self.measurements_done = 0
-        self.pace = Pace()
+        self.pace = ChunkSize()
         if not self.finished:
             self.ensemble: Ensemble = self.trials[self.trials_done].start()
 

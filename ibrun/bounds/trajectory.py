@@ -17,15 +17,13 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from ibrun.bounds.sampler import Sampler
-from ibrun.bounds.trials import Measured, Measurement, Trial
+from ibrun.bounds.trials import Measured, Measurement, Sampler, Trial
 from ibrun.threads import parallel_map
 from ibrun.training.engine import Engine
 from ibrun.training.ensemble import Ensemble
 from ibrun.training.optimizers.sgd import SGD
 from ibrun.training.randomness import batch_order
-from ibrun.training.schedule import log_spaced
-from ibrun.training.sizes import steps_per_epoch
+from ibrun.training.schedule import log_spaced, steps_per_epoch
 
 STRETCHES = 30  # at least, where there are that many epochs
 

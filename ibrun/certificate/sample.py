@@ -7,14 +7,35 @@ from functools import cached_property
 import numpy as np
 from numpy.typing import NDArray
 
-from ibrun.certificate.settings import CLASSIFIERS, NEED_IMAGES, CertificateSettings
 from ibrun.certificate.theorem import Guarantee, clopper_pearson_bound, compression_bound, guarantee
 from ibrun.datasets.dataset import Dataset
-from ibrun.datasets.features import scale_features
-from ibrun.datasets.images import scale_pixels
+from ibrun.datasets.features import scale_features, scale_pixels
 from ibrun.datasets.split import held_out_rows
 from ibrun.errors import UserError
+from ibrun.options.settings import setting
 from ibrun.seeding import stream
+
+# The keys under `certificate`.
+
+PICKED = ("picked", "picked_conv", "picked_pixels")
+NEED_IMAGES = ("picked_conv", "picked_pixels")
+DEFAULT_CLASSIFIERS = (*PICKED, "linear", "radial")
+CLASSIFIERS = (*DEFAULT_CLASSIFIERS, "variational", "subspace", "compression", "two_part")
+
+
+@dataclass(frozen=True, kw_only=True)
+class CertificateSettings:
+    """Which classifiers are certified, and with what confidence."""
+
+    delta: float = setting(0.05, "the chance δ that the guarantee is wrong", between=(1e-30, 0.5))
+    classifiers: tuple[str, ...] = setting(DEFAULT_CLASSIFIERS, "the classifiers to certify", choices=CLASSIFIERS)
+    effort: float = setting(1.0, "multiplies the training steps, and the limit on picks", between=(1e-6, 1000))
+    independent_rows: bool = setting(False, "rows with the same input are independent draws, and not copies")
+
+    def __post_init__(self) -> None:
+        if not self.classifiers or len(set(self.classifiers)) < len(self.classifiers):
+            raise UserError("certificate.classifiers is empty or repeats a name. Name each classifier once.")
+
 
 SCALING_SHARE = 0.1  # of the sample sets the scale of a user's inputs, within these limits:
 FEWEST_SCALING_ROWS = 5
@@ -70,7 +91,7 @@ class CountedSample:
     def test_rows(self) -> NDArray[np.integer]:
         """The rows on which the error is measured, for comparison. They are the whole population where it is known."""
         if self.data.exhaustive:
-            return np.arange(self.data.pool)
+            return np.arange(self.data.n_train)
         return held_out_rows(self.data, np.concatenate([self.scaling_rows, self.counted_rows]))
 
     @property
@@ -81,7 +102,7 @@ class CountedSample:
     @property
     def label_cut_nats(self) -> float:
         """The cost of the edges between classes. Each is the label of one row, which is a choice and is not counted."""
-        return self.label_cuts * math.log(self.data.pool)
+        return self.label_cuts * math.log(self.data.n_train)
 
     @property
     def shared_nats(self) -> float:
@@ -153,12 +174,12 @@ class CountedSample:
 
         # Without a fixed split, every row outside the sample is held out, and may have set an edge between classes.
         sampled = np.concatenate([self.scaling_rows, self.counted_rows])
-        if self.data.held_out:
-            held_out = np.arange(self.data.pool, len(self.data.inputs))
+        if self.data.n_test:
+            held_out = np.arange(self.data.n_train, len(self.data.inputs))
             delta = self.settings.delta
             spent = 0
         else:
-            held_out = np.setdiff1d(np.arange(self.data.pool), sampled)
+            held_out = np.setdiff1d(np.arange(self.data.n_train), sampled)
             delta = self.settings.delta * math.exp(-self.label_cut_nats)
             spent = self.label_cuts
 
@@ -176,9 +197,9 @@ def draw_counted_sample(data: Dataset, examples: int, settings: CertificateSetti
 
     # Where the rows are the whole population, independent examples are draws with replacement.
     if data.exhaustive:
-        rows = generator.integers(data.pool, size=examples)
+        rows = generator.integers(data.n_train, size=examples)
     else:
-        rows = generator.permutation(data.pool)[:examples]
+        rows = generator.permutation(data.n_train)[:examples]
 
     scaling = 0
     if data.unscaled is not None and not data.exhaustive:

@@ -3,19 +3,18 @@
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, ClassVar
 
-from ibrun.certificate.sample import CountedSample, draw_counted_sample
-from ibrun.certificate.settings import NEED_IMAGES, PICKED, CertificateSettings
+from ibrun.certificate.sample import NEED_IMAGES, PICKED, CertificateSettings, CountedSample, draw_counted_sample
 from ibrun.datasets.dataset import Dataset
 from ibrun.errors import UserError
 from ibrun.runner.task import Needs, Presentation, Task
 from ibrun.threads import thread_count
-from ibrun.training.sizes import Sample
+from ibrun.training.schedule import Sample
 
 if TYPE_CHECKING:
     import xarray as xr
 
+    from ibrun.runner.checkpoint import Progress
     from ibrun.runner.job import Job
-    from ibrun.runner.loop import Progress
 
 # What a job needs at most. A table of logits holds a float32 for each row and class.
 FIXED_MEMORY_BYTES = 8e8  # torch and the networks
@@ -39,7 +38,7 @@ class Certificate(Task):
 
     def counted_sample(self, data: Dataset) -> CountedSample:
         """Draw the job's sample."""
-        return draw_counted_sample(data, self.sample.size(data.pool), self.certificate, self.seed)
+        return draw_counted_sample(data, self.sample.size(data.n_train), self.certificate, self.seed)
 
     def check(self, job: Job, data: Dataset) -> Needs:
         """Refuse a sample that is too small, say which rows are counted, and estimate the job's needs."""

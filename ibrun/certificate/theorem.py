@@ -7,7 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy.special import betainc, betainccinv, betaln
 
-from ibrun.theory.binary_kl import largest_chance
+from ibrun.theory.generalisation import inverse_binary_kl
 
 BISECTIONS = 50  # leave the bound within 1e-15 of the root
 
@@ -44,7 +44,7 @@ def guarantee(errors: NDArray[np.floating], nats: float, delta: float, spent: in
 
     training_error = min(1.0, float(errors.sum(dtype=np.float64)) / examples)
     limit = (nats + math.log(2 * math.sqrt(len(errors)) / delta)) / examples
-    return Guarantee(float(largest_chance(training_error, limit)), training_error, examples, limit)
+    return Guarantee(float(inverse_binary_kl(training_error, limit)), training_error, examples, limit)
 
 
 def compression_bound(size: int, examples: int, log_delta: float) -> float:

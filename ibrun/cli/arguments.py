@@ -12,7 +12,7 @@ from hydra.core.override_parser.types import QuotedString
 from hydra.errors import HydraException
 
 from ibrun.errors import UserError
-from ibrun.runner.index import Coordinates, as_coordinate
+from ibrun.results.index import Coordinates, as_coordinate
 
 MOST_JOBS = 10_000
 # Paths, titles and the names of columns are taken as typed, outside the grammar.

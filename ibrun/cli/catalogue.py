@@ -5,10 +5,9 @@ from collections.abc import Iterator
 from typing import Any, NamedTuple
 
 from ibrun.cli.compose import study_key
-from ibrun.commands.plan import CommandSettings
-from ibrun.options.building import declared_keys, shipped_class
+from ibrun.options.building import declared_keys, shipped_class, shipped_names
 from ibrun.options.option import Option
-from ibrun.options.shipped import shipped_names
+from ibrun.runner.job import CommandSettings
 from ibrun.runner.task import Task
 from ibrun.studies.study import Study
 

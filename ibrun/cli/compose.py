@@ -8,11 +8,10 @@ from omegaconf import OmegaConf
 from omegaconf.errors import OmegaConfBaseException
 
 from ibrun.cli.config_files import OVERLAYS, ConfigFiles
-from ibrun.commands.plan import CommandSettings
 from ibrun.errors import UserError
-from ibrun.options.building import SOURCE, TARGET, Settings, build, complete
+from ibrun.options.building import SOURCE, TARGET, Settings, build, complete, shipped_names
 from ibrun.options.settings import flatten
-from ibrun.options.shipped import shipped_names
+from ibrun.runner.job import CommandSettings
 from ibrun.runner.task import build_task, complete_task
 from ibrun.studies.study import Study
 

@@ -19,8 +19,8 @@ from omegaconf.errors import OmegaConfBaseException
 
 from ibrun.cli.arguments import Choices, parse
 from ibrun.errors import UserError
+from ibrun.options.building import SHIPPED, options_in, shipped_names
 from ibrun.options.settings import as_typed, flatten
-from ibrun.options.shipped import SHIPPED, options_in, shipped_names
 from ibrun.options.user_code import importing_from
 
 OVERLAYS = ("experiment", "protocol")  # groups whose files set keys of the others

@@ -38,7 +38,7 @@ def dispatch(arguments: list[str]) -> Outcome:
 
     command = words.pop(0) if words and words[0] in COMMANDS else "run"
     if flags.help or (command == "run" and not words and not flags.cfg):
-        from ibrun.cli.usage import usage
+        from ibrun.cli.help import usage
 
         print(usage(flags.config_dir, command), end="")
         return _NO_RESULTS
@@ -84,18 +84,18 @@ def _parse_flags(arguments: list[str]) -> argparse.Namespace:
 
 def _plot(folder: Path, words: list[str]) -> Outcome:
     """Redraw a folder."""
-    from ibrun.cli.drawing_keys import drawing_settings
+    from ibrun.cli.plan import drawing_settings
 
     settings = drawing_settings("plot", words, also="animate")
 
-    from ibrun.commands.present import redraw
+    from ibrun.runner.present import redraw
 
     return Outcome(folder, redraw(folder, settings))
 
 
 def _compare(words: list[str], line: str) -> Outcome:
     """Compare folders. A job's folder has an equals sign in its name, so a word is a key only if it is no path."""
-    from ibrun.cli.drawing_keys import drawing_settings
+    from ibrun.cli.plan import drawing_settings
 
     keys = [word for word in words if "=" in word and not _is_path(word)]
     folders = [Path(word) for word in words if word not in keys]
@@ -105,7 +105,7 @@ def _compare(words: list[str], line: str) -> Outcome:
     experiment = chosen[0].removeprefix("experiment=") if chosen else None
     settings = drawing_settings("compare", [word for word in keys if word not in chosen[:1]], also="output")
 
-    from ibrun.commands.compare import compare_folders
+    from ibrun.compare.runs import compare_folders
 
     compare_folders(line, folders, experiment, settings)
     return _NO_RESULTS
@@ -120,13 +120,14 @@ def _plan_and_run(command: str, folder: Path, words: list[str], flags: argparse.
     """Plan a command that makes jobs, and carry the plan out or print its settings."""
     import yaml
 
-    from ibrun.cli import arguments, config_files, measuring, planning
+    from ibrun.cli import arguments, config_files
+    from ibrun.cli import plan as planning
 
     for_hydra = [word for word in words if word.lstrip("+").startswith(("hydra.", "hydra/"))]
     typed = arguments.parse(word for word in words if word not in for_hydra)
     with config_files.opening(flags.config_dir) as files:
         if command == "measure":
-            plan = measuring.plan_measure(files, line, folder, typed)
+            plan = planning.plan_measure(files, line, folder, typed)
         elif command == "paper":
             plan = planning.plan_paper(files, line, typed)
         else:
@@ -140,6 +141,6 @@ def _plan_and_run(command: str, folder: Path, words: list[str], flags: argparse.
             return _NO_RESULTS
 
         from ibrun.cli.launchers import make_launcher
-        from ibrun.commands.execute import execute
+        from ibrun.runner.execute import execute
 
         return Outcome(plan.output, execute(plan, make_launcher(for_hydra, plan.output, flags.config_dir)))

@@ -17,7 +17,7 @@ from ibrun.options.building import TARGET, Settings
 from ibrun.options.settings import flatten
 from ibrun.runner.task import build_task
 from ibrun.studies.common.claims import FEWEST_NETWORKS
-from ibrun.training.sizes import Sample, steps_per_epoch
+from ibrun.training.schedule import Sample, steps_per_epoch
 
 # The other keys that set the same thing as a default's key. Choosing a group's option sets all the keys in its file.
 SYNONYMS = {
@@ -66,9 +66,9 @@ def suited_keys(data: Dataset, examples: int, usual_examples: int) -> dict[str, 
 
 def _networks(data: Dataset, examples: int) -> int:
     """Choose the number of networks, in tens. Each has its own test rows, so a small table needs more networks."""
-    if data.held_out:  # a fixed test split is the same for all
+    if data.n_test:  # a fixed test split is the same for all
         return FEWEST_NETWORKS
-    needed = TEST_ROWS / max(1, data.pool - examples)
+    needed = TEST_ROWS / max(1, data.n_train - examples)
     return min(FEWEST_NETWORKS * math.ceil(needed / FEWEST_NETWORKS), MOST_NETWORKS)
 
 
@@ -80,14 +80,14 @@ def keys_for_own_data(files: ConfigFiles, chosen: dict[str, Any], settings: Sett
         return {}
     try:
         data = build_task(settings).load_data()
-        examples = Sample(**settings["sample"]).size(data.pool)
+        examples = Sample(**settings["sample"]).size(data.n_train)
     except UserError:
         return {}  # the job's own check reports it, and --cfg needs no data
     if data.exhaustive:  # such as the authors' file of the 12-bit task
         return {}
 
     usual_fraction = flatten(files.compose({}).keys)["sample.fraction"]
-    defaults = suited_keys(data, examples, round(usual_fraction * data.pool))
+    defaults = suited_keys(data, examples, round(usual_fraction * data.n_train))
     given = _given_keys(files, chosen)
     keys = _not_given(defaults, given)
 

@@ -11,8 +11,7 @@ from pathlib import Path
 import torch
 from torch import Generator, Tensor
 
-from ibrun.runner.checkpoint import Checkpoint, State
-from ibrun.runner.loop import Progress, Work, run_resumably
+from ibrun.runner.checkpoint import Checkpoint, Progress, State, Work, run_resumably
 from ibrun.seeding import seed_sequence
 
 PROGRESS_SECONDS = 0.2  # between reports of progress

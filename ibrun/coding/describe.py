@@ -24,7 +24,7 @@ from ibrun.coding.settings import CODES, CodingSettings
 from ibrun.coding.variational import plan_variational
 from ibrun.datasets.dataset import Dataset
 from ibrun.options.building import from_keys
-from ibrun.runner.loop import Progress
+from ibrun.runner.checkpoint import Progress
 from ibrun.version import VERSION
 
 CodeReader = Callable[[], Code]

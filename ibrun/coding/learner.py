@@ -2,9 +2,10 @@
 
 import copy
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from functools import partial
+from typing import Any
 
 import torch
 from torch import Generator, Tensor, nn
@@ -13,9 +14,115 @@ from torch.optim import swa_utils
 from torch.utils.flop_counter import FlopCounterMode
 
 from ibrun.coding.computation import Computation, spans
-from ibrun.coding.distortion import distort
 from ibrun.coding.message import Message
-from ibrun.coding.muon import Muon
+
+# Random warps of training images: the codes' data augmentation.
+
+# Standard deviations, for an image that spans [−1, 1].
+ROTATION_STD = 0.15
+STRETCH_STD = 0.08
+SHIFT_STD = 0.07
+ELASTIC_STD = 0.06
+LOG_GAMMA_STD = 0.5  # of the log of the power that pixels are raised to
+
+KNOTS = 6  # the displacement is drawn on a grid of KNOTS × KNOTS points, and interpolated between them
+DARKEST = 1e-4  # keeps the logarithm of a pixel finite
+
+
+def distort(images: Tensor, strength: float, generator: Generator) -> Tensor:
+    """Warp each image (image, channel, height, width) at random, and thicken or thin its strokes.
+
+    The pixel at u is read from u + s·(A·u + b + e(u)), with zeros outside the frame. A is a small rotation plus a
+    random matrix, b a shift and e a smooth field. Each image has its own s between 0 and ``strength``, so a network
+    also sees nearly clean images, which matters where classes differ in fine detail.
+    """
+    count, _, height, width = images.shape
+
+    def normal(*shape: int) -> Tensor:
+        """Draw standard normal numbers of this shape for each image."""
+        return torch.randn(count, *shape, generator=generator)
+
+    strengths = strength * torch.rand(count, 1, 1, 1, generator=generator).sqrt()
+
+    # Displace the knots.
+    quarter_turn = torch.tensor([[0.0, -1.0], [1.0, 0.0]])
+    stretch = STRETCH_STD * normal(2, 2)
+    rotation = ROTATION_STD * normal(1, 1) * quarter_turn
+    shift = SHIFT_STD * normal(2, 1, 1)
+    elastic = ELASTIC_STD * normal(2, KNOTS, KNOTS)
+    linear = (stretch + rotation) @ _coordinates(KNOTS, KNOTS).view(2, -1)
+    at_knots = strengths * (linear.view(count, 2, KNOTS, KNOTS) + shift + elastic)
+
+    # Read each pixel from its displaced position.
+    at_pixels = _interpolation(height) @ at_knots @ _interpolation(width).T
+    positions = _coordinates(height, width) + at_pixels
+    warped = functional.grid_sample(images, positions.permute(0, 2, 3, 1), align_corners=True)
+
+    # A power below 1 thickens strokes, and one above 1 thins them.
+    gamma = (LOG_GAMMA_STD * strengths * normal(1, 1, 1)).exp()
+    log_magnitude = warped.abs().clamp(min=DARKEST).log()
+    return warped.sign() * (gamma * log_magnitude).exp()
+
+
+def _coordinates(height: int, width: int) -> Tensor:
+    """Return the x and y of every pixel, (2, height, width), each from −1 to 1."""
+    x = torch.linspace(-1, 1, width)
+    y = torch.linspace(-1, 1, height)
+    return torch.stack(torch.meshgrid(x, y, indexing="xy"))
+
+
+def _interpolation(pixels: int) -> Tensor:
+    """Return the matrix (pixel, knot) that interpolates linearly along one side. It is faster than resizing."""
+    positions = torch.linspace(0, KNOTS - 1, pixels)
+    distances = (positions[:, None] - torch.arange(KNOTS)).abs()
+    return (1 - distances).clamp(min=0)
+
+
+# Muon (Jordan et al. 2024) for convolutions' filters, which it trains in fewer updates than Adam does.
+#
+# torch.optim.Muon takes only matrices, and multiplies them in bfloat16, which many processors have to emulate.
+
+MOMENTUM = 0.9
+UPDATE_SIZE = 0.15  # the root mean square of a step over the learning rate, which is about that of Adam's steps
+ITERATIONS = 4
+QUINTIC = (3.4445, -4.7750, 2.0315)  # a, b and c in s → a·s + b·s³ + c·s⁵, which lifts small singular values quickly
+TINY = 1e-12  # keeps a gradient of 0 from dividing by 0
+
+
+def orthogonalised(matrix: Tensor) -> Tensor:
+    """Keep a matrix's singular vectors, and bring its singular values near 1, by Newton and Schulz's iteration."""
+    a, b, c = QUINTIC
+    matrix = matrix / (matrix.norm() + TINY)
+    for _ in range(ITERATIONS):
+        gram = matrix @ matrix.T
+        polynomial = torch.addmm(gram, gram, gram, beta=b, alpha=c)
+        matrix = torch.addmm(matrix, polynomial, matrix, beta=a)
+    return matrix
+
+
+class Muon(torch.optim.Optimizer):
+    """Steps along the orthogonalised Nesterov momentum, with a row for each filter. Weight decay is AdamW's."""
+
+    def __init__(self, filters: Iterable[Tensor], lr: float, weight_decay: float) -> None:
+        super().__init__(filters, {"lr": lr, "weight_decay": weight_decay})
+        for weights in self.param_groups[0]["params"]:
+            self.state[weights]["momentum"] = torch.zeros_like(weights)
+
+    @torch.no_grad()
+    def step(self, closure: Any = None) -> Any:
+        """Update each layer's filters from their gradient."""
+        (group,) = self.param_groups
+        for weights in group["params"]:
+            momentum = self.state[weights]["momentum"]
+            momentum.lerp_(weights.grad, 1 - MOMENTUM)
+            look_ahead = weights.grad.lerp(momentum, MOMENTUM)
+
+            # The entries of an orthogonal matrix have a mean square of 1 over its longer side.
+            direction = orthogonalised(look_ahead.flatten(1))
+            rate = group["lr"] * UPDATE_SIZE * math.sqrt(max(direction.shape))
+            weights.mul_(1 - group["lr"] * group["weight_decay"])
+            weights.sub_(direction.view(weights.shape), alpha=rate)
+
 
 UPDATES_PER_STEP = 32
 ROWS_PER_STEP = 8192

@@ -67,8 +67,8 @@ def make_message(data: Dataset, rows: NDArray[np.integer], seed: int) -> Message
         inputs.div_(torch.where(std > 0, std, 1))
 
     # The test rows are a fixed test split, and every other unsent row that would be held out if there were no split.
-    held_out = held_out_rows(replace(data, held_out=0), rows)
-    is_test = (unsent >= data.pool) | np.isin(unsent, held_out)
+    held_out = held_out_rows(replace(data, n_test=0), rows)
+    is_test = (unsent >= data.n_train) | np.isin(unsent, held_out)
 
     return Message(
         inputs=inputs,

@@ -11,8 +11,8 @@ from ibrun.coding.message import hard_labels
 from ibrun.coding.task import DescriptionLength
 from ibrun.datasets.dataset import Dataset
 from ibrun.datasets.split import draw_sample
+from ibrun.runner.checkpoint import Progress
 from ibrun.runner.job import Job
-from ibrun.runner.loop import Progress
 from ibrun.seeding import stream
 from ibrun.threads import thread_count
 from ibrun.training.devices import device_for_small_networks
@@ -22,7 +22,7 @@ IN_BITS = {"units": "bits"}
 
 def run_job(task: DescriptionLength, job: Job, data: Dataset, progress: Progress) -> xr.Dataset:
     """Send a sample's labels by each code, and return the lengths."""
-    rows = rows_to_send(data, task.sample.size(data.pool), task.seed)
+    rows = rows_to_send(data, task.sample.size(data.n_train), task.seed)
     torch.set_num_threads(thread_count())
     device = device_for_small_networks(task.device)
     codes_by_name = describe(data, rows, task.coding, task.seed, device, job.scratch, progress)
@@ -49,7 +49,7 @@ def run_job(task: DescriptionLength, job: Job, data: Dataset, progress: Progress
 def rows_to_send(data: Dataset, examples: int, seed: int) -> NDArray[np.int64]:
     """Draw a sample of rows in a random order, so that the order of a file's rows gives nothing away."""
     sample = draw_sample(data, stream(seed), examples)
-    shuffled = stream(seed).permutation(data.pool)
+    shuffled = stream(seed).permutation(data.n_train)
     return shuffled[np.isin(shuffled, sample)]
 
 

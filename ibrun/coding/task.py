@@ -6,13 +6,13 @@ from typing import TYPE_CHECKING, ClassVar
 from ibrun.coding.settings import CodingSettings
 from ibrun.datasets.dataset import Dataset
 from ibrun.runner.task import Needs, Presentation, Task
-from ibrun.training.sizes import Sample
+from ibrun.training.schedule import Sample
 
 if TYPE_CHECKING:
     import xarray as xr
 
+    from ibrun.runner.checkpoint import Progress
     from ibrun.runner.job import Job
-    from ibrun.runner.loop import Progress
 
 # What a job needs at most. A table of logits holds a float32 for each row and class.
 FIXED_MEMORY_BYTES = 1.2e9  # torch, the networks and the regressions' covariances
@@ -44,14 +44,14 @@ class DescriptionLength(Task):
 
     def check(self, job: Job, data: Dataset) -> Needs:
         """Refuse a sample without a row, and estimate the job's memory and disk space."""
-        self.sample.size(data.pool)
+        self.sample.size(data.n_train)
 
         tables = LOGIT_TABLES + LOGIT_TABLES_PER_NETWORK * self.coding.ensemble
         logit_bytes = tables * data.targets.nbytes
         copied_bytes = INPUT_COPIES * data.inputs.nbytes + logit_bytes  # a checkpoint copies the logits
 
         notes = []
-        if not data.held_out and len(data.copies) < data.pool:
+        if not data.n_test and len(data.copies) < data.n_train:
             notes.append("Every copy's label is sent, so I(X;Y) is that of a row drawn from these very rows.")
         return Needs(
             memory=FIXED_MEMORY_BYTES + logit_bytes + copied_bytes, disk=FIXED_DISK_BYTES + logit_bytes, notes=notes

@@ -1,20 +1,97 @@
 """From an array of inputs and an array of labels to a dataset."""
 
+import re
 from dataclasses import dataclass, replace
+from enum import Enum, auto
 from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from ibrun.datasets.checks import are_distributions, without_torch
-from ibrun.datasets.dataset import Dataset
-from ibrun.datasets.features import Scaled, is_exhaustive, scale_features
-from ibrun.datasets.ids import Verdict, judge_numbers
-from ibrun.datasets.images import channels_first, scale_pixels
+from ibrun.datasets.dataset import Dataset, are_distributions, without_torch
+from ibrun.datasets.features import Scaled, channels_first, is_exhaustive, scale_features, scale_pixels
 from ibrun.datasets.labels import Labels, Targets, encode_labels
 from ibrun.datasets.split import split_notes
 from ibrun.datasets.wording import counted, listed
 from ibrun.errors import UserError
+
+# Columns that identify rows instead of describing them.
+#
+# Files are often sorted by class, and a row number then gives the label away.
+
+# Names that are also those of features, such as key (in music) and NO (nitric oxide), do not belong here.
+_ID_NAME = re.compile(r"(.* )?(id|idx|uuid|guid|identifier)|id .*|#|index|level 0|row ?(names?|id|index|no|num|number)")
+_QUANTITY_NAME = re.compile(r"(.* )?(years?|yr|age)( .*)?")  # quantities that often do take each whole value once
+_FEW_GROUPS = 10  # an id with no more values than this, such as that of a shop, is an ordinary feature
+_ROWS_TO_SEE_COUNTING = 10
+_ROWS_TO_DOUBT = 20
+
+
+class Verdict(Enum):
+    """What a column is taken for."""
+
+    feature = auto()
+    row_id = auto()
+    doubtful = auto()
+
+
+def has_id_name(name: str) -> bool:
+    """Say whether a column is named like an id, as PassengerId, sample_id and rownames are."""
+    return bool(_ID_NAME.fullmatch(_words(name)))
+
+
+def judge_id_name(distinct: int, rows: int) -> Verdict:
+    """Judge a column that is named like an id, and has `distinct` different values in `rows` rows."""
+    if 2 * distinct > rows:
+        return Verdict.row_id
+    if distinct > _FEW_GROUPS:
+        return Verdict.doubtful  # such as the id of a patient with several rows
+    return Verdict.feature
+
+
+def judge_numbers(name: str, column: NDArray[np.number], labels: NDArray[np.integer]) -> Verdict:
+    """Judge a numeric column by its name, its values and the rows' labels (as class numbers). NaN is a gap."""
+    is_known = ~np.isnan(column)
+    values = column[is_known].astype(np.float64)
+    if not len(values) or (values != np.round(values)).any():
+        return Verdict.feature
+
+    rows = len(values)
+    distinct = len(np.unique(values))
+    if has_id_name(name):
+        return judge_id_name(distinct, rows)
+
+    # Measurements in whole numbers have ties. Ids have none, but for a slip or two.
+    allowed_repeats = 1 + rows // 100
+    if rows < _ROWS_TO_SEE_COUNTING or distinct < rows - allowed_repeats or _QUANTITY_NAME.fullmatch(_words(name)):
+        return Verdict.feature
+
+    # The numbers 1, 2, 3 ... are row numbers in any order, because files are often shuffled after numbering.
+    span = values.max() - values.min() + 1
+    if values.min() in (0, 1) and span <= rows + allowed_repeats:
+        return Verdict.row_id
+    if rows < _ROWS_TO_DOUBT:
+        return Verdict.feature
+
+    # These may be row numbers that start elsewhere or have gaps, or the steps of an experiment.
+    if span <= 2 * rows or _orders_the_classes(values, labels[is_known]):
+        return Verdict.doubtful
+    return Verdict.feature
+
+
+def _orders_the_classes(values: NDArray[np.float64], labels: NDArray[np.integer]) -> bool:
+    """Say whether the values rise or fall down a file that holds one class after another, and so tell the class."""
+    steps = np.diff(values)
+    is_sorted = bool((steps >= 0).all() or (steps <= 0).all())
+    label_changes = np.count_nonzero(np.diff(labels))
+    return is_sorted and int(label_changes) < len(np.unique(labels))
+
+
+def _words(name: str) -> str:
+    """Split a name such as PassengerId or row.names into lower-case words."""
+    spaced = re.sub(r"(?<=[a-z])(?=[A-Z])|[_.\-]", " ", name)
+    return " ".join(spaced.casefold().split())
+
 
 _REAL_KINDS = "biuf"  # NumPy's letters for booleans, integers and floats
 _LARGEST_PIXEL = 1e37  # differences between pixels must fit in float32
@@ -22,11 +99,11 @@ _LARGEST_PIXEL = 1e37  # differences between pixels must fit in float32
 
 @dataclass(frozen=True)
 class Examples:
-    """Inputs and labels as they were given. The last `held_out` rows are a fixed test split."""
+    """Inputs and labels as they were given. The last `n_test` rows are a fixed test split."""
 
     inputs: NDArray[Any]
     labels: NDArray[Any]
-    held_out: int = 0
+    n_test: int = 0
 
 
 def dataset_from_arrays(
@@ -34,7 +111,7 @@ def dataset_from_arrays(
     labels: ArrayLike,
     source: str,
     *,
-    held_out: int = 0,
+    n_test: int = 0,
     classes: int | None = None,
     keep_ids: bool = False,
 ) -> Dataset:
@@ -44,7 +121,7 @@ def dataset_from_arrays(
         inputs: Features (row, feature), where NaN is a gap, or images with three or four axes.
         labels: Whole numbers or text (row,), p(y=1|x) (row,), or p(y|x) (row, class).
         source: What messages call the data, such as the name of a file or a function.
-        held_out: The number of last rows that are a fixed test split.
+        n_test: The number of last rows that are a fixed test split.
         classes: Cut numeric labels into so many equally filled classes.
         keep_ids: Use every feature, even one that looks like a row number or an id.
 
@@ -53,8 +130,8 @@ def dataset_from_arrays(
     """
     x, y = _paired_arrays(inputs, labels, source)
     _check_inputs(x, source)
-    targets = _encode_targets(y, source, classes, held_out)
-    training_rows = len(x) - held_out
+    targets = _encode_targets(y, source, classes, n_test)
+    training_rows = len(x) - n_test
 
     image_shape = None
     if x.ndim > 2:
@@ -64,7 +141,7 @@ def dataset_from_arrays(
     else:
         training_labels = targets.probabilities[:training_rows].argmax(axis=1)
         scaled = _scale_columns(x.reshape(len(x), -1), training_labels, source, keep_ids)
-    return assemble(scaled, targets, held_out, image_shape)
+    return assemble(scaled, targets, n_test, image_shape)
 
 
 def with_test_split(x: ArrayLike, y: ArrayLike, x_test: ArrayLike, y_test: ArrayLike, source: str) -> Examples:
@@ -76,15 +153,15 @@ def with_test_split(x: ArrayLike, y: ArrayLike, x_test: ArrayLike, y_test: Array
             f"{source}: the training arrays have shapes {x.shape} and {y.shape}, the test arrays {x_test.shape} and "
             f"{y_test.shape}. Make them agree in all but the first axis."
         )
-    return Examples(np.concatenate([x, x_test]), np.concatenate([y, y_test]), held_out=len(x_test))
+    return Examples(np.concatenate([x, x_test]), np.concatenate([y, y_test]), n_test=len(x_test))
 
 
 def assemble(
-    scaled: Scaled, targets: Targets, held_out: int = 0, image_shape: tuple[int, int, int] | None = None
+    scaled: Scaled, targets: Targets, n_test: int = 0, image_shape: tuple[int, int, int] | None = None
 ) -> Dataset:
     """Put scaled inputs and encoded labels together, with the notes on both and on the split."""
-    exhaustive = not held_out and is_exhaustive(scaled.inputs)
-    data = Dataset(scaled.inputs, targets.probabilities, targets.classes, held_out, image_shape, exhaustive)
+    exhaustive = not n_test and is_exhaustive(scaled.inputs)
+    data = Dataset(scaled.inputs, targets.probabilities, targets.classes, n_test, image_shape, exhaustive)
     notes = (*scaled.notes, *targets.notes, *split_notes(data))
     return replace(data, notes=notes, unscaled=scaled.unscaled, label_cuts=targets.cuts)
 
@@ -148,7 +225,7 @@ def _scale_columns(x: NDArray[Any], training_labels: NDArray[np.integer], source
     return replace(scaled, notes=[note, *scaled.notes])
 
 
-def _encode_targets(y: NDArray[Any], source: str, classes: int | None, held_out: int) -> Targets:
+def _encode_targets(y: NDArray[Any], source: str, classes: int | None, n_test: int) -> Targets:
     """Turn labels (row,), p(y=1|x) (row,) or p(y|x) (row, class) into targets."""
     if y.ndim == 2:
         if classes is not None:
@@ -166,7 +243,7 @@ def _encode_targets(y: NDArray[Any], source: str, classes: int | None, held_out:
         y = np.where(np.equal(y, np.array(None)), "", y).astype(str)
     values, codes = np.unique(y, return_inverse=True)
     labels = Labels([str(value) for value in values], codes, where=lambda row: _name_row(source, row))
-    return encode_labels(labels, classes, held_out)
+    return encode_labels(labels, classes, n_test)
 
 
 def _probability_targets(y: NDArray[Any], source: str) -> Targets:

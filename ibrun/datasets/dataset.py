@@ -1,12 +1,16 @@
 """The form in which every dataset reaches the rest of ibrun."""
 
 import hashlib
+import math
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
+
+from ibrun.errors import UserError
 
 # The constants of the SplitMix64 generator, whose output function scrambles a 64-bit word.
 _GOLDEN_GAMMA = np.uint64(0x9E3779B97F4A7C15)
@@ -24,7 +28,7 @@ class Dataset:
     inputs: NDArray[np.float32]  # (row, feature), C-contiguous and already scaled
     targets: NDArray[np.float32]  # (row, class), each row summing to 1
     classes: tuple[str, ...]
-    held_out: int = 0  # the last rows are a fixed test split, never trained on
+    n_test: int = 0  # the last rows are a fixed test split, never trained on
     image_shape: tuple[int, int, int] | None = None  # (channel, height, width) where the features are pixels
     exhaustive: bool = False  # the rows are the whole input distribution, not a sample of it
     notes: tuple[str, ...] = ()  # lines for the user on which columns were used, and what was done to them
@@ -34,9 +38,9 @@ class Dataset:
     label_cuts: int = 0  # the number of edges between classes that are some row's label
 
     @property
-    def pool(self) -> int:
+    def n_train(self) -> int:
         """The number of leading rows that training samples are drawn from."""
-        return len(self.inputs) - self.held_out
+        return len(self.inputs) - self.n_test
 
     @cached_property
     def labels(self) -> NDArray[np.int64]:
@@ -49,14 +53,14 @@ class Dataset:
         return bool((self.targets.max(axis=1) < 1).any())
 
     @cached_property
-    def identities(self) -> NDArray[np.int64]:
+    def row_hashes(self) -> NDArray[np.int64]:
         """A 64-bit hash of each row's input, by which repeated inputs are found. It is the same in every process."""
         return hash_rows(self.inputs)
 
     @cached_property
     def input_numbers(self) -> NDArray[np.intp]:
         """For each row, the number of its input among the distinct inputs. Copies of an input share a number."""
-        return np.unique(self.identities, return_inverse=True)[1]
+        return np.unique(self.row_hashes, return_inverse=True)[1]
 
     @cached_property
     def copies(self) -> NDArray[np.intp]:
@@ -66,7 +70,7 @@ class Dataset:
     @cached_property
     def checksum(self) -> str:
         """The SHA-256 of the numbers that training sees."""
-        digest = hashlib.sha256(repr((self.inputs.shape, self.held_out, self.image_shape)).encode())
+        digest = hashlib.sha256(repr((self.inputs.shape, self.n_test, self.image_shape)).encode())
         digest.update(np.ascontiguousarray(self.inputs).data)
         digest.update(np.ascontiguousarray(self.targets).data)
         return digest.hexdigest()
@@ -94,3 +98,66 @@ def _hash_block(inputs: NDArray[np.float32]) -> NDArray[np.int64]:
         words ^= words >> np.uint64(shift)
         words *= np.uint64(multiplier)
     return words.sum(axis=1).view(np.int64)
+
+
+# Checking data that a user's code made.
+
+SUM_TOLERANCE = 1e-3  # how far a row of probabilities may be from sum 1
+
+
+def checked_dataset(data: object, source: str) -> Dataset:
+    """Check a `Dataset` that the code called `source` built, and return it with float32 arrays. Nothing is scaled."""
+    if not isinstance(data, Dataset):
+        raise UserError(f"{source} gave a {type(data).__name__}. Return a Dataset, as dataset_from_arrays makes one.")
+
+    try:
+        inputs = np.ascontiguousarray(without_torch(data.inputs), np.float32)
+        targets = np.ascontiguousarray(without_torch(data.targets), np.float32)
+        classes = tuple(str(name) for name in data.classes)
+    except (TypeError, ValueError) as error:
+        raise UserError(f"{source} gave a Dataset that does not hold arrays and class names: {error}") from error
+
+    data = replace(data, inputs=inputs, targets=targets, classes=classes)
+    problem = _find_problem(data)
+    if problem:
+        raise UserError(f"{source} gave a Dataset whose {problem}.")
+    return data
+
+
+def are_distributions(rows: NDArray[Any]) -> NDArray[np.bool_]:
+    """Say for each row of an array (row, class) whether it is non-negative with sum 1."""
+    totals = rows.sum(axis=1, dtype=np.float64)
+    return (rows >= 0).all(axis=1) & (np.abs(totals - 1) <= SUM_TOLERANCE)
+
+
+def without_torch(array: Any) -> Any:
+    """Turn a tensor on any device into a NumPy array, and return anything else as it is."""
+    if not hasattr(array, "detach"):
+        return array
+
+    tensor = array.detach().cpu()
+    if tensor.is_floating_point() and tensor.element_size() < 4:  # NumPy has no bfloat16
+        tensor = tensor.float()
+    return tensor.numpy()
+
+
+def _find_problem(data: Dataset) -> str | None:
+    """Say what is wrong with a dataset, as the end of a sentence."""
+    if data.inputs.ndim != 2 or not data.inputs.size:
+        return f"inputs have shape {data.inputs.shape}. Give them as (row, feature)"
+    if not np.isfinite(data.inputs).all():
+        return "inputs hold NaN or infinity. Fill those in"
+
+    rows, features = data.inputs.shape
+    if len(data.classes) < 2:
+        return "classes are fewer than two. Name each one"
+    if data.targets.shape != (rows, len(data.classes)):
+        return f"targets have shape {data.targets.shape}. Give them as (row, class), here {(rows, len(data.classes))}"
+    if not are_distributions(data.targets).all():
+        return "targets are not probabilities. Make each row non-negative with sum 1"
+
+    if not isinstance(data.n_test, int) or not 0 <= data.n_test < rows:
+        return f"n_test is {data.n_test!r}. Give the number of test rows as an int from 0 to {rows - 1}"
+    if data.image_shape is not None and (len(data.image_shape) != 3 or math.prod(data.image_shape) != features):
+        return f"image_shape is {data.image_shape}. Give (channel, height, width) with {features} pixels in all"
+    return None

@@ -10,9 +10,75 @@ from numpy.typing import NDArray
 
 from ibrun.datasets.cells import DecimalMark, are_symbols, has_deliberate_case, is_gap, loose_form, tidy, to_number
 from ibrun.datasets.dataset import one_hot
-from ibrun.datasets.quantities import cut_into_classes, looks_like_quantity
 from ibrun.datasets.wording import counted, listed, quoted
 from ibrun.errors import UserError
+
+# Labels that measure a quantity, such as an age or a price: recognising them, and cutting them into classes.
+
+_FEW_VALUES = 20  # up to this many whole numbers are classes, however they are filled
+_ROWS_OF_SMALLEST_CLASS = 5
+_ROWS_OF_AVERAGE_CLASS = 20
+
+
+@dataclass(frozen=True)
+class Cut:
+    """Classes that are ranges of a quantity."""
+
+    upper_edges: NDArray[np.float64]  # the greatest value of each class but the last
+    names: tuple[str, ...]
+    rows: NDArray[np.intp]  # the number of rows in each class
+
+
+def looks_like_quantity(values: NDArray[np.float64], rows: NDArray[np.intp]) -> bool:
+    """Say whether sorted whole-number labels, with `rows` rows each, measure something instead of naming classes.
+
+    Many values are classes only if someone evidently made them so. Either they are equally filled, or they are well
+    filled and numbered from 0 or 1 without a gap.
+    """
+    if len(values) <= _FEW_VALUES:
+        return False
+    if rows.min() < _ROWS_OF_SMALLEST_CLASS:
+        return True
+
+    equally_filled = rows.max() - rows.min() <= 1
+    numbered = values[0] in (0, 1) and values[-1] - values[0] == len(values) - 1
+    well_filled = rows.mean() >= _ROWS_OF_AVERAGE_CLASS
+    return not (equally_filled or (numbered and well_filled))
+
+
+def cut_into_classes(quantity: NDArray[np.float64], classes: int) -> Cut:
+    """Cut a quantity (row,) into classes that are as equally filled as they can be while equal values stay together.
+
+    For example, the values 1 to 6 in three classes give "1 to 2", "3 to 4" and "5 to 6".
+    """
+    values, counts = np.unique(quantity, return_counts=True)
+    if len(values) < classes:
+        raise UserError(f"dataset.classes is {classes}, but the label has only {len(values)} values. Ask for fewer.")
+    rows_below = np.concatenate([[0], np.cumsum(counts)])  # rows_below[i] rows lie below values[i]
+
+    # Each class in turn takes its fair share of the rows that remain, and leaves a value for every later class.
+    starts = [0]
+    for later_classes in range(classes - 1, 0, -1):
+        taken = rows_below[starts[-1]]
+        goal = taken + (len(quantity) - taken) / (later_classes + 1)
+        start = int(np.searchsorted(rows_below, np.ceil(goal).astype(np.intp)))
+        if goal - rows_below[start - 1] < rows_below[start] - goal:
+            start -= 1
+        starts.append(int(np.clip(start, starts[-1] + 1, len(values) - later_classes)))
+
+    bounds = np.array([*starts, len(values)])
+    lowest = values[bounds[:-1]]
+    highest = values[bounds[1:] - 1]
+    names = tuple(_name_range(low, high) for low, high in zip(lowest, highest, strict=True))
+    return Cut(upper_edges=highest[:-1], names=names, rows=np.diff(rows_below[bounds]))
+
+
+def _name_range(low: float, high: float) -> str:
+    """Name the class that holds the values from `low` to `high`."""
+    if low == high:
+        return f"{low:.12g}"
+    return f"{low:.12g} to {high:.12g}"
+
 
 MAX_CLASSES = 1000
 USUAL_NAMES = ("label", "labels", "class", "target", "targets", "y")
@@ -56,20 +122,20 @@ class _Classes:
     notes: list[str]
 
 
-def encode_labels(labels: Labels, classes: int | None = None, held_out: int = 0) -> Targets:
+def encode_labels(labels: Labels, classes: int | None = None, n_test: int = 0) -> Targets:
     """Turn labels into one-hot targets. Classes are in numerical order if all are numbers, else alphabetical.
 
     Args:
         labels: Whole numbers or text, or any numbers if `classes` is given.
         classes: Cut numeric labels into so many equally filled classes.
-        held_out: The number of last rows that are a fixed test split. They have no say in where the cuts fall.
+        n_test: The number of last rows that are a fixed test split. They have no say in where the cuts fall.
     """
     counts = np.bincount(labels.codes)
     numbers = np.array([to_number(spelling, labels.mark) for spelling in labels.spellings])
     notes = _check_gaps(labels, counts, numbers)
 
     if classes is not None:
-        found = _cut_classes(labels, numbers, classes, held_out)
+        found = _cut_classes(labels, numbers, classes, n_test)
     elif _are_plain_numbers(labels.spellings, numbers):
         found = _numbered_classes(labels, numbers)
     else:
@@ -140,7 +206,7 @@ def _numbered_classes(labels: Labels, numbers: NDArray[np.float64]) -> _Classes:
     return _Classes(tuple(str(int(value)) for value in values), of_spelling, notes=[])
 
 
-def _cut_classes(labels: Labels, numbers: NDArray[np.float64], classes: int, held_out: int) -> _Classes:
+def _cut_classes(labels: Labels, numbers: NDArray[np.float64], classes: int, n_test: int) -> _Classes:
     """Cut numeric labels into equally filled classes."""
     not_numbers = np.flatnonzero(~np.isfinite(numbers))
     if len(not_numbers):
@@ -150,7 +216,7 @@ def _cut_classes(labels: Labels, numbers: NDArray[np.float64], classes: int, hel
             f"{quoted(labels.spellings[first])}. Correct it, or remove dataset.classes."
         )
 
-    training_codes = labels.codes[: len(labels.codes) - held_out]
+    training_codes = labels.codes[: len(labels.codes) - n_test]
     cut = cut_into_classes(numbers[training_codes], classes)
     note = f"The label was cut into {classes} classes of {cut.rows.min():,} to {cut.rows.max():,} rows."
     return _Classes(cut.names, np.searchsorted(cut.upper_edges, numbers), [note])

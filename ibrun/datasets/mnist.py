@@ -1,5 +1,9 @@
 """MNIST (LeCun, Cortes and Burges) and Fashion-MNIST (Xiao, Rasul and Vollgraf), each four IDX files."""
 
+import gzip
+import math
+import struct
+import zlib
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -9,10 +13,42 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ibrun.datasets.dataset import Dataset, one_hot
-from ibrun.datasets.idx import read_idx
 from ibrun.datasets.source import DataSource
 from ibrun.errors import UserError
 from ibrun.options.settings import setting
+
+# The IDX file format of MNIST: two zero bytes, a type, a rank, big-endian sizes, then the values.
+
+_GZIP = b"\x1f\x8b"
+_UNSIGNED_BYTES = b"\x00\x00\x08"
+_WORD_BYTES = 4
+
+
+def read_idx(path: Path, rank: int) -> NDArray[np.uint8]:
+    """Read an array of unsigned bytes with `rank` axes, from a gzipped or plain file."""
+    content = path.read_bytes()
+    if content.startswith(_GZIP):  # not by name: browsers unpack downloads and keep the .gz
+        try:
+            content = gzip.decompress(content)
+        except (EOFError, zlib.error, gzip.BadGzipFile) as error:
+            raise UserError(f"{path} is damaged or cut off ({error}). Replace it with a whole copy.") from error
+
+    # The header is one word for the type and rank, and one for the size of each axis.
+    start = _WORD_BYTES * (1 + rank)
+    if len(content) < start or not content.startswith(_UNSIGNED_BYTES + bytes([rank])):
+        raise UserError(
+            f"{path} is not a {rank}-dimensional IDX file of bytes: it starts with {content[:12]!r}. "
+            "Replace it with a good copy."
+        )
+
+    shape = struct.unpack_from(f">{rank}I", content, offset=_WORD_BYTES)
+    if len(content) - start != math.prod(shape):
+        raise UserError(
+            f"{path} holds {len(content) - start} values but its header promises {math.prod(shape)}. "
+            "Replace it with a whole copy."
+        )
+    return np.frombuffer(content, np.uint8, offset=start).reshape(shape)
+
 
 FILES = ("train-images-idx3-ubyte", "train-labels-idx1-ubyte", "t10k-images-idx3-ubyte", "t10k-labels-idx1-ubyte")
 
@@ -147,7 +183,7 @@ def read_mnist(collection: Collection, files: Sequence[Path]) -> Dataset:
         inputs=pixels.reshape(rows, -1),
         targets=one_hot(np.concatenate([train.labels, test.labels]), len(collection.classes)),
         classes=collection.classes,
-        held_out=len(test.labels),
+        n_test=len(test.labels),
         image_shape=(1, height, width),
         notes=notes,
     )

@@ -3,15 +3,60 @@
 from abc import abstractmethod
 from dataclasses import dataclass, field, fields, replace
 from pathlib import Path
-from typing import ClassVar
+from typing import Any, ClassVar
 
-from ibrun.datasets.checks import checked_dataset
-from ibrun.datasets.corruption import add_label_noise, shuffle_labels
-from ibrun.datasets.dataset import Dataset
+import numpy as np
+
+from ibrun.datasets.arrays import dataset_from_arrays, with_test_split
+from ibrun.datasets.dataset import Dataset, checked_dataset
+from ibrun.datasets.labels import MAX_CLASSES
+from ibrun.datasets.split import input_groups
 from ibrun.errors import UserError
 from ibrun.options.option import Option, Wrapper, describe_call
 from ibrun.options.settings import setting
 from ibrun.options.user_code import blaming, is_shipped
+from ibrun.seeding import stream
+
+# Spoiling a dataset's labels on purpose. Training and test rows are treated alike, so they keep one distribution.
+
+
+def shuffle_labels(data: Dataset, seed: int) -> Dataset:
+    """Permute the targets, within the training pool and within the fixed test split.
+
+    Copies of an input all take the new label of the first. They can then be memorised as before, so the control
+    fails whenever a measurement mistakes memory for information.
+    """
+    # The tag keeps this stream apart from those that draw each network's sample from the same seed.
+    generator = stream([seed, *b"labels"])
+    pool_order = generator.permutation(data.n_train)
+    test_order = data.n_train + generator.permutation(data.n_test)
+    order = np.concatenate([pool_order, test_order])
+
+    _, first_rows, groups = np.unique(input_groups(data.row_hashes), return_index=True, return_inverse=True)
+    return replace(data, targets=data.targets[order[first_rows[groups]]])
+
+
+def add_label_noise(data: Dataset, share: float, seed: int) -> Dataset:
+    """Give this share of the training pool, and of the fixed test split, one of the other classes at random.
+
+    With one seed, a larger share changes the same rows in the same way, and more. A soft label's probabilities move
+    round the classes together.
+
+    Example:
+        ``add_label_noise(data, 0.1, seed=0)`` changes 410 of 4,096 labels.
+    """
+    generator = stream([seed, *b"label noise"])
+    classes = len(data.classes)
+    targets = data.targets.copy()
+
+    for part in (targets[: data.n_train], targets[data.n_train :]):
+        order = generator.permutation(len(part))
+        shifts = generator.integers(1, classes, size=len(part))
+        rows = order[: round(share * len(part))]
+        old_columns = (np.arange(classes) - shifts[rows, None]) % classes
+        part[rows] = np.take_along_axis(part[rows], old_columns, axis=1)
+    return replace(data, targets=targets)
+
 
 FileVersion = tuple[object, ...] | None  # None for a file that does not exist
 
@@ -49,7 +94,6 @@ class DataSource(Option):
 
     @classmethod
     def wrapper(cls) -> type[Wrapper]:
-        from ibrun.datasets.own_data import OwnData
 
         return OwnData
 
@@ -124,3 +168,54 @@ def _file_version(file: Path) -> FileVersion:
         return None
     status = file.stat()
     return file.absolute(), status.st_ino, status.st_size, status.st_mtime_ns, status.st_ctime_ns
+
+
+# Data from a user's own function.
+
+
+@dataclass(frozen=True, kw_only=True)
+class OwnData(DataSource, Wrapper):
+    """A function that takes the keys of its YAML file, and returns the same data every time.
+
+    It returns `(inputs, labels)` or `(x, y, x_test, y_test)`, which are treated as the arrays of an .npz file are, or
+    a `Dataset`, which is used as it is.
+    """
+
+    # A function may have an argument of this name, of any type. The key is then the function's.
+    classes: Any = setting(None, "cut a numeric label into so many equally filled classes")
+    keep_ids: bool = setting(False, "use even those features that look like row numbers or ids")
+
+    def title(self) -> str:
+        return Wrapper.caption(self)
+
+    def read(self) -> Dataset:
+        classes = self._classes_to_cut()
+        with blaming(self.target):
+            returned = self.bound()()
+
+        if isinstance(returned, Dataset):
+            if classes is not None:
+                raise UserError(f"dataset.classes cannot cut the finished Dataset of {self.target}. Remove it.")
+            return checked_dataset(returned, self.target)
+
+        if not isinstance(returned, tuple | list) or len(returned) not in (2, 4):
+            raise UserError(
+                f"{self.target} returned a {type(returned).__name__} that is not data. "
+                "Return (inputs, labels), (x, y, x_test, y_test) or a Dataset."
+            )
+        if len(returned) == 2:
+            return dataset_from_arrays(returned[0], returned[1], self.target, classes=classes, keep_ids=self.keep_ids)
+
+        x, y, x_test, y_test = returned
+        joined = with_test_split(x, y, x_test, y_test, self.target)
+        return dataset_from_arrays(
+            joined.inputs, joined.labels, self.target, n_test=joined.n_test, classes=classes, keep_ids=self.keep_ids
+        )
+
+    def _classes_to_cut(self) -> int | None:
+        """Return the number of classes into which ibrun is to cut the labels, if any."""
+        if self.classes is None or "classes" in self.keywords:
+            return None
+        if not isinstance(self.classes, int) or not 2 <= self.classes <= MAX_CLASSES:
+            raise UserError(f"dataset.classes takes whole numbers from 2 to {MAX_CLASSES:,}, not {self.classes}.")
+        return self.classes

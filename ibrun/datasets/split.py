@@ -23,7 +23,7 @@ def draw_sample(
     Args:
         data: The dataset. Rows of its fixed test split are never drawn.
         generator: The source of randomness. From the same state, a smaller sample is a subset of a larger one.
-        examples: The number of rows to draw, at most `data.pool`.
+        examples: The number of rows to draw, at most `data.n_train`.
         by_input: If false, rows are drawn one by one, as they were for results in format 1.
 
     Returns:
@@ -34,7 +34,7 @@ def draw_sample(
         sample = draw_sample(data, np.random.default_rng(0), examples=100)
         test = held_out_rows(data, sample)
     """
-    row_order = generator.permutation(data.pool)
+    row_order = generator.permutation(data.n_train)
     if not (by_input and _splits_by_input(data)):
         return np.sort(row_order[:examples]).astype(np.uint32)
 
@@ -61,15 +61,15 @@ def held_out_rows(data: Dataset, sample: NDArray[np.integer]) -> NDArray[np.uint
     They are the fixed test split if there is one, and otherwise the rows whose input does not occur in the sample.
     Data with only a few inputs, each repeated often, is tested on all rows outside the sample.
     """
-    if data.held_out:
-        return np.arange(data.pool, len(data.inputs), dtype=np.uint32)
+    if data.n_test:
+        return np.arange(data.n_train, len(data.inputs), dtype=np.uint32)
 
     if _splits_by_input(data):
         is_trained_on = np.zeros(len(data.copies), bool)
         is_trained_on[data.input_numbers[sample]] = True
         is_seen = is_trained_on[data.input_numbers]
     else:
-        is_seen = np.zeros(data.pool, bool)
+        is_seen = np.zeros(data.n_train, bool)
         is_seen[sample] = True
     return np.flatnonzero(~is_seen).astype(np.uint32)
 
@@ -85,33 +85,33 @@ def input_groups(identities: NDArray[np.int64]) -> NDArray[np.intp]:
 
 def repeated_test_rows(data: Dataset) -> int:
     """Count the rows of a fixed test split that are copies of a training input."""
-    groups = input_groups(data.identities)
-    return int(np.isin(groups[data.pool :], groups[: data.pool]).sum())
+    groups = input_groups(data.row_hashes)
+    return int(np.isin(groups[data.n_train :], groups[: data.n_train]).sum())
 
 
 def split_notes(data: Dataset) -> list[str]:
     """Tell the user how the data is split, where that is more than a plain random choice of rows."""
-    if data.held_out:
-        note = f"The {data.held_out:,} test rows are a fixed split. They set no scale and fill no gap."
+    if data.n_test:
+        note = f"The {data.n_test:,} test rows are a fixed split. They set no scale and fill no gap."
         repeated = repeated_test_rows(data)
         if repeated:
             note += f" {repeated:,} of them repeat a training input. They count in the accuracy, but in no bound."
         return [note]
 
-    counts = f"The {data.pool:,} rows hold {len(data.copies):,} distinct inputs."
+    counts = f"The {data.n_train:,} rows hold {len(data.copies):,} distinct inputs."
     if _splits_by_input(data):
         return [f"{counts} Copies of an input stay on one side of the split."]
-    if len(data.copies) < data.pool:
+    if len(data.copies) < data.n_train:
         return [f"{counts} That is too few to hold any out, so the test rows are other draws of the same inputs."]
     return []
 
 
 def _splits_by_input(data: Dataset) -> bool:
     """Say whether the split has to keep copies of an input together, or can take rows one by one."""
-    if data.held_out:
+    if data.n_test:
         return False
     distinct = len(data.copies)
-    return distinct < data.pool and not _has_few_inputs(distinct, data.pool)
+    return distinct < data.n_train and not _has_few_inputs(distinct, data.n_train)
 
 
 def _has_few_inputs(distinct: int, rows: int) -> bool:

@@ -13,8 +13,7 @@ from numpy.typing import NDArray
 from ibrun.errors import UserError
 from ibrun.estimators.labels import Labels, likeliest_classes
 from ibrun.models.activations import SOFTMAX
-from ibrun.models.model import MeasuredLayer
-from ibrun.models.sampling import Sampler
+from ibrun.models.model import MeasuredLayer, Sampler
 from ibrun.options.option import Option, Wrapper, describe_call
 
 Estimate = dict[str, NDArray[np.float64]]  # each of the estimator's variables, in bits, over the snapshots

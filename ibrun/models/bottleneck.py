@@ -12,8 +12,7 @@ from torch import Tensor
 from torch.nn import functional
 
 from ibrun.models.activations import LINEAR, SOFTMAX
-from ibrun.models.model import MeasuredLayer, Model, Output, StackedModel
-from ibrun.models.sampling import Conditional, Sampler, Scored
+from ibrun.models.model import Conditional, MeasuredLayer, Model, Output, Sampler, Scored, StackedModel
 
 EVALUATION_DRAWS = 12  # of t, over which a prediction is averaged outside training, as Alemi et al. do
 STD_OFFSET = 2  # σ = softplus(ρ − this), so that an untrained encoder's noise is about 0.13

@@ -10,8 +10,7 @@ from numpy.typing import NDArray
 from ibrun.datasets.dataset import Dataset
 from ibrun.errors import UserError
 from ibrun.models.activations import ACTIVATIONS, SOFTMAX, Activation
-from ibrun.models.model import Architecture, MeasuredLayer, Model, StackedModel
-from ibrun.models.sampling import Sampler
+from ibrun.models.model import Architecture, MeasuredLayer, Model, Sampler, StackedModel
 from ibrun.options.settings import setting
 
 # Of every convolution, which therefore halves the image.

@@ -9,7 +9,7 @@ from scipy.special import expit, ndtr
 
 from ibrun.models.activations import GELU, SILU
 from ibrun.models.feedforward import Network
-from ibrun.models.sampling import Conditional, Gaussians, Sampler
+from ibrun.models.model import Conditional, Gaussians, Sampler
 from ibrun.simd.random import normals
 
 _WIDEST = 32  # units, up to which a covariance matrix is kept for each input

@@ -16,10 +16,9 @@ from torch import Tensor, nn
 from ibrun.datasets.dataset import Dataset
 from ibrun.errors import UserError
 from ibrun.models.activations import SOFTMAX
-from ibrun.models.blocks import find_blocks
 from ibrun.models.model import Architecture, MeasuredLayer, Model, Output, StackedModel
 from ibrun.models.torch_seeding import seeded
-from ibrun.models.watching import Watcher
+from ibrun.models.watching import Watcher, find_blocks
 from ibrun.options.option import Wrapper
 from ibrun.options.settings import setting
 from ibrun.options.user_code import blaming, signature_of

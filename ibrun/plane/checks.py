@@ -14,15 +14,15 @@ from ibrun.options.user_code import blaming
 from ibrun.plane.meter import estimate_layers
 from ibrun.plane.records import record_type
 from ibrun.plane.task import Plane, Setup
+from ibrun.results.stored import RESULTS, damaged_weights, read_results, read_weights, weights_checksum
 from ibrun.runner.job import SCRATCH, Job
 from ibrun.runner.resources import size_text
-from ibrun.runner.results import RESULTS, damaged_weights, read_results, read_weights, weights_checksum
 from ibrun.runner.task import BASE_MEMORY, Needs
 from ibrun.seeding import stream
 from ibrun.threads import thread_count
-from ibrun.training.costs import is_large
 from ibrun.training.fused.support import unsupported
 from ibrun.training.objectives.vib import Vib
+from ibrun.training.settings import is_large
 
 _FLOAT = 4  # bytes
 _ENSEMBLE_COPIES = 24  # in memory: parameters, gradients, Adam's moments, snapshots, tallies and a checkpoint
@@ -79,9 +79,9 @@ def check_weights(folder: Path, model: Model) -> None:
 def _check_unseen_rows(setup: Setup) -> None:
     """Raise a UserError if bounds are wanted from a fixed test split that only repeats the training inputs."""
     data = setup.data
-    if not (setup.estimator.gives_bounds and data.held_out and setup.examples == data.pool):
+    if not (setup.estimator.gives_bounds and data.n_test and setup.examples == data.n_train):
         return
-    if repeated_test_rows(data) == data.held_out:
+    if repeated_test_rows(data) == data.n_test:
         raise UserError(
             "Every test row repeats a training input, so none can give a bound on information. "
             "Give other test rows, or set measure.data=train for estimates that are no bounds."

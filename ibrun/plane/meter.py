@@ -44,8 +44,8 @@ def view_of(data: Dataset, sample: NDArray[np.uint32], measured_on: str, network
     rows = np.r_[sample, held_out_rows(data, sample)]
     training = range(len(sample))
     test = range(len(sample), len(rows))
-    if not data.held_out and len(rows) < data.pool:
-        rows = np.r_[rows, np.setdiff1d(np.arange(data.pool), rows)]
+    if not data.n_test and len(rows) < data.n_train:
+        rows = np.r_[rows, np.setdiff1d(np.arange(data.n_train), rows)]
     rows = rows.astype(np.uint32)
 
     measured = {"train": training, "test": test, "all": range(len(rows))}[measured_on]
@@ -53,7 +53,7 @@ def view_of(data: Dataset, sample: NDArray[np.uint32], measured_on: str, network
         raise UserError("measure.data=test has no rows, as every input is trained on. Lower sample.fraction.")
 
     # A row is unseen if neither it nor a copy of its input was trained on.
-    groups = input_groups(data.identities)
+    groups = input_groups(data.row_hashes)
     measured_rows = rows[measured.start : measured.stop]
     unseen = ~np.isin(groups[measured_rows], groups[sample])
     labels = arrange_labels(data.targets[measured_rows], unseen, groups[measured_rows], network)
@@ -97,7 +97,7 @@ class Meter:
 
     def ceilings(self) -> list[float]:
         """Return H(X) on each network's scored rows."""
-        return [input_entropy(self.setup.data.identities[self.scored_rows(view)]) for view in self.views]
+        return [input_entropy(self.setup.data.row_hashes[self.scored_rows(view)]) for view in self.views]
 
     def label_entropies(self) -> list[float]:
         """Return H(Y) on each network's scored rows."""

@@ -10,9 +10,8 @@ import numpy as np
 import xarray as xr
 from numpy.typing import NDArray
 
-from ibrun.runner.results import stored_settings
-from ibrun.training.schedule import nearest_epochs
-from ibrun.training.sizes import steps_per_epoch
+from ibrun.results.stored import stored_settings
+from ibrun.training.schedule import nearest_epochs, steps_per_epoch
 
 ANALYSED_EPOCHS = 300  # about this many log-spaced epochs are analysed, however densely a run was measured
 SMALLEST_COMPRESSION = 0.1  # bits; an output that falls by less than this has no onset

@@ -7,17 +7,14 @@ import xarray as xr
 from ibrun.plane import summary
 from ibrun.plane.captions import gradient_caption, plane_caption
 from ibrun.plane.figures.animation import animate
-from ibrun.plane.figures.by_epoch import information_by_epoch
-from ibrun.plane.figures.curves import information_curves
-from ibrun.plane.figures.gradients import gradients
-from ibrun.plane.figures.layers import layer_profile
-from ibrun.plane.figures.learning import learning_curves
+from ibrun.plane.figures.information import information_by_epoch, information_curves, layer_profile
 from ibrun.plane.figures.plane import planes
+from ibrun.plane.figures.training import gradients, learning_curves
 from ibrun.plane.paths import animation_frames, gradient_paths, mean_paths, stacked
 from ibrun.plane.phases import prepared
 from ibrun.plane.runs import Run
 from ibrun.plotting.rendering import Drawing
-from ibrun.runner.results import stored_settings
+from ibrun.results.stored import stored_settings
 from ibrun.runner.task import Presentation
 
 

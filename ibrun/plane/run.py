@@ -13,14 +13,12 @@ from ibrun.plane.checks import check_weights
 from ibrun.plane.meter import Meter
 from ibrun.plane.records import OVER_AN_EPOCH, assemble, measurement_attributes
 from ibrun.plane.task import Plane, Setup
-from ibrun.runner.checkpoint import Checkpoint, State
+from ibrun.results.stored import RESULTS, read_results, read_weights, weights_checksum
+from ibrun.runner.checkpoint import Checkpoint, ChunkSize, Progress, State, Work, run_resumably
 from ibrun.runner.job import SCRATCH, Job
-from ibrun.runner.loop import Pace, Progress, Work, run_resumably
-from ibrun.runner.results import RESULTS, read_results, read_weights, weights_checksum
+from ibrun.training.engine import Tally, epoch_gradients
 from ibrun.training.ensemble import Ensemble, draw_ensemble, training_rows
-from ibrun.training.schedule import Epochs, nearest_epochs
-from ibrun.training.sizes import steps_per_epoch
-from ibrun.training.tally import Tally, epoch_gradients
+from ibrun.training.schedule import Epochs, nearest_epochs, steps_per_epoch
 
 _WAITING_FLOATS = 2**22  # in the snapshots that wait to be measured; their tallies take four times the memory
 
@@ -112,10 +110,10 @@ def _as_results(records: NDArray[np.void], epochs: Epochs, meter: Meter) -> xr.D
     )
 
 
-def _measuring_pace(meter: Meter) -> Pace:
+def _measuring_pace(meter: Meter) -> ChunkSize:
     """Make the pace of snapshots, with a limit on those that are in memory together."""
     networks = len(meter.views)
-    return Pace(most=max(1, _WAITING_FLOATS // (networks * meter.setup.model.size)), networks=networks)
+    return ChunkSize(most=max(1, _WAITING_FLOATS // (networks * meter.setup.model.size)), networks=networks)
 
 
 class Training(Work):
@@ -144,7 +142,7 @@ class Training(Work):
         parameters = ensemble.parameters
         self.records = checkpoint.log("records", (int(self.is_measured.sum()), len(parameters)), meter.record_type)
         self.weights = checkpoint.log("weights", (int(self.is_kept.sum()), *parameters.shape), parameters.dtype)
-        self.training_pace = Pace(networks=len(parameters))
+        self.training_pace = ChunkSize(networks=len(parameters))
         self.measuring_pace = _measuring_pace(meter)
 
     @property

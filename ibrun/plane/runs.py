@@ -6,10 +6,12 @@ from pathlib import Path
 
 import xarray as xr
 
+from ibrun.errors import UserError
 from ibrun.options.building import Settings
 from ibrun.plane.phases import prepared
-from ibrun.runner.index import Coordinates, Entry, Sweep, label
-from ibrun.runner.results import RESULTS, read_results, stored_settings
+from ibrun.results.index import Coordinates, Entry, Sweep, label
+from ibrun.results.load import RUN, Folder, Placed, load, unstack
+from ibrun.results.stored import RESULTS, read_results, stored_settings
 
 _REMEMBERED = 40  # jobs; the paper's studies and claims open the same ones again and again
 
@@ -61,3 +63,93 @@ def _opened(folder: Path, *_version: int) -> xr.Dataset | None:
     if stored_settings(results)["task"] != "plane" or results.diverged_at.notnull().all():
         return None
     return prepared(results)
+
+
+# The plane jobs within whatever ``ibrun.load`` returned, or within a selection from it.
+
+Results = xr.Dataset | Folder | list[Folder] | dict[str, Folder]  # loaded, or anything that ``load`` takes
+
+_DIMENSIONS = ("network", "epoch", "layer")
+_NEEDED = ("mi_xt", "mi_ty", "at_ceiling", "layer_width", "diverged_at")
+
+
+def as_dataset(run: Results) -> xr.Dataset:
+    """Return results of the information plane, opening them first if a folder was given."""
+    results = run if isinstance(run, xr.Dataset | xr.DataArray) else load(run)
+    if not isinstance(results, xr.Dataset) or any(name not in results for name in _NEEDED):
+        raise UserError(
+            "This needs a run of the information plane with all its variables. "
+            "Pass what ibrun.run or ibrun.load returned, or a selection such as run.sel(epoch=slice(0, 100))."
+        )
+    return results
+
+
+def plane_jobs(run: Results) -> list[Placed]:
+    """Return each job's results over (network, epoch, layer), without the gaps that a sweep's grid added."""
+    results = as_dataset(run)
+    if "layer" not in results.dims:
+        raise UserError("This needs all of a run's layers. Pass the run from before a layer was selected.")
+    for dimension in ("network", "epoch"):
+        if dimension not in results.dims:
+            results = _with_dimension(results, dimension)
+
+    if "noise" in results.coords and "noise" not in results.dims:
+        curves = [name for name in results if str(name).startswith("curve_")]
+        results = results.drop_vars([*curves, "noise"]).merge(results[curves].expand_dims("noise", axis=-1))
+
+    jobs = [job._replace(results=_without_gaps(job.results)) for job in unstack(results)]
+    jobs = [job for job in jobs if all(job.results.sizes[dimension] for dimension in _DIMENSIONS)]
+    if not jobs:
+        raise UserError("This selection holds no results. Select a finished job, and epochs that it measured.")
+    return jobs
+
+
+def plane_runs(run: Results) -> list[Run]:
+    """Return the jobs as figures take them. A job whose networks all diverged has nothing to draw, and is left out."""
+    runs = [as_run(job) for job in plane_jobs(run) if job.results.diverged_at.isnull().any()]
+    if not runs:
+        raise UserError("Every network diverged, so there is nothing to draw. Lower optimizer.lr.")
+    return runs
+
+
+def job_label(coordinates: Coordinates) -> str:
+    """Name a job by its folder, if several were opened, and by its swept values, as in "relu, depth=3"."""
+    swept = label({key: value for key, value in coordinates.items() if key != RUN})
+    return ", ".join(filter(None, [str(coordinates.get(RUN) or ""), swept]))
+
+
+class _LoadedRun(Run):
+    """A job that may be one of several folders'."""
+
+    @property
+    def label(self) -> str:
+        return job_label(self.coordinates)
+
+
+def as_run(job: Placed) -> Run:
+    """Prepare a job's results for its figures."""
+    return _LoadedRun(Path(job.folder), job.coordinates, prepared(job.results))
+
+
+def _with_dimension(results: xr.Dataset, dimension: str) -> xr.Dataset:
+    """Put back a dimension that selecting one network or one epoch took away."""
+    if dimension not in results.coords:
+        raise UserError(f"This needs the dimension {dimension}. Pass the run from before it was averaged or dropped.")
+
+    by_network = ("ceiling", "diverged_at")
+    fixed = ["layer_width", "layer_name", "config", "folder", "attributes"]
+    if dimension == "epoch":
+        fixed += by_network
+    varying = results.drop_vars(fixed, errors="ignore").expand_dims(dimension)
+    return varying.assign({name: results[name].drop_vars(dimension) for name in fixed if name in results})
+
+
+def _without_gaps(results: xr.Dataset) -> xr.Dataset:
+    """Leave out the networks, epochs and layers that only other jobs have."""
+    is_own = results.at_ceiling.notnull()  # a truth value, which is missing only in a gap
+    kept = {}
+    for dimension in _DIMENSIONS:
+        kept[dimension] = is_own.any([other for other in _DIMENSIONS if other != dimension]).values
+
+    own = results.isel(kept).transpose(*_DIMENSIONS, ...)
+    return own.assign(at_ceiling=own.at_ceiling.astype(bool), layer_width=own.layer_width.astype(int))

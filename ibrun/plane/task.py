@@ -12,15 +12,14 @@ from ibrun.models.model import Model
 from ibrun.options.building import Settings
 from ibrun.options.settings import setting
 from ibrun.runner.task import Needs, Presentation, Task
-from ibrun.training.schedule import Epochs, log_spaced, within_first_epochs
+from ibrun.training.schedule import Epochs, Sample, log_spaced, steps_per_epoch, within_first_epochs
 from ibrun.training.settings import TrainingSettings
-from ibrun.training.sizes import Sample, steps_per_epoch
 
 if TYPE_CHECKING:
     import xarray as xr
 
+    from ibrun.runner.checkpoint import Progress
     from ibrun.runner.job import Job
-    from ibrun.runner.loop import Progress
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -48,7 +47,7 @@ class Setup:
     @property
     def rows(self) -> int:
         """The number of rows that a network meets, in training or testing."""
-        return self.examples + self.data.held_out if self.data.held_out else self.data.pool
+        return self.examples + self.data.n_test if self.data.n_test else self.data.n_train
 
     @property
     def measured_rows(self) -> int:
@@ -84,14 +83,14 @@ class Plane(Task, TrainingSettings):
         """Fit the settings to the data."""
         measured_on = self.measure.data
         if measured_on == "auto":
-            measured_on = "test" if data.held_out else "all"
+            measured_on = "test" if data.n_test else "all"
 
-        examples = self.sample.size(data.pool)
+        examples = self.sample.size(data.n_train)
         model = self.build_model(data)
         facts = DataFacts(
             exhaustive=data.exhaustive,
             complete=data.exhaustive and measured_on == "all",
-            held_out=measured_on != "train" and (data.held_out > 0 or examples < data.pool),
+            held_out=measured_on != "train" and (data.n_test > 0 or examples < data.n_train),
             images=data.image_shape is not None,
             random_layers=any(layer.samples for layer in model.measured_layers),
             has_rate="rate" in self.objective.variables,

@@ -1,5 +1,6 @@
 """The arguments that ``measure``, ``Recorder`` and ``activations`` share, and their checks."""
 
+import warnings
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, fields
 from numbers import Integral
@@ -8,8 +9,8 @@ from typing import Any, Self
 from torch import Tensor, nn
 
 from ibrun.errors import UserError
-from ibrun.estimators.choice import EstimatorChoice
-from ibrun.recording.padding import Mask
+from ibrun.estimators.from_arrays import EstimatorChoice
+from ibrun.recording.pooling import Mask
 
 LayerChoice = str | nn.Module | Sequence[str | nn.Module] | None
 Loss = Callable[[Any, Any], Tensor]  # from the model's output and a batch's targets to the batch's mean loss
@@ -54,3 +55,26 @@ class Arguments:
             raise UserError(f'pool takes "mean", "first", "last", a function, or False, not {self.pool!r}.')
         if not isinstance(self.head, bool | None):
             raise UserError("head takes True or False.")
+
+
+# Remarks on a measurement, which are stored with its results and shown once as warnings.
+
+
+class Notes:
+    """Collects remarks, such as why a value is NaN."""
+
+    def __init__(self) -> None:
+        self.texts: list[str] = []
+        self._unshown: list[str] = []
+
+    def add(self, text: str, *, warn: bool = True) -> None:
+        """Keep a remark, unless it is known already. With ``warn``, ``show_warnings`` will show it."""
+        if text not in self.texts:
+            self.texts.append(text)
+            if warn:
+                self._unshown.append(text)
+
+    def show_warnings(self) -> None:
+        """Show the new remarks, at the user's line. Only the functions that users call may call this."""
+        while self._unshown:
+            warnings.warn(self._unshown.pop(0), stacklevel=3)

@@ -5,7 +5,7 @@ from contextlib import suppress
 from pathlib import Path
 
 from ibrun.errors import UserError
-from ibrun.runner.files import LOCK
+from ibrun.results.files import LOCK
 from ibrun.runner.job_files import present_job
 
 

@@ -11,11 +11,10 @@ from torch import nn
 from ibrun.errors import UserError
 from ibrun.progress import progress_bar
 from ibrun.recording.arguments import Arguments
-from ibrun.recording.evaluator import Evaluator
+from ibrun.recording.evaluator import Evaluator, RowSample
 from ibrun.recording.examples import as_examples
 from ibrun.recording.folders import new_folder, present
 from ibrun.recording.meter import BAR_DELAY, ModelMeter
-from ibrun.recording.sample import RowSample
 
 _BATCH_SIZE = 32
 _ACTIVATIONS_KEYWORDS = ("batch_size", "layers", "pool", "mask", "head", "classes")

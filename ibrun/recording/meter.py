@@ -14,8 +14,8 @@ from torch import nn
 
 from ibrun.datasets.split import input_groups
 from ibrun.errors import UserError
-from ibrun.estimators.choice import choose_estimator
 from ibrun.estimators.estimator import DataFacts, LayerValues, check_sampling
+from ibrun.estimators.from_arrays import choose_estimator
 from ibrun.estimators.labels import Labels, arrange_labels
 from ibrun.estimators.preactivation import Preactivation
 from ibrun.plane.meter import estimate_layers, input_entropy
@@ -23,12 +23,11 @@ from ibrun.plane.records import assemble, measurement_attributes, record_type
 from ibrun.progress import progress_bar
 from ibrun.recording.arguments import Arguments
 from ibrun.recording.calling import device_of
-from ibrun.recording.copies import group_by_prefix
-from ibrun.recording.evaluator import Evaluator
+from ibrun.recording.evaluator import Evaluator, RowSample
 from ibrun.recording.examples import Examples
 from ibrun.recording.gradients import frozen_gradients
-from ibrun.recording.sample import RowSample
-from ibrun.runner.results import write_results
+from ibrun.recording.survey import group_by_prefix
+from ibrun.results.stored import write_results
 from ibrun.theory.information import entropy
 from ibrun.threads import parallel_map
 

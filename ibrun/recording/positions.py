@@ -10,12 +10,10 @@ from torch import Tensor
 
 from ibrun.errors import UserError
 from ibrun.estimators.labels import IGNORED_LABEL
-from ibrun.recording.arguments import Arguments
+from ibrun.recording.arguments import Arguments, Notes
 from ibrun.recording.examples import Batch, Examples, tensors_in
 from ibrun.recording.layers import FEW, MORE, Layer, LayerReader, differ, growing_axis
-from ibrun.recording.notes import Notes
-from ibrun.recording.padding import Padding
-from ibrun.recording.pooling import EACH_POSITION
+from ibrun.recording.pooling import EACH_POSITION, Padding
 from ibrun.recording.targets import labels_of
 from ibrun.recording.undisturbed import fixed_randomness
 

@@ -16,10 +16,9 @@ from ibrun.errors import UserError
 from ibrun.recording.arguments import Arguments
 from ibrun.recording.examples import as_examples
 from ibrun.recording.folders import new_folder, present
+from ibrun.recording.gradients import StepWatcher
 from ibrun.recording.meter import ModelMeter
-from ibrun.recording.steps import StepWatcher
-from ibrun.runner.journal import JOURNAL, append_to_journal
-from ibrun.runner.results import SUMMARY
+from ibrun.results.stored import JOURNAL, SUMMARY, append_to_journal
 
 _REWRITE_SECONDS = 30  # between two writings of results.nc; the records in between go to its journal
 

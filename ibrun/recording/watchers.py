@@ -9,8 +9,7 @@ from torch.utils.weak import WeakTensorKeyDictionary
 from ibrun.models.watching import Watcher
 from ibrun.recording.calling import main_tensor
 from ibrun.recording.examples import tensors_in
-from ibrun.recording.padding import Padding
-from ibrun.recording.pooling import Pooling, unpacked
+from ibrun.recording.pooling import Padding, Pooling, unpacked
 
 # Torch's functions that show where the channels are: after the examples, or last.
 _CHANNELS_FIRST = ("conv", "batch_norm", "group_norm", "instance_norm")

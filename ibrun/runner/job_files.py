@@ -9,9 +9,9 @@ from ibrun.plotting.rendering import render
 from ibrun.plotting.settings import figure_settings
 from ibrun.plotting.style import styled
 from ibrun.plotting.tables import csv_bytes
-from ibrun.runner.files import Files, json_bytes, read_json
+from ibrun.results.files import Files, json_bytes, read_json
+from ibrun.results.stored import RESULTS, SUMMARY, read_results, stored_settings
 from ibrun.runner.ledger import Ledger, fingerprint
-from ibrun.runner.results import RESULTS, SUMMARY, read_results, stored_settings
 from ibrun.runner.task import Presentation, Summary, Task
 
 

@@ -7,9 +7,8 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
-from ibrun.runner.files import Files, json_bytes, write_files
-from ibrun.runner.index import checksum
-from ibrun.runner.output import next_earlier_folder
+from ibrun.results.files import Files, json_bytes, write_files
+from ibrun.results.index import checksum, next_earlier_folder
 from ibrun.runner.source_code import code_checksum
 
 LEDGER = ".ibrun-made.json"

@@ -10,7 +10,7 @@ from ibrun.options.building import SOURCE
 from ibrun.options.settings import flatten
 from ibrun.runner.job import Job
 from ibrun.runner.launching import Group, Launcher
-from ibrun.runner.memory import free_memory
+from ibrun.runner.resources import free_memory
 from ibrun.runner.task import Needs
 from ibrun.threads import thread_count
 

@@ -8,13 +8,14 @@ PACKAGE = Path(__file__).parents[1]
 
 # An edit to these files and folders changes no stored result. Whatever is not listed is assumed to change them.
 PRESENTING = (
-    "analysis",
     "cli",
-    "commands",
+    "compare",
     "plot.py",
     "plotting",
     "recording",
     "studies",
+    "runner/present.py",
+    "plane/by_network.py",
     "plane/captions.py",
     "plane/figures",
     "plane/paths.py",

@@ -16,8 +16,8 @@ if TYPE_CHECKING:  # settings are checked before these are needed, and they are 
     import xarray as xr
 
     from ibrun.plotting.rendering import Drawing
+    from ibrun.runner.checkpoint import Progress
     from ibrun.runner.job import Job
-    from ibrun.runner.loop import Progress
 
 Summary = dict[str, Any]
 

@@ -9,7 +9,7 @@ from matplotlib.figure import Figure
 from ibrun.plane.figures.animation import animate
 from ibrun.plane.paths import animation_frames
 from ibrun.plane.runs import Run
-from ibrun.runner.files import Files
+from ibrun.results.files import Files
 from ibrun.studies.common.tables import Tables
 from ibrun.studies.common.trained import TrainedRun
 from ibrun.studies.study import Study

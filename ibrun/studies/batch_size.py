@@ -23,7 +23,7 @@ from ibrun.studies.common.evidence import (
     no_evidence,
     noiseless,
 )
-from ibrun.studies.common.fits import by_network, draw_fit, median_fit
+from ibrun.studies.common.statistics import by_network, draw_fit, median_fit
 from ibrun.studies.common.tables import MAIN, SUMMARY, Tables
 from ibrun.studies.common.trained import TrainedRun
 from ibrun.studies.study import Study

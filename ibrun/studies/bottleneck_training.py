@@ -18,7 +18,7 @@ from ibrun.plane.task import Plane, Setup
 from ibrun.plotting.captions import SEPARATOR
 from ibrun.plotting.intervals import CONFIDENCE, Interval
 from ibrun.plotting.style import GREY, MI_TY, MI_XT, ORANGE, RED, legend_above, panels, series_colours
-from ibrun.runner.index import label
+from ibrun.results.index import label
 from ibrun.studies.common.claims import Claim, Evidence
 from ibrun.studies.common.curves import critical_points, curve_bytes, draw_frontier, frontier_table, solve_curve
 from ibrun.studies.common.evidence import no_evidence, over_networks

@@ -16,7 +16,7 @@ from ibrun.plane.task import Plane, Setup
 from ibrun.plotting.intervals import Interval
 from ibrun.plotting.style import BLACK, GREEN, GREY, MARKERS, legend_above, panels, series_colours
 from ibrun.studies.common.claims import INCONCLUSIVE, NOT_REPRODUCED, REPRODUCED, Evidence, judge
-from ibrun.studies.common.correlation import rank_correlations, resampled_units
+from ibrun.studies.common.statistics import rank_correlations, resampled_units
 from ibrun.studies.common.tables import MAIN, SUMMARY, Tables
 from ibrun.studies.common.trained import TrainedRun
 from ibrun.studies.study import Study

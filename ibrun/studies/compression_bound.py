@@ -16,10 +16,10 @@ from ibrun.options.settings import setting
 from ibrun.plane.task import Plane, Setup
 from ibrun.plotting.intervals import bootstrap
 from ibrun.plotting.style import GREY, error_bars, legend_above, panels
-from ibrun.studies.common.counted import CountedStudy
 from ibrun.studies.common.evidence import last_hidden
 from ibrun.studies.common.tables import Tables
 from ibrun.studies.common.trained import TrainedRun
+from ibrun.studies.study import CountedStudy
 from ibrun.training.ensemble import training_rows
 
 _BOUNDS = ["classical_bound", "compression_bound"]

@@ -8,11 +8,10 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
 from ibrun import theory
-from ibrun.plotting.epochs import epoch_axis
-from ibrun.studies.common.counted import CountedStudy
-from ibrun.studies.common.layouts import panels_for_each_run
-from ibrun.studies.common.tables import MAIN, SUMMARY, Tables
+from ibrun.plotting.style import epoch_axis
+from ibrun.studies.common.tables import MAIN, SUMMARY, Tables, panels_for_each_run
 from ibrun.studies.common.trained import TrainedRun
+from ibrun.studies.study import CountedStudy
 
 TOLERANCE = 1e-5  # bits; a smaller rise is rounding
 

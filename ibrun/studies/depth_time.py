@@ -20,7 +20,7 @@ from ibrun.plotting.intervals import bootstrap
 from ibrun.plotting.style import error_bars, note, panels
 from ibrun.studies.common.claims import Claim, Control, Evidence, Experiment
 from ibrun.studies.common.evidence import no_evidence, over_networks, several_runs
-from ibrun.studies.common.fits import by_network, draw_fit, median_fit
+from ibrun.studies.common.statistics import by_network, draw_fit, median_fit
 from ibrun.studies.common.tables import MAIN, SUMMARY, Tables
 from ibrun.studies.common.trained import TrainedRun, joint_bytes
 from ibrun.studies.study import Study

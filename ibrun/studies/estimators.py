@@ -19,7 +19,7 @@ from ibrun.plane.runs import Run
 from ibrun.plotting.captions import SEPARATOR
 from ibrun.plotting.intervals import Interval, bootstrap
 from ibrun.plotting.style import BLUE, GREY, layer_name
-from ibrun.runner.index import label
+from ibrun.results.index import label
 from ibrun.studies.common.tables import MAIN, SUMMARY, Tables
 from ibrun.studies.common.trained import TrainedRun
 from ibrun.studies.study import Study

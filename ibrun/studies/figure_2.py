@@ -12,7 +12,6 @@ from ibrun.plane.paths import network_points
 from ibrun.plane.runs import Run
 from ibrun.plotting.style import epoch_name, legend_above, panels
 from ibrun.studies.common.claims import Claim, Control, Evidence, Experiment
-from ibrun.studies.common.controls import with_shuffled_labels
 from ibrun.studies.common.evidence import (
     RISE_AND_FALL,
     from_results,
@@ -21,6 +20,7 @@ from ibrun.studies.common.evidence import (
     rise_and_fall,
     several_runs,
     unfitted,
+    with_shuffled_labels,
 )
 from ibrun.studies.common.printed import PrintedLayers, beside_printed
 from ibrun.studies.common.tables import MAIN, PRINTED, Tables

@@ -11,9 +11,8 @@ from ibrun.plane.paths import mean_paths
 from ibrun.plane.runs import Run
 from ibrun.studies.common.claims import Claim, Control, Evidence, Experiment
 from ibrun.studies.common.evidence import last_hidden, over_networks, unfitted
-from ibrun.studies.common.layouts import planes_beside_printed
 from ibrun.studies.common.printed import TURN, PrintedLayers, beside_printed
-from ibrun.studies.common.tables import MAIN, PRINTED, Tables
+from ibrun.studies.common.tables import MAIN, PRINTED, Tables, planes_beside_printed
 from ibrun.studies.common.trained import TrainedRun
 from ibrun.studies.study import Study
 

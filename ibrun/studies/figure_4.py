@@ -9,20 +9,12 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
 from ibrun.plane import phases
-from ibrun.plane.figures.gradients import draw_snr, gradients
 from ibrun.plane.figures.plane import by_run
+from ibrun.plane.figures.training import draw_snr, gradients
 from ibrun.plane.runs import Run
 from ibrun.plotting.intervals import bootstrap
 from ibrun.plotting.style import layer_colours, legend_above, panels
-from ibrun.studies.common.authors_gradients import (
-    MEAN,
-    VARIANCE,
-    authors_initial_ratio,
-    both_gradient_paths,
-    draw_side_by_side,
-)
 from ibrun.studies.common.claims import Claim, Control, Evidence, Experiment
-from ibrun.studies.common.controls import with_shuffled_labels
 from ibrun.studies.common.evidence import (
     NO_FULL_BATCH_ONSET,
     epoch_steps,
@@ -33,8 +25,16 @@ from ibrun.studies.common.evidence import (
     over_networks,
     share_of_networks,
     unfitted,
+    with_shuffled_labels,
 )
-from ibrun.studies.common.printed import is_printed_setup
+from ibrun.studies.common.printed import (
+    MEAN,
+    VARIANCE,
+    authors_initial_ratio,
+    both_gradient_paths,
+    draw_side_by_side,
+    is_printed_setup,
+)
 from ibrun.studies.common.tables import MAIN, SUMMARY, Tables
 from ibrun.studies.common.trained import TrainedRun
 from ibrun.studies.study import Study

@@ -7,9 +7,8 @@ import pandas as pd
 from matplotlib.figure import Figure
 
 from ibrun.plane.paths import mean_paths
-from ibrun.studies.common.layouts import planes_beside_printed
 from ibrun.studies.common.printed import PrintedLayers, beside_printed
-from ibrun.studies.common.tables import MAIN, PRINTED, Tables
+from ibrun.studies.common.tables import MAIN, PRINTED, Tables, planes_beside_printed
 from ibrun.studies.common.trained import TrainedRun
 from ibrun.studies.study import Study
 

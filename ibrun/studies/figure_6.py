@@ -22,8 +22,7 @@ from ibrun.plotting.style import GREY, MI_XT, layer_colours, layer_name, note
 from ibrun.studies.common.claims import Claim, Control, Evidence, Experiment
 from ibrun.studies.common.curves import curve_bytes, distinct_targets, frontier_table, solve_curve
 from ibrun.studies.common.evidence import of_single_run, over_networks, unfitted
-from ibrun.studies.common.layouts import panels_for_each_run
-from ibrun.studies.common.tables import MAIN, Tables
+from ibrun.studies.common.tables import MAIN, Tables, panels_for_each_run
 from ibrun.studies.common.trained import DOUBLE, FLOAT, TrainedRun
 from ibrun.studies.study import Study
 

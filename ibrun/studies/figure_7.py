@@ -11,8 +11,7 @@ from matplotlib.cm import ScalarMappable
 from matplotlib.colors import ListedColormap, Normalize
 from matplotlib.figure import Figure
 
-from ibrun.plane.figures.end_labels import label_ends
-from ibrun.plane.figures.plane import by_run, frame_plane, mark_printed
+from ibrun.plane.figures.plane import by_run, frame_plane, label_ends, mark_printed
 from ibrun.plane.paths import end_points
 from ibrun.plane.runs import Run
 from ibrun.plotting.captions import SEPARATOR

@@ -12,13 +12,18 @@ from ibrun.plane.figures.plane import by_run, draw_planes
 from ibrun.plane.paths import mean_paths
 from ibrun.plane.runs import Run
 from ibrun.plotting.style import GREY, legend_above, panels
-from ibrun.studies.common.authors_gradients import MEAN, both_gradient_paths, draw_side_by_side
 from ibrun.studies.common.claims import Claim, Evidence
-from ibrun.studies.common.controls import with_shuffled_labels
-from ibrun.studies.common.evidence import RISE_AND_FALL, rise_and_fall, several_runs
-from ibrun.studies.common.layouts import mark_each_run, planes_over_gradients
-from ibrun.studies.common.printed import TURN, PrintedLayers, beside_printed, is_printed_setup
-from ibrun.studies.common.tables import MAIN, PRINTED, Tables
+from ibrun.studies.common.evidence import RISE_AND_FALL, rise_and_fall, several_runs, with_shuffled_labels
+from ibrun.studies.common.printed import (
+    MEAN,
+    TURN,
+    PrintedLayers,
+    beside_printed,
+    both_gradient_paths,
+    draw_side_by_side,
+    is_printed_setup,
+)
+from ibrun.studies.common.tables import MAIN, PRINTED, Tables, mark_each_run, planes_over_gradients
 from ibrun.studies.common.trained import TrainedRun
 from ibrun.studies.study import Study
 

@@ -12,11 +12,10 @@ from ibrun.options.settings import POSITIVE, setting
 from ibrun.plane.task import Plane, Setup
 from ibrun.plotting.intervals import Interval, bootstrap
 from ibrun.plotting.style import BLUE, GREY, RED
-from ibrun.studies.common.counted import CountedStudy
 from ibrun.studies.common.curves import curve_bytes, solve_curve
-from ibrun.studies.common.layouts import panels_for_each_run
-from ibrun.studies.common.tables import MAIN, SUMMARY, Tables
+from ibrun.studies.common.tables import MAIN, SUMMARY, Tables, panels_for_each_run
 from ibrun.studies.common.trained import TrainedRun
+from ibrun.studies.study import CountedStudy
 
 
 @dataclass(frozen=True, kw_only=True)

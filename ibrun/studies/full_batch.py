@@ -9,8 +9,7 @@ from matplotlib.figure import Figure
 
 from ibrun.plotting.style import GREY, note
 from ibrun.studies.common.claims import Claim
-from ibrun.studies.common.layouts import panels_for_each_run
-from ibrun.studies.common.tables import MAIN, Tables
+from ibrun.studies.common.tables import MAIN, Tables, panels_for_each_run
 from ibrun.studies.common.trained import TrainedRun
 from ibrun.studies.weight_diffusion import FREE_DIFFUSION, WeightDiffusion, displacement, late_power_law
 

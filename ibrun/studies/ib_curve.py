@@ -17,8 +17,7 @@ from ibrun.plotting.captions import SEPARATOR
 from ibrun.plotting.point_labels import label_point
 from ibrun.plotting.style import COLOURS, MI_TY, MI_XT, RED
 from ibrun.studies.common.curves import critical_points, curve_bytes, draw_frontier, frontier_table, solve_curve
-from ibrun.studies.common.layouts import panels_for_each_run
-from ibrun.studies.common.tables import MAIN, SUMMARY, Tables
+from ibrun.studies.common.tables import MAIN, SUMMARY, Tables, panels_for_each_run
 from ibrun.studies.common.trained import TrainedRun, joint_bytes
 from ibrun.studies.study import Study
 

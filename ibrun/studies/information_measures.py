@@ -14,10 +14,9 @@ from ibrun.errors import UserError
 from ibrun.plane.paths import end_points
 from ibrun.plane.task import Plane, Setup
 from ibrun.plotting.style import COLOURS, MI_TY, layer_name
-from ibrun.studies.common.counted import CountedStudy
-from ibrun.studies.common.layouts import panels_for_each_run
-from ibrun.studies.common.tables import MAIN, SUMMARY, Tables
+from ibrun.studies.common.tables import MAIN, SUMMARY, Tables, panels_for_each_run
 from ibrun.studies.common.trained import DOUBLE, FLOAT, TrainedRun, joint_bytes
+from ibrun.studies.study import CountedStudy
 
 
 class _Measure(NamedTuple):

@@ -13,7 +13,7 @@ from ibrun.plane.captions import plane_caption
 from ibrun.plane.runs import Run
 from ibrun.plane.task import Plane, Setup
 from ibrun.plotting.style import GREY, legend_above, panels, plain_ticks, series_colours
-from ibrun.runner.index import label
+from ibrun.results.index import label
 from ibrun.studies.common.tables import MAIN, SUMMARY, Tables
 from ibrun.studies.common.trained import TrainedRun
 from ibrun.studies.study import Study

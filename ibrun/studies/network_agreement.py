@@ -13,10 +13,8 @@ from ibrun.plane.runs import Run
 from ibrun.plane.task import Plane, Setup
 from ibrun.plotting.style import GREY, note
 from ibrun.studies.common.claims import Claim, Control, Evidence, Experiment
-from ibrun.studies.common.controls import with_shuffled_labels
-from ibrun.studies.common.evidence import from_results, of_single_run, over_networks, unfitted
-from ibrun.studies.common.layouts import panels_for_each_run
-from ibrun.studies.common.tables import MAIN, Tables
+from ibrun.studies.common.evidence import from_results, of_single_run, over_networks, unfitted, with_shuffled_labels
+from ibrun.studies.common.tables import MAIN, Tables, panels_for_each_run
 from ibrun.studies.common.trained import DOUBLE, FLOAT, TrainedRun
 from ibrun.studies.study import Study
 

@@ -18,10 +18,9 @@ from ibrun.plane.paths import by_label, frame, mean_paths
 from ibrun.plane.records import CEILING_MARGIN
 from ibrun.plane.runs import Run
 from ibrun.plane.task import Plane, Setup
-from ibrun.plotting.epochs import epoch_axis
 from ibrun.plotting.intervals import Interval, bootstrap
 from ibrun.plotting.settings import figure_settings
-from ibrun.plotting.style import MI_XT, StyledFigure, legend_above, series_colours
+from ibrun.plotting.style import MI_XT, StyledFigure, epoch_axis, legend_above, series_colours
 from ibrun.studies.common.claims import Claim, Evidence
 from ibrun.studies.common.evidence import last_hidden, of_single_run, over_networks, unfitted
 from ibrun.studies.common.tables import MAIN, SUMMARY, Tables

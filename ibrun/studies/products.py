@@ -12,8 +12,8 @@ from ibrun.plane.runs import open_run, open_runs
 from ibrun.plane.task import Plane
 from ibrun.plotting.style import styled
 from ibrun.plotting.tables import csv_bytes, filled_columns, read_csv, text_table, text_width
-from ibrun.runner.files import Files
-from ibrun.runner.index import Entry, Sweep, read_index
+from ibrun.results.files import Files
+from ibrun.results.index import Entry, Sweep, read_index
 from ibrun.runner.task import Task
 from ibrun.studies.common.tables import MAIN, SUMMARY, stored_tables, table_file
 from ibrun.studies.common.trained import TrainedRun

@@ -15,8 +15,8 @@ from ibrun.plane.runs import open_runs
 from ibrun.plotting.intervals import Interval
 from ibrun.plotting.settings import figure_settings
 from ibrun.plotting.tables import csv_bytes, filled_columns, read_csv, readable
-from ibrun.runner.files import Files
-from ibrun.runner.index import Index, Sweep, read_index
+from ibrun.results.files import Files
+from ibrun.results.index import Index, Sweep, read_index
 from ibrun.studies.common.claims import FEWEST_NETWORKS, INCONCLUSIVE, REPRODUCED, Experiment
 from ibrun.studies.common.evidence import AFTERMATH, FITTED
 from ibrun.studies.common.tables import PRINTED, SUMMARY, stored_tables, table_file

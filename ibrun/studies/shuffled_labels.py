@@ -7,8 +7,7 @@ import pandas as pd
 from matplotlib.figure import Figure
 
 from ibrun.plane.paths import gradient_paths, mean_paths
-from ibrun.studies.common.layouts import planes_over_gradients
-from ibrun.studies.common.tables import MAIN, Tables
+from ibrun.studies.common.tables import MAIN, Tables, planes_over_gradients
 from ibrun.studies.common.trained import TrainedRun
 from ibrun.studies.study import Study
 

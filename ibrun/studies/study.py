@@ -6,6 +6,8 @@ from typing import TYPE_CHECKING, Any, ClassVar
 
 from ibrun.datasets.dataset import Dataset
 from ibrun.errors import UserError
+from ibrun.estimators.estimator import Estimator
+from ibrun.options.building import complete
 from ibrun.options.option import Option
 from ibrun.options.user_code import blaming
 from ibrun.plane.task import Plane, Setup
@@ -17,7 +19,7 @@ if TYPE_CHECKING:  # every command imports this file, and these are slow to impo
     from matplotlib.figure import Figure
 
     from ibrun.plane.runs import Run
-    from ibrun.runner.files import Files
+    from ibrun.results.files import Files
     from ibrun.studies.common.tables import Tables
     from ibrun.studies.common.trained import TrainedRun
 
@@ -116,3 +118,17 @@ class Study(Option):
         if not isinstance(figure, Figure):
             raise UserError(f"{type(self).__name__}.draw returned {type(figure).__name__}. Return a matplotlib Figure.")
         return render(Drawing(figure, self.figure_caption(runs)), stem)
+
+
+# The base class of studies whose theory is about a layer that takes finitely many values.
+
+
+@dataclass(frozen=True, kw_only=True)
+class CountedStudy(Study):
+    """A study that counts bins on any data, unless another estimator is named."""
+
+    def adjust(self, keys: dict[str, Any]) -> dict[str, Any]:
+        """Turn ``estimator=auto`` into binning."""
+        if complete(Estimator, keys["estimator"], "estimator").get("name") == "auto":
+            return keys | {"estimator": {"name": "binning"}}
+        return keys

@@ -10,10 +10,15 @@ from ibrun.plane import phases
 from ibrun.plane.paths import gradient_paths, mean_paths
 from ibrun.plane.runs import Run
 from ibrun.studies.common.claims import Claim, Evidence
-from ibrun.studies.common.controls import with_shuffled_labels
-from ibrun.studies.common.evidence import last_hidden, no_evidence, over_networks, several_runs, unfitted
-from ibrun.studies.common.layouts import planes_over_gradients
-from ibrun.studies.common.tables import MAIN, Tables
+from ibrun.studies.common.evidence import (
+    last_hidden,
+    no_evidence,
+    over_networks,
+    several_runs,
+    unfitted,
+    with_shuffled_labels,
+)
+from ibrun.studies.common.tables import MAIN, Tables, planes_over_gradients
 from ibrun.studies.common.trained import TrainedRun
 from ibrun.studies.study import Study
 

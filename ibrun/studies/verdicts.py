@@ -4,7 +4,7 @@ from collections.abc import Callable
 from typing import Any
 
 from ibrun.errors import UserError
-from ibrun.plane.protocols import has_fitted_settings
+from ibrun.plane.captions import has_fitted_settings
 from ibrun.plotting.intervals import Interval
 from ibrun.studies.common.claims import (
     INCONCLUSIVE,

@@ -24,9 +24,8 @@ from ibrun.studies.common.evidence import (
     over_networks,
     several_runs,
 )
-from ibrun.studies.common.fits import PowerLaw, power_law
-from ibrun.studies.common.layouts import panels_for_each_run
-from ibrun.studies.common.tables import MAIN, SUMMARY, Tables
+from ibrun.studies.common.statistics import PowerLaw, power_law
+from ibrun.studies.common.tables import MAIN, SUMMARY, Tables, panels_for_each_run
 from ibrun.studies.common.trained import DOUBLE, FLOAT, TrainedRun
 from ibrun.studies.study import Study
 

@@ -2,12 +2,13 @@
 
 from ibrun.theory.bifurcations import critical_betas, first_critical_beta
 from ibrun.theory.bottleneck import Solution, ib_branch, ib_curve, ib_solve
-from ibrun.theory.curve import Curve, distance_to_curve
-from ibrun.theory.data_processing import Violations, data_processing_violations
-from ibrun.theory.finite_sample import FiniteSampleCurve, finite_sample_curve
+from ibrun.theory.curve import Curve, FiniteSampleCurve, distance_to_curve, finite_sample_curve
 from ibrun.theory.generalisation import classical_bound, input_compression_bound
 from ibrun.theory.information import (
+    ConvergenceWarning,
+    Violations,
     conditional_entropy,
+    data_processing_violations,
     entropy,
     joint_entropy,
     js_divergence,
@@ -16,7 +17,6 @@ from ibrun.theory.information import (
 )
 from ibrun.theory.layer_fit import LayerFit, fit_beta
 from ibrun.theory.moment_bound import MinimumInformation, minimum_information
-from ibrun.theory.tables import ConvergenceWarning
 
 __all__ = [
     "ConvergenceWarning",

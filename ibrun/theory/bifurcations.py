@@ -9,8 +9,8 @@ from numpy.typing import ArrayLike
 
 from ibrun.errors import UserError
 from ibrun.theory.bottleneck import FIXED_POINT_STEPS, MAX_BETA, source_of
+from ibrun.theory.information import Array, ConvergenceWarning
 from ibrun.theory.iteration import Modes, Source, decoders_of, encode, nudge, prune, relax, softest_modes
-from ibrun.theory.tables import Array, ConvergenceWarning
 
 _STRIDE = 1.02  # the factor by which β rises between tests of stability
 _SETTLED = 1e-9  # a fixed point's √p(t,y) moves by less than this in a step

@@ -10,17 +10,18 @@ from numpy.typing import ArrayLike
 from ibrun.errors import UserError
 from ibrun.theory.curve import Curve
 from ibrun.theory.growth import Grown, grow
-from ibrun.theory.information import entropy, mutual_information
-from ibrun.theory.iteration import Relaxed, Source, decoders_of, encode, prune, relax
-from ibrun.theory.tables import (
+from ibrun.theory.information import (
     LN2,
     Array,
     ConvergenceWarning,
     distribution,
+    entropy,
     merge_rows,
+    mutual_information,
     sum_rows,
     without_empty_classes,
 )
+from ibrun.theory.iteration import Relaxed, Source, decoders_of, encode, prune, relax
 
 TOLERANCE = 1e-6  # bits
 MAX_CLUSTERS = 256

@@ -14,6 +14,7 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from ibrun.theory.information import Array
 from ibrun.theory.iteration import (
     Encoding,
     Source,
@@ -27,7 +28,6 @@ from ibrun.theory.iteration import (
     softest_modes,
     softmax,
 )
-from ibrun.theory.tables import Array
 
 # Rounds of relaxing and searching.
 _ROUND_STEPS = 40  # steps of relaxation between searches

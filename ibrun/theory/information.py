@@ -3,11 +3,123 @@
 Every table may hold probabilities or counts: it is divided by its sum.
 """
 
-from numpy.typing import ArrayLike
+from dataclasses import dataclass
+
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
 from scipy.special import entr, rel_entr
 
 from ibrun.errors import UserError
-from ibrun.theory.tables import LN2, Array, distribution
+
+# Checking, normalising and merging probability tables.
+
+Array = NDArray[np.float64]
+
+LN2 = float(np.log(2))  # nats in a bit
+
+_IGNORED_BITS = 12  # of a float64's 52 bits of mantissa, when rows are compared; that leaves 12 decimal digits
+
+
+class ConvergenceWarning(UserWarning):
+    """An iteration stopped short of its tolerance. The result's `converged` says where."""
+
+
+def distribution(table: ArrayLike, name: str, axes: int | None = None) -> Array:
+    """Check a user's probabilities or counts, and divide them by their sum. Errors call the table `name`."""
+    try:
+        values = np.asarray(table, dtype=np.float64)
+    except (TypeError, ValueError) as error:
+        raise UserError(f"{name} must be a rectangular array of probabilities or counts ({error}).") from error
+
+    if axes is not None and values.ndim != axes:
+        raise UserError(f"{name} must have {axes} axes, but its shape is {values.shape}.")
+    invalid = ~np.isfinite(values) | (values < 0)
+    if invalid.any():
+        raise UserError(f"{name} holds {values[invalid][0]}. Give finite, non-negative probabilities or counts.")
+    if not values.any():
+        raise UserError(f"{name} sums to zero. Give at least one positive probability or count.")
+
+    return values / values.sum()
+
+
+def without_empty_classes(pxy: Array) -> Array:
+    """Drop the columns of a joint table (x, y) that hold only zeros."""
+    return pxy[:, pxy.any(axis=0)]
+
+
+def merge_rows(pxy: Array) -> tuple[Array, NDArray[np.intp]]:
+    """Add up the rows of a joint table (x, y) that have equal p(y|x), to 12 significant digits.
+
+    Returns the merged table and each row's place in it. Rows of zeros are given place 0.
+    """
+    px = pxy.sum(axis=1)
+    present = np.flatnonzero(px)
+    conditional = pxy[present] / px[present, None] + 0.0  # the addition turns −0 into 0
+
+    # Read the floats as integers, and round off their last bits.
+    half = 1 << (_IGNORED_BITS - 1)
+    keys = (conditional.view(np.int64) + half) >> _IGNORED_BITS
+
+    # In sorted order, a new place starts wherever a row differs from the one before.
+    order = np.lexsort(keys.T)
+    differs = (keys[order[1:]] != keys[order[:-1]]).any(axis=1)
+    place = np.zeros(len(pxy), np.intp)
+    place[present[order[1:]]] = differs.cumsum()
+    return sum_rows(pxy, place), place
+
+
+def sum_rows(table: Array, groups: NDArray[np.integer]) -> Array:
+    """Add up the rows of a table (row, column) within each of the groups 0, 1, …"""
+    columns = [np.bincount(groups, weights=column) for column in table.T]
+    return np.stack(columns, axis=1).astype(np.float64, copy=False)
+
+
+# The data-processing inequality along a network: no layer holds more about X, or about Y, than the one before.
+
+
+@dataclass(frozen=True)
+class Violations:
+    """How often, and by how much, information rose from one layer to the next."""
+
+    count: int
+    comparisons: int  # pairs of successive layers that were compared
+    skipped: int  # pairs that hold a NaN or an infinity
+    largest: float  # the greatest rise, in bits; 0 if there is no violation
+    by_layer: tuple[int, ...]  # entry i counts rises from layer i to layer i + 1
+
+
+def data_processing_violations(information: ArrayLike, tolerance: float = 1e-6) -> Violations:
+    """Count where information rises from one layer to the next.
+
+    True informations never do. Binned ones can, because a layer reads its predecessor's values and not their bins.
+
+    Args:
+        information: I(X;T) or I(T;Y) in bits, of shape (..., layer).
+        tolerance: The largest rise that does not count, in bits.
+
+    Example:
+        >>> data_processing_violations([[3, 2, 1], [3, 2, 2.5]])
+        Violations(count=1, comparisons=4, skipped=0, largest=0.5, by_layer=(0, 1))
+    """
+    values = np.asarray(information, dtype=np.float64)
+    if not values.ndim or not values.shape[-1]:
+        raise UserError(f"information needs a last axis of layers, but its shape is {values.shape}.")
+    if not tolerance >= 0:
+        raise UserError(f"tolerance must be zero or more bits, not {tolerance}.")
+
+    layers = values.shape[-1]
+    finite_values = np.where(np.isfinite(values), values, np.nan)
+    rises = np.diff(finite_values.reshape(-1, layers))
+    violated = rises > tolerance
+    skipped = int(np.isnan(rises).sum())
+
+    return Violations(
+        count=int(violated.sum()),
+        comparisons=rises.size - skipped,
+        skipped=skipped,
+        largest=float(rises.max(where=violated, initial=0)),
+        by_layer=tuple(violated.sum(axis=0).tolist()),
+    )
 
 
 def entropy(p: ArrayLike) -> float:

@@ -14,7 +14,7 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy.special import entr
 
-from ibrun.theory.tables import Array
+from ibrun.theory.information import Array
 
 _TINY = 1e-300  # stands for a probability of 0 under a logarithm
 _UNDERFLOW = -300.0  # exponentials stop here, well before the slow denormal range

@@ -8,9 +8,8 @@ import scipy
 from numpy.typing import ArrayLike, NDArray
 
 from ibrun.errors import UserError
-from ibrun.theory.information import entropy
+from ibrun.theory.information import LN2, Array, distribution, entropy, merge_rows, sum_rows
 from ibrun.theory.iteration import Softmax, softmax
-from ibrun.theory.tables import LN2, Array, distribution, merge_rows, sum_rows
 
 _ROUNDING = 1e-13  # nats of KL that are indistinguishable from none
 _NO_EXCESS = 1e-30  # a mean excess below this many nats counts as none

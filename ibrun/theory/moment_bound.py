@@ -21,8 +21,15 @@ import scipy
 from numpy.typing import ArrayLike, NDArray
 
 from ibrun.errors import UserError
-from ibrun.theory.information import entropy, mutual_information
-from ibrun.theory.tables import LN2, Array, ConvergenceWarning, distribution, without_empty_classes
+from ibrun.theory.information import (
+    LN2,
+    Array,
+    ConvergenceWarning,
+    distribution,
+    entropy,
+    mutual_information,
+    without_empty_classes,
+)
 
 MAX_STATES = 2**16  # combinations of the features' values
 MAX_MULTIPLIERS = 1000

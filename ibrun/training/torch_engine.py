@@ -9,17 +9,21 @@ import numpy as np
 import torch
 from numpy.typing import NDArray
 
-from ibrun.datasets.dataset import Dataset
+from ibrun.datasets.dataset import Dataset, one_hot
 from ibrun.errors import UserError
+from ibrun.models.feedforward import Feedforward
 from ibrun.models.model import Model
+from ibrun.seeding import stream
 from ibrun.threads import parallel_map, thread_count
-from ibrun.training.costs import fits_one_thread, is_large
-from ibrun.training.engine import NO_ROWS, Engine, Probe
+from ibrun.training.engine import NO_ROWS, Engine, Probe, Tally
 from ibrun.training.ensemble import Ensemble, draw_ensemble
+from ibrun.training.objectives.cross_entropy import CrossEntropy
 from ibrun.training.objectives.objective import Objective
+from ibrun.training.optimizers.adam import Adam
 from ibrun.training.optimizers.optimizer import Optimizer
-from ibrun.training.sizes import steps_per_epoch
-from ibrun.training.tally import Tally
+from ibrun.training.optimizers.sgd import SGD
+from ibrun.training.schedule import steps_per_epoch
+from ibrun.training.settings import fits_one_thread, is_large
 from ibrun.training.torch_probe import run_probe
 from ibrun.training.torch_problem import Problem
 from ibrun.training.torch_trainer import Trainer
@@ -97,8 +101,8 @@ class TorchEngine(Engine):
 
 def try_a_step(model: Model, data: Dataset, objective: Objective, optimizer: Optimizer, device: str) -> None:
     """Train two networks on a few rows, stop, go on and probe them, so that faulty code fails before any real work."""
-    rows = np.linspace(0, data.pool - 1, _TRIAL_ROWS).astype(int)
-    few = replace(data, inputs=data.inputs[rows], targets=data.targets[rows], held_out=0)
+    rows = np.linspace(0, data.n_train - 1, _TRIAL_ROWS).astype(int)
+    few = replace(data, inputs=data.inputs[rows], targets=data.targets[rows], n_test=0)
     sample = np.arange(_TRIAL_ROWS, dtype=np.uint32)
     ensemble = draw_ensemble(model, seed=0, samples=np.stack([sample, sample]))
     engine = TorchEngine(model, few, objective, device)
@@ -108,3 +112,39 @@ def try_a_step(model: Model, data: Dataset, objective: Objective, optimizer: Opt
         raise UserError("The gradient of an untrained network is not finite. Check the model and the objective.")
     for step in (1, 2):
         engine.advance(ensemble, optimizer.for_run(2), _TRIAL_ROWS, np.array([step]))
+
+
+# A few steps of training and a probe, by which a GPU is compared with the CPU before it is trusted with a job.
+
+_ROWS = 64
+_BATCH = 16
+_STEPS = 8  # enough for a CUDA graph to be captured and replayed
+_SIDE = 7  # of the images
+
+
+def disagreement(device: str) -> float:
+    """Return the largest relative difference between this device's results and the CPU's. It may be NaN."""
+    differences = []
+    for result, reference in zip(_results(device), _results("cpu"), strict=True):
+        differences.append(np.linalg.norm(result - reference) / np.linalg.norm(reference))
+    return float(np.max(differences))
+
+
+def _results(device: str) -> list[NDArray[np.floating]]:
+    """Train two small convolutional networks on random images, and return how they moved and what a probe finds."""
+    generator = stream(0, "trial")
+    images = generator.standard_normal((_ROWS, _SIDE * _SIDE), np.float32)
+    targets = one_hot(generator.integers(2, size=_ROWS), 2)
+    data = Dataset(images, targets, ("0", "1"), image_shape=(1, _SIDE, _SIDE))
+    network = Feedforward(channels=(2,), widths=(5,)).build(data)
+    engine = TorchEngine(network, data, CrossEntropy(), device)
+    rows = np.arange(_ROWS, dtype=np.uint32)
+
+    results: list[NDArray[np.floating]] = []
+    for optimizer in (SGD(lr=0.1), Adam(lr=0.01)):
+        ensemble = draw_ensemble(network, seed=0, samples=np.stack([rows, rows]))
+        start = ensemble.parameters.copy()
+        engine.advance(ensemble, optimizer, _BATCH, np.array([_STEPS]))
+        probe = engine.probe(ensemble.parameters, rows, kept=range(_ROWS), examples=_ROWS, batch=_BATCH)
+        results += [ensemble.parameters - start, probe.activations, probe.gradient_sum, probe.gradient_std]
+    return results

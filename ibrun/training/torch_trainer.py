@@ -1,6 +1,8 @@
 """Optimiser steps on stacked networks, replayed as a CUDA graph on a GPU."""
 
 import io
+from collections import Counter
+from collections.abc import Callable
 from contextlib import nullcontext
 from functools import partial
 
@@ -11,14 +13,48 @@ from torch import Tensor
 
 from ibrun.models.torch_seeding import reseed, seeded
 from ibrun.seeding import seed_sequence
-from ibrun.training.cuda_graphs import GraphedSteps
+from ibrun.training.engine import Tally
 from ibrun.training.ensemble import Ensemble
-from ibrun.training.optimizers.optimizer import Optimizer
-from ibrun.training.optimizers.schedules import SCHEDULES, rate_factor
+from ibrun.training.optimizers.optimizer import SCHEDULES, Optimizer, rate_factor
 from ibrun.training.randomness import batch_order, langevin_noise
-from ibrun.training.sizes import steps_per_epoch
-from ibrun.training.tally import Tally
+from ibrun.training.schedule import steps_per_epoch
 from ibrun.training.torch_problem import Problem, flat_gradient, flatten
+
+# Replaying a training step as a CUDA graph, which launches all its kernels in one call.
+
+_WARM_UP_STEPS = 3  # run before a graph is captured, so that torch has allocated all that it needs
+
+
+class GraphedSteps:
+    """Captures one graph for each batch size, once a few steps of that size have run as they are."""
+
+    def __init__(self) -> None:
+        self._graphs: dict[int, tuple[torch.cuda.CUDAGraph, Tensor]] = {}  # each with the rows that it reads
+        self._steps_taken: Counter[int] = Counter()
+        self._side_stream = torch.cuda.Stream()
+
+    def run(self, step: Callable[[Tensor], None], rows: Tensor) -> None:
+        """Take a step on a batch of rows (network, example). Every call must pass an equivalent ``step``."""
+        size = rows.shape[1]
+        if size in self._graphs:
+            graph, fixed_rows = self._graphs[size]
+            fixed_rows.copy_(rows)
+            graph.replay()
+            return
+
+        # Torch requires the steps before a capture to run on a side stream.
+        self._side_stream.wait_stream(torch.cuda.current_stream())
+        with torch.cuda.stream(self._side_stream):
+            step(rows)
+        torch.cuda.current_stream().wait_stream(self._side_stream)
+        self._steps_taken[size] += 1
+
+        if self._steps_taken[size] == _WARM_UP_STEPS:
+            fixed_rows = rows.clone()
+            graph = torch.cuda.CUDAGraph()
+            with torch.cuda.graph(graph, stream=self._side_stream):  # this records the step, and does not take it
+                step(fixed_rows)
+            self._graphs[size] = (graph, fixed_rows)
 
 
 class Trainer:

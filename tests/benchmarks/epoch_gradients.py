@@ -5,9 +5,9 @@ import time
 import numpy as np
 
 from ibrun.runner.task import build_task, complete_task
+from ibrun.training.engine import Tally, epoch_gradients
 from ibrun.training.ensemble import draw_ensemble, training_rows
-from ibrun.training.sizes import steps_per_epoch
-from ibrun.training.tally import Tally, epoch_gradients
+from ibrun.training.schedule import steps_per_epoch
 
 PAIRS = 9
 

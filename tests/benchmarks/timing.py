@@ -15,7 +15,7 @@ from baselines import seconds_per_call
 from ibrun.datasets.dataset import Dataset, one_hot
 from ibrun.runner.task import build_task, complete_task
 from ibrun.training.ensemble import draw_ensemble
-from ibrun.training.sizes import steps_per_epoch
+from ibrun.training.schedule import steps_per_epoch
 
 
 def training_time(work, budget=None, engine="auto", device="cpu", architecture=None):

@@ -26,18 +26,18 @@ from ibrun.datasets.dataset import Dataset, one_hot
 from ibrun.errors import UserError
 from ibrun.models.feedforward import Feedforward
 from ibrun.models.own_module import OwnModule
-from ibrun.training import device_trial, devices, torch_engine
-from ibrun.training.devices import resolve_device
+from ibrun.training import devices, torch_engine
+from ibrun.training import torch_engine as device_trial
+from ibrun.training.devices import resolve_device, usual_torch_settings
+from ibrun.training.engine import Tally
 from ibrun.training.objectives.cross_entropy import CrossEntropy
 from ibrun.training.objectives.objective import OwnObjective
 from ibrun.training.optimizers.adam import Adam
 from ibrun.training.optimizers.optimizer import OwnOptimizer
 from ibrun.training.optimizers.sgd import SGD
 from ibrun.training.optimizers.sgld import SGLD
-from ibrun.training.sizes import Batch
-from ibrun.training.tally import Tally
+from ibrun.training.schedule import Batch
 from ibrun.training.torch_engine import TorchEngine
-from ibrun.training.torch_settings import usual_torch_settings
 
 IS_SIMULATED = not os.environ.get("IBRUN_TEST_CUDA")
 if IS_SIMULATED:

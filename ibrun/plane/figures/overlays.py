@@ -10,14 +10,11 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
 from ibrun.plane import phases
-from ibrun.plane.figures.end_labels import label_ends
-from ibrun.plane.figures.learning import QUANTITY_LABELS, quantity_label
-from ibrun.plane.figures.plane import frame_plane
-from ibrun.plane.figures.spread import SPREAD_LABEL, draw_crosses, shows_spread
+from ibrun.plane.figures.plane import SPREAD_LABEL, draw_crosses, frame_plane, label_ends, shows_spread
+from ibrun.plane.figures.training import QUANTITY_LABELS, quantity_label
 from ibrun.plane.paths import mean_paths
 from ibrun.plane.runs import Run
-from ibrun.plotting.epochs import epoch_axis
-from ibrun.plotting.style import GREY, legend_above, legend_label, note, panels, series_colours
+from ibrun.plotting.style import GREY, epoch_axis, legend_above, legend_label, note, panels, series_colours
 
 _OVER_AN_EPOCH = ("epoch_grad_mean", "epoch_grad_std")
 

@@ -1,28 +1,31 @@
 """The information plane, drawn from the tables of ``paths``."""
 
 from collections.abc import Sequence
+from typing import Any
 
 import matplotlib as mpl
 import numpy as np
 import pandas as pd
+import xarray as xr
 from matplotlib.axes import Axes
 from matplotlib.cm import ScalarMappable
-from matplotlib.collections import LineCollection, PathCollection
-from matplotlib.colors import ListedColormap
+from matplotlib.collections import LineCollection, PathCollection, PolyCollection
+from matplotlib.colors import ListedColormap, Normalize, to_rgba_array
 from matplotlib.figure import Figure, FigureBase
+from matplotlib.ticker import MaxNLocator
+from numpy.typing import NDArray
 
-from ibrun.plane.figures.end_labels import mark_ends, number_ends
-from ibrun.plane.figures.layer_key import layer_colour_bar
-from ibrun.plane.figures.spread import draw_band, draw_crosses, shows_spread
 from ibrun.plane.phases import epoch_digits
-from ibrun.plotting.epochs import epoch_colour_bar, epoch_norm
 from ibrun.plotting.point_labels import label_point
+from ibrun.plotting.settings import figure_settings
 from ibrun.plotting.style import (
     GREEN,
     GREY,
     MARKERS,
     MOST_NAMED_LAYERS,
+    epoch_colour_bar,
     epoch_name,
+    epoch_norm,
     information_labels,
     layer_colours,
     layer_name,
@@ -32,6 +35,117 @@ from ibrun.plotting.style import (
     plain_ticks,
     series_colours,
 )
+
+# The range of the networks around their mean path in the plane, for ``figure.spread=true``.
+
+SPREAD_LABEL = "10% to 90% of the networks"
+_BAND_COLOUR = "#DCE6EE"
+
+
+def shows_spread(table: pd.DataFrame) -> bool:
+    """Say whether the spread was asked for, and the table has it. A study's table of version 0.1.0 does not."""
+    return figure_settings().spread and "mi_xt_p10" in table
+
+
+def draw_band(axes: Axes, table: pd.DataFrame) -> None:
+    """Shade all that the networks' range covers as each layer moves. The range at one epoch is a rectangle."""
+    corners = [
+        ["mi_xt_p10", "mi_ty_p10"],
+        ["mi_xt_p90", "mi_ty_p10"],
+        ["mi_xt_p90", "mi_ty_p90"],
+        ["mi_xt_p10", "mi_ty_p90"],
+    ]
+    shapes = []
+    for _, path in table.groupby("layer"):
+        boxes = np.stack([path[corner].to_numpy() for corner in corners], axis=1)  # (epoch, corner, coordinate)
+        shapes += list(boxes)
+
+        # Between two epochs, the rectangle's two diagonals sweep the rest.
+        for diagonal in ([0, 2], [1, 3]):
+            shapes += list(np.concatenate([boxes[:-1, diagonal], boxes[1:, diagonal[::-1]]], axis=1))
+
+    axes.add_collection(PolyCollection(shapes, color=_BAND_COLOUR, linewidth=0.3, zorder=0.7, label=SPREAD_LABEL))
+
+
+def draw_crosses(axes: Axes, ends: pd.DataFrame, colour: Any) -> None:
+    """Draw the networks' range through each layer's last place, along both axes."""
+    axes.hlines(ends.mi_ty, ends.mi_xt_p10, ends.mi_xt_p90, color=colour, linewidth=1, zorder=2.9)
+    axes.vlines(ends.mi_xt, ends.mi_ty_p10, ends.mi_ty_p90, color=colour, linewidth=1, zorder=2.9)
+
+
+# The labels on the layers' last places in the plane.
+
+TOGETHER = 0.02  # layers share a label only if all of them lie within this share of the axes' width and height
+
+
+def label_ends(axes: Axes, ends: pd.DataFrame, colour: Any = "black") -> None:
+    """Mark and number the layers' last places, as ``mark_ends`` and ``number_ends`` do."""
+    mark_ends(axes, ends, colour)
+    number_ends(axes, ends, colour)
+
+
+def mark_ends(axes: Axes, ends: pd.DataFrame, colours: Any) -> None:
+    """Put a dot on each layer, or a ring if it is at the ceiling. ``colours`` is one colour, or one for each layer."""
+    at_ceiling = ends.at_ceiling.to_numpy(bool)
+    edges = np.broadcast_to(to_rgba_array(colours), (len(ends), 4))
+    faces = np.where(at_ceiling[:, None], 1.0, edges)
+    sizes = np.where(at_ceiling, 26, np.where(ends.layer.isin(named_layers(ends.layer.tolist())), 16, 5))
+    axes.scatter(ends.mi_xt, ends.mi_ty, s=sizes, color=faces, edgecolor=edges, zorder=5)
+    if at_ceiling.any():
+        axes.scatter([], [], s=26, color="white", edgecolor="black", label="layer at the ceiling")
+
+
+def number_ends(axes: Axes, ends: pd.DataFrame, colour: Any) -> None:
+    """Number the layers' last places. Layers at one place share a label, and of many layers only some get one."""
+    output_layer = ends.layer.max()
+    named = named_layers(ends.layer.tolist())
+    ends = ends.dropna(subset=["mi_xt", "mi_ty"])  # an estimator may have no value for a layer
+
+    places = ends[["mi_xt", "mi_ty"]].to_numpy(float)
+    shares = (axes.transScale + axes.transLimits).transform(places)
+    layers = ends.layer.to_numpy()
+    for group in _groups(layers, shares):
+        if np.isin(layers[group], named).any():
+            names = ["out" if layer == output_layer else f"L{layer}" for layer in layers[group]]
+            text = names[0] if len(names) == 1 else f"{names[0]}–{names[-1]}"
+            label_point(axes, text, tuple(places[group].mean(axis=0)), color=colour)
+
+
+def _groups(layers: NDArray[np.int64], shares: NDArray[np.float64]) -> list[list[int]]:
+    """Gather the positions of consecutive layers that lie together. Their places are given as shares of the axes."""
+    groups: list[list[int]] = []
+    for position, layer in enumerate(layers):
+        follows = position > 0 and layer == layers[position - 1] + 1
+        if follows and np.ptp(shares[[*groups[-1], position]], axis=0).max() <= TOGETHER:
+            groups[-1].append(position)
+        else:
+            groups.append([position])
+    return groups
+
+
+# The key that says which colour is which layer.
+
+
+def add_layer_key(grid: Sequence[Axes], results: xr.Dataset) -> None:
+    """Put a few layers in the legend of the first axes, or many on a colour bar beside all the axes."""
+    layers = results.sizes["layer"]
+    colours = layer_colours(layers)
+    if layers <= MOST_NAMED_LAYERS:
+        last = int(results.layer[-1])
+        has_output = results.layer_name.values[-1] == "output"
+        for layer, colour in zip(results.layer.values, colours, strict=True):
+            grid[0].plot([], [], color=colour, label=layer_name(layer, last if has_output else 0))
+        return
+    layer_colour_bar(grid, int(results.layer[0]), layers)
+
+
+def layer_colour_bar(grid: Sequence[Axes], first: int, layers: int) -> None:
+    """Put a colour bar beside the axes, for so many layers that are numbered from ``first``."""
+    scale = ScalarMappable(Normalize(first - 0.5, first + layers - 0.5), ListedColormap(layer_colours(layers)))
+    grid[0].figure.colorbar(
+        scale, ax=grid, label="layer", ticks=MaxNLocator("auto", integer=True, steps=[1, 2, 5, 10]), aspect=30, pad=0.02
+    )
+
 
 EPOCH_COLOURS = ListedColormap(
     mpl.colormaps["plasma"](np.linspace(0, 0.88, 256))

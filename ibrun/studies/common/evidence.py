@@ -1,6 +1,7 @@
 """Evidence that several claims use, and the obstacles that keep a run from deciding one."""
 
 from collections.abc import Callable
+from dataclasses import replace
 from functools import wraps
 from typing import Any
 
@@ -12,9 +13,9 @@ from scipy import stats
 from ibrun.plane import phases
 from ibrun.plane.runs import Run
 from ibrun.plotting.intervals import CONFIDENCE, Interval, bootstrap
-from ibrun.studies.common.claims import Evidence
+from ibrun.studies.common.claims import Control, Evidence, Experiment
 from ibrun.studies.common.tables import Tables
-from ibrun.training.sizes import steps_per_epoch
+from ibrun.training.schedule import steps_per_epoch
 
 FITTED = 0.9  # the median training accuracy below which networks have not shown what training does
 AFTERMATH = 10  # a run must last this many times as long as it took to reach that accuracy
@@ -110,3 +111,30 @@ def epoch_steps(run: Run) -> int:
 def fitted_exponent(fit: Any, run: Run) -> Evidence:
     """Take the exponent from a row of a summary table, if ``run`` has gradient noise and is long enough."""
     return Evidence(Interval.of(fit, "exponent"), int(fit.networks), noiseless(run) or unfitted(run))
+
+
+# Controls that several claims use.
+
+
+def with_shuffled_labels(
+    measure: Callable[[Run], Evidence], protocol: str, experiment: str = "shuffled_labels"
+) -> Control:
+    """Make the control that takes a claim's measure of networks that have no rule to learn.
+
+    Args:
+        measure: The claim's measure of one run.
+        protocol: The protocol of the claim's run. If the user typed another, every experiment has only that one.
+        experiment: The experiment that trains on shuffled labels.
+    """
+
+    def evidence(_: Experiment, shuffled: Experiment) -> Evidence:
+        runs = [run for run in shuffled.runs if run.settings["protocol"] == protocol] or shuffled.runs
+        if len(runs) > 1:
+            return several_runs(runs)
+        if not runs[0].settings["dataset"]["shuffle_labels"]:
+            return no_evidence("the labels were not shuffled")
+
+        # These networks train as long as the claim's. That they never fit their labels is no obstacle.
+        return replace(measure(runs[0]), obstacle="")
+
+    return Control(name="shuffled labels", evidence=evidence, experiment=experiment)

@@ -13,7 +13,7 @@ from ibrun.estimators.estimator import LayerValues, split_layers
 from ibrun.models.model import Model
 from ibrun.plane.runs import Run
 from ibrun.plane.task import Plane, Setup
-from ibrun.runner.results import read_weights
+from ibrun.results.stored import read_weights
 from ibrun.training.engine import Engine
 from ibrun.training.ensemble import training_rows
 
@@ -97,7 +97,7 @@ class TrainedRun(Run):
         data = self.data
         rows = self.measured_rows(self.first_network)
         targets = pd.DataFrame(data.targets[rows], dtype=float)
-        counts = targets.groupby(data.identities[rows], sort=False).sum().to_numpy()
+        counts = targets.groupby(data.row_hashes[rows], sort=False).sum().to_numpy()
         return counts / counts.sum()
 
 

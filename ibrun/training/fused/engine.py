@@ -15,22 +15,21 @@ from ibrun.training.engine import (
     NO_ROWS,
     Engine,
     Probe,
+    Tally,
     fill_exact_std,
     fill_gradients_over_draws,
     row_spans,
 )
 from ibrun.training.ensemble import Ensemble
 from ibrun.training.fused import loops
-from ibrun.training.fused.draws import Draws, allocate_draws
 from ibrun.training.fused.kernel import compile_pass
+from ibrun.training.fused.loops import Draws, allocate_draws
 from ibrun.training.fused.support import OPTIMIZERS, skips_zeros
 from ibrun.training.fused.tile import Tile
 from ibrun.training.optimizers.adam import Adam
 from ibrun.training.optimizers.adamw import AdamW
-from ibrun.training.optimizers.optimizer import Optimizer, ShippedOptimizer
-from ibrun.training.optimizers.schedules import SCHEDULES
+from ibrun.training.optimizers.optimizer import SCHEDULES, Optimizer, ShippedOptimizer
 from ibrun.training.optimizers.sgd import SGD
-from ibrun.training.tally import Tally
 
 _COPIED_FLOATS = 2**16
 

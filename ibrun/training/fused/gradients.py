@@ -9,7 +9,6 @@ A block of the gradient matrix stays in registers while it is summed. What their
 
 from collections.abc import Callable, Iterator
 
-from ibrun.simd.lanes import lane_sums
 from ibrun.simd.vectors import (
     LANES,
     REGISTERS,
@@ -20,12 +19,12 @@ from ibrun.simd.vectors import (
     blocks,
     index,
     is_last,
+    lane_sums,
     loop,
 )
-from ibrun.training.fused.connections import Connection, Connections
 from ibrun.training.fused.sparse import add_sparse_gradient
 from ibrun.training.fused.tile import NORMS, is_wide
-from ibrun.training.fused.writer import Writer, even_size, row, row_offsets
+from ibrun.training.fused.writer import Connection, Connections, Writer, even_size, row, row_offsets
 
 # A rough count of cycles, by which the blocks of a gradient matrix are chosen.
 _LOAD_CYCLES = 2

@@ -18,8 +18,7 @@ from llvmlite import ir
 
 from ibrun.simd.compiling import compile_kernel
 from ibrun.simd.functions import exp, log
-from ibrun.simd.lanes import transpose
-from ibrun.simd.vectors import FLOAT, INDEX, LANES, VECTOR, FloatPointer, Variable, Vectors, blocks
+from ibrun.simd.vectors import FLOAT, INDEX, LANES, VECTOR, FloatPointer, Variable, Vectors, blocks, transpose
 from ibrun.training.fused.activations import NONLINEARITIES, WITH_KEPT_SLOPES, Sloped
 from ibrun.training.fused.gradients import add_gradient
 from ibrun.training.fused.products import Block, input_gradients, pre_activations

@@ -8,9 +8,8 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 from ibrun.simd.vectors import REGISTERS, FloatPointer, Index, Variable, Vectors, blocks, is_last, loop
-from ibrun.training.fused.connections import Connections
 from ibrun.training.fused.tile import PAIR, is_wide
-from ibrun.training.fused.writer import Writer, even_size, row
+from ibrun.training.fused.writer import Connections, Writer, even_size, row
 
 _SPARE_REGISTERS = 6  # for the inputs and weights that go into the sums
 _BLOCK_CHANNELS = (REGISTERS - _SPARE_REGISTERS) // PAIR

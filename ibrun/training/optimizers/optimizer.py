@@ -1,5 +1,6 @@
 """What every optimiser has, and the wrapper for one that is written for ``torch.optim``."""
 
+import math
 from abc import abstractmethod
 from dataclasses import dataclass, field, replace
 from typing import TYPE_CHECKING, ClassVar, Self
@@ -7,10 +8,39 @@ from typing import TYPE_CHECKING, ClassVar, Self
 from ibrun.errors import UserError
 from ibrun.options.option import Option, Wrapper
 from ibrun.options.settings import NOT_NEGATIVE, POSITIVE, setting
-from ibrun.training.optimizers.schedules import SCHEDULES
 
 if TYPE_CHECKING:
     import torch
+
+# How the learning rate falls over a run. Both engines use this one function, which Numba can compile.
+
+CONSTANT = 0
+COSINE = 1
+STEP = 2
+SCHEDULES = {"constant": CONSTANT, "cosine": COSINE, "step": STEP}
+
+_STEP_FACTOR = 0.1
+
+
+def rate_factor(schedule: int, steps_taken: int, run_steps: int) -> float:
+    """Return the share of ``lr`` that the next step uses, in a run of ``run_steps`` steps.
+
+    The cosine schedule falls from 1 to 0 along half a wave. The step schedule is divided by 10 after half of the run,
+    and again after three quarters.
+
+    Example:
+        ``rate_factor(COSINE, 50, 100)`` is 0.5.
+    """
+    if schedule == COSINE:
+        return (1 + math.cos(math.pi * steps_taken / run_steps)) / 2
+
+    factor = 1.0
+    if schedule == STEP:
+        if 2 * steps_taken >= run_steps:
+            factor *= _STEP_FACTOR
+        if 4 * steps_taken >= 3 * run_steps:
+            factor *= _STEP_FACTOR
+    return factor
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -1,1 +1,0 @@
-"""Looking at loaded results from Python: by job, by network and by layer."""

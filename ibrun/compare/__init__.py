@@ -1,0 +1,1 @@
+"""Comparing runs, for sweeps and for ``ibrun compare``."""

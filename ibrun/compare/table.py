@@ -1,0 +1,186 @@
+"""How jobs differ: in their settings, and in their outcomes."""
+
+import textwrap
+
+import pandas as pd
+import xarray as xr
+
+from ibrun.compare.figures import bounds_remark, is_plane_sweep, layer_columns
+from ibrun.options.building import SOURCE, TARGET
+from ibrun.options.settings import as_typed, flatten
+from ibrun.plane import phases
+from ibrun.plane.by_network import select_layer
+from ibrun.plotting.intervals import Interval, bootstrap, welch
+from ibrun.plotting.tables import filled_columns, readable, text_table, text_width
+from ibrun.results.index import short_names
+from ibrun.results.load import Placed
+from ibrun.results.stored import stored_settings
+
+NOT_TAKEN = "-"
+_SWITCHED_OFF = {NOT_TAKEN, "null", "[]", "0.0", "false"}  # a key at such a value does as little as one that is absent
+
+
+def differing_settings(jobs: dict[str, Placed]) -> pd.DataFrame:
+    """Return a row for each key whose value is not the same in all jobs, with a column for each job's label."""
+    values = [_typed_settings(job) for job in jobs.values()]
+    rows = []
+    for key in dict.fromkeys(key for own in values for key in own):
+        found = [own.get(key, NOT_TAKEN) for own in values]
+        is_idle = NOT_TAKEN in found and set(found) <= _SWITCHED_OFF
+        if len(set(found)) > 1 and not is_idle:
+            rows.append([key, *found])
+
+    # The same settings may have met an edited file, or another version of ibrun.
+    for name, attribute in (("data checksum", "data_checksum"), ("ibrun version", "ibrun_version")):
+        found = [str(job.results.attrs[attribute]) for job in jobs.values()]
+        if len(set(found)) > 1:
+            rows.append([name, *(text[:12] for text in found)])
+    return pd.DataFrame(rows, columns=["differing setting", *jobs])
+
+
+def _typed_settings(job: Placed) -> dict[str, str]:
+    """Return a job's settings as a user would type them, so that the option of a group is under the group's name."""
+    typed = {}
+    for key, value in flatten(stored_settings(job.results)).items():
+        name = key.removesuffix(".name").removesuffix(f".{TARGET}").replace(f".{SOURCE}", " code")
+        typed[name] = " ".join(as_typed(value).split())  # a recorded model's description has several lines
+    return typed
+
+
+def outcome_differences(jobs: dict[str, Placed]) -> pd.DataFrame:
+    """Return a row for each outcome of each later plane job: its mean over networks minus the first job's.
+
+    Network i of a job draws its sample, weights and batches from (seed, i), and from nothing else. So if two jobs have
+    one seed, their networks of equal number are dependent and form a pair, whatever else differs between the jobs.
+    """
+    (baseline, first), *others = jobs.items()
+    first_seed = stored_settings(first.results).get("seed")  # a recording has none
+    first_outcomes = _outcomes(first.results)
+
+    rows = []
+    for label, job in others:
+        paired = first_seed is not None and stored_settings(job.results).get("seed") == first_seed
+        for outcome, values in _outcomes(job.results).items():
+            difference, counts = mean_difference(first_outcomes[outcome], values, paired)
+            if min(counts):
+                row = {"run": label, "baseline": baseline, "outcome": outcome} | difference.columns("difference")
+                rows.append(row | {"paired": paired, "networks": counts[1], "baseline_networks": counts[0]})
+    return pd.DataFrame(rows)
+
+
+def mean_difference(first: pd.Series, second: pd.Series, paired: bool) -> tuple[Interval, tuple[int, int]]:
+    """Return the mean of ``second`` minus that of ``first``, and how many networks of each went into it.
+
+    Both are indexed by network, with NaN for a missing value. If they are ``paired``, the units are the pairs in which
+    both networks have a value, and the interval is Student's t over their differences. Otherwise it is Welch's.
+    """
+    if paired:
+        differences = (second - first).dropna()
+        return bootstrap(differences), (len(differences), len(differences))
+    return welch(first.dropna(), second.dropna()), (int(first.count()), int(second.count()))
+
+
+def _outcomes(results: xr.Dataset) -> dict[str, pd.Series]:
+    """Return the outcomes of each network that did not diverge, under their names in ``comparison.csv``."""
+    finite = phases.prepared(results)
+    final = finite.isel(epoch=-1).assign(compressed_bits=phases.compression(finite))
+    outcomes = {
+        "train_accuracy": final.train_accuracy,
+        "test_accuracy": final.test_accuracy,
+        "generalization_gap": phases.generalization_gap(finite),
+    }
+
+    # An event that most networks lack says nothing of the job.
+    for name, epochs in (("transition_epoch", phases.transition(finite)), ("onset_epoch", phases.onset(finite))):
+        outcomes[name] = epochs.where(phases.typical(epochs) is not None)
+
+    for which in ("output", "last_hidden"):
+        layer = select_layer(final, which)
+        outcomes |= {f"{which}_{name}": layer[name] for name in ("mi_xt", "mi_ty", "compressed_bits")}
+    return {name: values.to_series().astype(float) for name, values in outcomes.items()}
+
+
+# A sweep's table for the terminal, in blocks that fit its width.
+
+# The columns of a plane sweep's first block, each with its heading and its decimals.
+_LEARNING = {
+    "train_accuracy": ("train", 3),
+    "test_accuracy": ("test", 3),
+    "generalization_gap": ("gap", 3),
+    "transition_epoch": ("transition", None),
+    "onset_epoch": ("onset", None),
+}
+# Each of these gets a block with a column for each layer.
+_BY_LAYER = {
+    "compressed_bits": ("Bits compressed", 2),
+    "mi_xt": ("Final I(X;T), bits", 2),
+    "mi_ty": ("Final I(T;Y), bits", 3),
+}
+_MOST_JOBS_BY_LAYER = 16  # the blocks of more jobs would push the first one off the screen
+
+
+def sweep_text(table: pd.DataFrame, keys: list[str], width: int) -> str:
+    """Lay out a sweep's table in lines of at most ``width`` characters, unless a single column is wider.
+
+    Args:
+        table: The table of ``comparison.csv``.
+        keys: Its columns that hold the swept keys. Each block repeats them, or a number in their place.
+        width: The terminal's width.
+    """
+    outcomes = table.drop(columns=[*keys, "folder"])
+    blocks = _plane_blocks(outcomes) if is_plane_sweep(outcomes) else {"": readable(outcomes, intervals=False)}
+
+    # A key keeps its group if an outcome has its short name.
+    taken = {name for block in blocks.values() for name in block}
+    names = [key if name in taken else name for key, name in zip(keys, short_names(keys), strict=True)]
+    jobs = readable(table[keys]).set_axis(names, axis=1)
+    if not keys or text_width(jobs) > width // 2:
+        blocks = {"Jobs": jobs} | blocks
+        jobs = pd.DataFrame({"job": range(1, len(table) + 1)})
+
+    paragraphs = []
+    for title, block in blocks.items():
+        for part in _cut_to_width(jobs, block, width):
+            paragraphs.append(f"{title}\n{text_table(part)}" if title else text_table(part))
+    if remark := bounds_remark(outcomes):
+        paragraphs.append(textwrap.fill(f"Here {remark}.", width))
+    return "\n\n".join(paragraphs)
+
+
+def _plane_blocks(table: pd.DataFrame) -> dict[str, pd.DataFrame]:
+    """Sort a plane sweep's outcomes into blocks of text, by their titles."""
+    learning = pd.DataFrame({heading: _cells(table[name], digits) for name, (heading, digits) in _LEARNING.items()})
+    for name in ("diverged", "not_learned"):
+        if table[name].any():
+            learning[name.replace("_", " ")] = table[name]
+    blocks = {"Accuracy, and the epochs of the phases": learning}
+
+    if len(table) > _MOST_JOBS_BY_LAYER:
+        learning["last hidden"] = _cells(table.last_hidden_compressed_bits, 2)
+        learning["output"] = _cells(table.output_compressed_bits, 2)
+        return {"Accuracy, the epochs of the phases, and bits compressed": learning}
+
+    for quantity, (title, digits) in _BY_LAYER.items():
+        columns = layer_columns(table, quantity)
+        blocks[title] = pd.DataFrame({name: _cells(table[column], digits) for name, column in columns.items()})
+    ceilings = filled_columns(table[["layers_at_ceiling"]]).rename(columns=lambda _: "at ceiling")
+    information = _BY_LAYER["mi_xt"][0]
+    blocks[information] = blocks[information].join(ceilings)
+    return blocks
+
+
+def _cells(values: pd.Series, digits: int | None) -> pd.Series:
+    """Write numbers with so many decimals, or leave them as they are."""
+    return values if digits is None else values.map(f"{{:z.{digits}f}}".format, na_action="ignore")
+
+
+def _cut_to_width(jobs: pd.DataFrame, block: pd.DataFrame, width: int) -> list[pd.DataFrame]:
+    """Put a block's columns beside those that name the jobs, in as many tables as it takes to fit the width."""
+    parts: list[pd.DataFrame] = []
+    for name in block:
+        widened = pd.concat([parts[-1], block[name]], axis=1) if parts else None
+        if widened is not None and text_width(widened) <= width:
+            parts[-1] = widened
+        else:
+            parts.append(pd.concat([jobs, block[name]], axis=1))
+    return parts

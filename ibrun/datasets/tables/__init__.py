@@ -1,0 +1,1 @@
+"""Reading a table of examples from a text, Excel or Parquet file."""

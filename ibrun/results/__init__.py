@@ -1,0 +1,1 @@
+"""The stored format of results: writing it, migrating it and opening it."""
