@@ -133,7 +133,7 @@ def test_shuffling_keeps_the_splits_apart():
 
 def test_heavy_libraries_load_only_when_needed():
     script = (
-        "import sys; from ibrun.datasets import files, load, mnist, own_data, twelve_bit;"
+        "import sys; from ibrun.datasets import files, load, mnist, twelve_bit;"
         "assert not {'pandas', 'scipy', 'pooch'} & set(sys.modules);"
         "import ibrun.theory; assert not {'torch', 'numba', 'pandas'} & set(sys.modules)"
     )

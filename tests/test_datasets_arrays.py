@@ -22,13 +22,13 @@ def labelled(labels, **options):
 
 
 @pytest.mark.parametrize("white", [1, 255])
-@pytest.mark.parametrize("stray", [1.0001, -0.001, 40, -9999])
-def test_a_stray_pixel_does_not_change_the_others(white, stray):
+@pytest.mark.parametrize("outlier", [1.0001, -0.001, 40, -9999])
+def test_an_outlying_pixel_does_not_change_the_others(white, outlier):
     images = IMAGES * white
-    images[3, 0, 0] = stray * white
+    images[3, 0, 0] = outlier * white
     inputs = scaled(images).inputs
     np.testing.assert_allclose(inputs[:, 1:], IMAGES.reshape(40, -1)[:, 1:], atol=1e-6)
-    assert inputs[3, 0] == pytest.approx(np.clip(stray, -5, 6))
+    assert inputs[3, 0] == pytest.approx(np.clip(outlier, -5, 6))
 
 
 @pytest.mark.parametrize(("black", "white"), [(0, 16), (-1, 1), (0, 65535), (0, 1 / 255)])
@@ -47,14 +47,14 @@ def test_a_fixed_test_split_never_sets_the_scale(inputs, value):
     assert np.abs(data.inputs).max() < 50
 
 
-def test_gaps_take_the_median_of_the_training_rows():
+def test_missing_values_take_the_median_of_the_training_rows():
     inputs = np.array([1, 2, np.nan, 9, 50, 50, 50, np.nan])
     data = scaled(inputs, n_test=4)
     assert data.inputs[1] == data.inputs[2] == data.inputs[7] and np.isnan(inputs[2])
     assert "2 in column 0" in data.notes[0]
 
 
-def test_a_stray_training_value_does_not_flatten_its_column():
+def test_an_outlying_training_value_does_not_flatten_its_column():
     inputs = NOISE[:150].copy()
     inputs[0, 0] = -9999
     data = scaled(inputs)

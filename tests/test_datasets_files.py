@@ -184,7 +184,7 @@ def test_npz_images(npz):
     ("arrays", "message"),
     [
         ({"x": np.eye(2), "y": np.array([{}, {}])}, "pickled"),
-        ({"x": np.eye(2), "z": [0, 1]}, r"holds the labels: it has \['x', 'z'\]"),
+        ({"x": np.eye(2), "z": [0, 1]}, r"holds the label: it has \['x', 'z'\]"),
         ({"x": np.eye(2), "y": [0, 1, 1]}, r"shape \(2, 2\) and the labels have shape \(3,\)"),
         ({"x": [[0, 1], [np.inf, 0]], "y": [0, 1]}, "row 1, column 0"),
         ({"x": np.eye(2), "y": [0, np.nan]}, "row 1.*missing"),
@@ -211,11 +211,18 @@ def test_files_of_another_format(tmp_path, name, content):
 
 
 @pytest.mark.parametrize(
-    ("name", "kind"), [("a.arff", "ARFF"), ("a.ARFF.gz", "ARFF"), ("a.xls", "Excel"), ("a.tar.gz", "archive")]
+    ("name", "content"),
+    [
+        ("a.arff", b"@relation pets\n@attribute size numeric\n@attribute kind {p,q}\n@data\n1,p\n2,q\n3,?\n"),
+        ("a.jsonl", b'{"size": 1, "label": "p"}\n{"size": 2, "label": "q"}\n'),
+        ("a.xls", b"\xd0\xcf\x11\xe0"),
+        ("a.npz.gz", gzip.compress(b"PK\x03\x04\x14\x00")),
+    ],
+    ids=["arff", "jsonl", "xls", "npz.gz"],
 )
-def test_formats_that_are_not_read_are_named(tmp_path, name, kind):
-    (tmp_path / name).write_text(CLEAN)
-    with pytest.raises(UserError, match=f"does not read .*{kind}"):
+def test_a_format_that_is_not_read_gets_the_list_of_those_that_are(tmp_path, name, content):
+    (tmp_path / name).write_bytes(content)
+    with pytest.raises(UserError, match=r"read as delimited text.*save it as CSV"):
         load(tmp_path / name)
 
 

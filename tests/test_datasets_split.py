@@ -20,7 +20,7 @@ def draw(data, examples, seed=0):
 
 
 @pytest.mark.parametrize("data", [with_inputs(range(50)), with_inputs(np.arange(60) % 25, n_test=10)])
-def test_a_plain_draw_without_copies_or_with_a_fixed_split(data):
+def test_a_plain_draw_without_duplicates_or_with_a_fixed_split(data):
     sample = draw(data, 20)
     assert sample.dtype == held_out_rows(data, sample).dtype == np.uint32
     assert sample.tolist() == sorted(np.random.default_rng(0).permutation(50)[:20])
@@ -29,7 +29,7 @@ def test_a_plain_draw_without_copies_or_with_a_fixed_split(data):
 
 
 @given(st.lists(st.integers(1, 6), min_size=20, max_size=30), st.integers(0, 99))
-def test_copies_stay_on_one_side(copies, seed):
+def test_duplicates_stay_on_one_side(copies, seed):
     values = np.random.default_rng(seed).permutation(np.repeat(np.arange(len(copies)), copies))
     data = with_inputs(values)
     smaller = set()
@@ -72,7 +72,7 @@ def test_one_very_common_input_leaves_rows_to_test_on():
     assert all(len(held_out_rows(data, draw(data, 85, seed))) for seed in range(100))
 
 
-def test_identities_tell_inputs_apart_and_never_change():
+def test_row_hashes_tell_inputs_apart_and_never_change():
     bits = ((np.arange(2**16)[:, None] >> np.arange(16)) & 1).astype(np.float32)
     assert len(Dataset(bits, bits[:, :2], ("0", "1")).copies) == 2**16
 

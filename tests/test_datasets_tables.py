@@ -103,7 +103,7 @@ def test_the_label_is_never_an_input(read):
     assert np.bincount(read(table, ignore=["cost"], classes=3).labels).tolist() == [20, 20, 20]
 
 
-def test_categories_and_gaps(read):
+def test_categories_and_missing_values(read):
     data = read("colour,n,doors,label\n" + "red,1,2,p\nblue,?,4,q\n,3,more,q\nRED ,NA,2,q\nblue,1,more,p\n" * 2)
     colours = [[0, 0, 1], [0, 1, 0], [1, 0, 0], [0, 0, 1], [0, 1, 0]]
     doors = np.eye(3)[[0, 1, 2, 0, 2]]
@@ -195,13 +195,13 @@ def test_numpy_savetxt(read, tmp_path, header):
     decimal=st.sampled_from(".,"),
     quoting=st.sampled_from([csv.QUOTE_MINIMAL, csv.QUOTE_ALL]),
     line_end=st.sampled_from(["\n", "\r\n", "\r"]),
-    gap=st.sampled_from(["NA", "?", "nan", ""]),
+    missing=st.sampled_from(["NA", "?", "nan", ""]),
     title=st.sampled_from(["", "Survey\n\n", "Survey, second part\n"]),
     header=st.booleans(),
     index=st.booleans(),
 )
 def test_every_way_of_saving_gives_the_same_data(
-    read, seed, separator, decimal, quoting, line_end, gap, title, header, index
+    read, seed, separator, decimal, quoting, line_end, missing, title, header, index
 ):
     generator = np.random.default_rng(seed)
     numbers = generator.normal(size=(30, 3)).round(2)
@@ -210,12 +210,12 @@ def test_every_way_of_saving_gives_the_same_data(
     table["colour"] = generator.permutation(["dark red", "green", "y"] * 10)
     table["label"] = generator.permutation(["y", "n"] * 15)
     if separator == " ":
-        gap = gap or "NA"
+        missing = missing or "NA"
         title = ""
         index = index and not header
         decimal = "."
 
-    options = {"sep": separator, "quoting": quoting, "lineterminator": line_end, "na_rep": gap}
+    options = {"sep": separator, "quoting": quoting, "lineterminator": line_end, "na_rep": missing}
     text = title + table.to_csv(header=header, index=index, decimal=decimal, **options)
     data = read(text, label=None if header else str(5 + index))
     assert data.checksum == read(table).checksum

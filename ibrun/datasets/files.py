@@ -1,4 +1,4 @@
-"""A user's own data file: its keys, and the choice of its reader by the ending of its name."""
+"""`dataset=file`: a user's table, or a NumPy .npz or MATLAB .mat file of arrays."""
 
 import re
 import zipfile
@@ -10,8 +10,7 @@ from typing import Any, ClassVar
 
 import numpy as np
 
-from ibrun.datasets.arrays import Examples, dataset_from_arrays, with_test_split
-from ibrun.datasets.cells import DecimalMark
+from ibrun.datasets.arrays import dataset_from_arrays, join_splits
 from ibrun.datasets.dataset import Dataset
 from ibrun.datasets.labels import MAX_CLASSES, USUAL_NAMES
 from ibrun.datasets.source import DataSource
@@ -20,23 +19,10 @@ from ibrun.errors import UserError
 from ibrun.options.settings import setting
 
 _READABLE = "CSV, TSV, .csv.gz, .xlsx, Parquet, .npz or .mat"
-_ARRAY_ENDINGS = (".npz", ".mat")
-_UNREAD_FORMATS = {
-    "ARFF": (".arff",),
-    "JSON": (".json", ".jsonl", ".ndjson"),
-    "LIBSVM": (".libsvm", ".svm", ".svmlight"),
-    "old or binary Excel": (".xls", ".xlsb"),
-    "OpenDocument or Numbers": (".ods", ".numbers"),
-    "Arrow": (".feather", ".arrow", ".orc"),
-    "HDF5 or NetCDF": (".h5", ".hdf5", ".hdf", ".nc"),
-    "single-array NumPy": (".npy",),
-    "pickle or PyTorch": (".pkl", ".pickle", ".joblib", ".pt", ".pth", ".safetensors"),
-    "R": (".rds", ".rda", ".rdata"),
-    "SPSS, Stata or SAS": (".sav", ".dta", ".sas7bdat", ".xpt"),
-    "SQLite": (".db", ".sqlite", ".sqlite3"),
-    "HTML or XML": (".html", ".htm", ".xml"),
-    "picture or PDF": (".png", ".jpg", ".jpeg", ".pdf"),
-    "archive": (".zip", ".tar", ".tgz", ".bz2", ".xz", ".zst", ".7z", ".rar"),
+_TABLE_ENDING = re.compile(r"\.((csv|tsv|txt|data)(\.gz)?|xls[xm]|parquet|pq)$", re.IGNORECASE)
+_USUAL_STEMS = {
+    "inputs": ("x", "f", "inputs", "features", "data", "images", "arr0"),
+    "label": (*USUAL_NAMES, "arr1"),
 }
 
 
@@ -69,11 +55,6 @@ class DataFile(DataSource):
         single = [key for key in ("inputs", "ignore") if isinstance(keys.get(key), str | int)]
         return keys | {key: [keys[key]] for key in single}
 
-    @property
-    def decimal_mark(self) -> DecimalMark | None:
-        """The decimal mark that the user has set, if any."""
-        return DecimalMark(self.decimal) if self.decimal else None
-
     def title(self) -> str:
         return self.path.name
 
@@ -81,55 +62,29 @@ class DataFile(DataSource):
         return [self.path]
 
     def read(self) -> Dataset:
-        _check_format(self.path)
-
-        # Each reader, with its libraries, is imported only when it is needed.
-        if self.path.name.lower().endswith(_ARRAY_ENDINGS):
-            return read_array_file(self)
-
+        if not self.path.is_file():
+            problem = "is a folder" if self.path.is_dir() else "does not exist"
+            raise UserError(f"dataset.path: {self.path} {problem}. Name a {_READABLE} file.")
+        if self.path.suffix.lower() in (".npz", ".mat"):
+            return _read_arrays(self)
         if self.keep_ids:
             raise UserError("dataset.keep_ids applies to arrays. For a table, list the columns in dataset.inputs.")
 
-        from ibrun.datasets.tables.table import read_table
+        from ibrun.datasets.tables import read_table  # Only tables need pandas, which is slow to import.
 
-        return read_table(self)
-
-
-def _check_format(path: Path) -> None:
-    """Refuse what is not a file, and a file whose name ends as that of a format which ibrun does not read."""
-    if not path.is_file():
-        problem = "is a folder" if path.is_dir() else "does not exist"
-        raise UserError(f"dataset.path: {path} {problem}. Name a {_READABLE} file.")
-
-    name = path.name.lower()
-    unzipped_name = name.removesuffix(".gz")
-    for format_name, endings in _UNREAD_FORMATS.items():
-        if unzipped_name.endswith(endings):
-            raise UserError(f"ibrun does not read {format_name} files. Save {path.name} as {_READABLE}.")
-    if name != unzipped_name and unzipped_name.endswith((*_ARRAY_ENDINGS, ".xlsx", ".parquet")):
-        raise UserError(f"ibrun unpacks only gzipped text. Unpack {path.name} first.")
+        try:
+            return read_table(self.path, self.label, self.inputs, self.ignore, self.classes, self.header, self.decimal)
+        except UserError as error:
+            if _TABLE_ENDING.search(self.path.name):
+                raise
+            raise UserError(
+                f"{error}\n{self.path.name} was read as delimited text. "
+                f"If it has another format, save it as {_READABLE}."
+            ) from error
 
 
-# NumPy .npz and MATLAB .mat files: finding the inputs, the labels and a fixed test split among their arrays.
-
-_SPLIT_IN_NAME = re.compile(r"^(train|test)(ing)?|(train|test)(ing)?$")
-
-
-@dataclass(frozen=True)
-class _Role:
-    """What an array is for, and how it is recognised."""
-
-    noun: str
-    key: str
-    usual_stems: tuple[str, ...]
-
-
-_INPUTS = _Role("inputs", "dataset.inputs", ("x", "f", "inputs", "features", "data", "images", "arr0"))
-_LABELS = _Role("labels", "dataset.label", (*USUAL_NAMES, "arr1"))
-
-
-def read_array_file(source: DataFile) -> Dataset:
-    """Read an .npz or .mat file. Arrays such as x_test and y_test, if it has them, become a fixed test split."""
+def _read_arrays(source: DataFile) -> Dataset:
+    """Read an .npz or .mat file. Pickled arrays are never loaded, since unpickling can run code."""
     path = source.path
     for key in ("ignore", "decimal", "header"):
         if getattr(source, key) is not None:
@@ -138,12 +93,12 @@ def read_array_file(source: DataFile) -> Dataset:
         raise UserError(f"dataset.inputs must name one array of {path.name}, not {len(source.inputs)}.")
 
     if path.suffix.lower() == ".mat":
-        return _choose_arrays(_load_mat(path), source, path.name)
+        return _choose_arrays(_load_mat(path), source)
 
     # An .npz unpacks an array only when it is used, so its errors can come from anywhere in this block.
     try:
         with path.open("rb") as file, np.lib.npyio.NpzFile(file, allow_pickle=False) as arrays:
-            return _choose_arrays(arrays, source, path.name)
+            return _choose_arrays(arrays, source)
     except (zipfile.BadZipFile, zlib.error, EOFError, ValueError, NotImplementedError, RuntimeError) as error:
         if "allow_pickle" in str(error):
             raise UserError(
@@ -164,62 +119,54 @@ def _load_mat(path: Path) -> dict[str, Any]:
     except (io.matlab.MatReadError, zlib.error, OSError, ValueError, TypeError, IndexError) as error:
         raise UserError(f"{path.name} is not a readable MATLAB file ({error}). Save it with '-v7'.") from error
 
-    arrays = {}
-    for name, array in content.items():
-        if not name.startswith("__"):
-            arrays[name] = array.toarray() if sparse.issparse(array) else array
-    return arrays
+    names = [name for name in content if not name.startswith("__")]
+    return {name: content[name].toarray() if sparse.issparse(content[name]) else content[name] for name in names}
 
 
-def _choose_arrays(arrays: Mapping[str, Any], source: DataFile, file: str) -> Dataset:
-    """Make a dataset of the arrays that the settings name, or of those with the usual names."""
-    names = list(arrays)
-    x_name = _find_training_array(names, source.inputs[0] if source.inputs else None, _INPUTS, file)
-    y_name = _find_training_array(names, source.label, _LABELS, file)
-    if x_name == y_name:
-        raise UserError(f"{file}: {quoted(x_name)} cannot be both inputs and labels. Change dataset.inputs or .label.")
-    note = f"Inputs: {quoted(x_name)}. Labels: {quoted(y_name)}."
+def _choose_arrays(arrays: Mapping[str, Any], source: DataFile) -> Dataset:
+    """Make a dataset of the arrays that the keys name, or of those with the usual names.
 
-    others = [name for name in names if name not in (x_name, y_name)]
-    if any(_is_test(name) for name in others):
-        x_test = _find_test_array(others, x_name, _INPUTS, file)
-        y_test = _find_test_array(others, y_name, _LABELS, file)
-        examples = with_test_split(arrays[x_name], arrays[y_name], arrays[x_test], arrays[y_test], file)
-        note += f" Test split: {quoted(x_test)} and {quoted(y_test)}."
-        others = [name for name in others if name not in (x_test, y_test)]
-    else:
-        examples = Examples(arrays[x_name], arrays[y_name])
+    Names are compared without letter case or punctuation, and may have "train" before or after them. Arrays with "test"
+    before or after their names, such as x_test and testY, become a fixed test split.
+    """
+    file = source.path.name
+    x = _find_training_array(list(arrays), source.inputs[0] if source.inputs else None, "inputs", file)
+    y = _find_training_array(list(arrays), source.label, "label", file)
+    if x == y:
+        raise UserError(f"{file}: {quoted(x)} cannot be both inputs and labels. Change dataset.inputs or .label.")
+    used = [x, y]
+    note = f"Inputs: {quoted(x)}. Labels: {quoted(y)}."
 
-    if others:
-        note += f" Not used: {listed([quoted(name) for name in others])}."
-    data = dataset_from_arrays(
-        examples.inputs,
-        examples.labels,
-        file,
-        n_test=examples.n_test,
-        classes=source.classes,
-        keep_ids=source.keep_ids,
-    )
+    others = [name for name in arrays if name not in used]
+    if any(map(_is_test, others)):
+        used += [_find_test_array(others, x, "inputs", file), _find_test_array(others, y, "label", file)]
+        note += f" Test split: {quoted(used[2])} and {quoted(used[3])}."
+    unused = [quoted(name) for name in others if name not in used]
+    if unused:
+        note += f" Not used: {listed(unused)}."
+
+    inputs, labels, n_test = join_splits([arrays[name] for name in used], file)
+    data = dataset_from_arrays(inputs, labels, file, n_test=n_test, classes=source.classes, keep_ids=source.keep_ids)
     return replace(data, notes=(note, *data.notes))
 
 
-def _find_training_array(names: Sequence[str], wanted: str | None, role: _Role, file: str) -> str:
-    """Find the array called `wanted`, or without one the only array that has a usual name for its role."""
+def _find_training_array(names: Sequence[str], wanted: str | None, key: str, file: str) -> str:
+    """Find the array called `wanted`, or else the only array with a usual name for the key "inputs" or "label"."""
+    if wanted in names:
+        return str(wanted)
     if wanted is None:
-        found = [name for name in names if _stem(name) in role.usual_stems and not _is_test(name)]
-    elif wanted in names:
-        found = [wanted]
+        found = [name for name in names if _stem(name) in _USUAL_STEMS[key] and not _is_test(name)]
     else:
         found = [name for name in names if name.lower() == wanted.lower()]
 
     if len(found) != 1:
         raise UserError(
-            f"Cannot tell which array of {file} holds the {role.noun}: it has {names}. Name one by {role.key}."
+            f"Cannot tell which array of {file} holds the {key}: it has {names}. Name one by dataset.{key}."
         )
     return found[0]
 
 
-def _find_test_array(others: Sequence[str], training_name: str, role: _Role, file: str) -> str:
+def _find_test_array(others: Sequence[str], training_name: str, key: str, file: str) -> str:
     """Find the test array that goes with a training array, as test_x goes with train_x."""
     tests = [name for name in others if _is_test(name)]
     found = [name for name in tests if _stem(name) == _stem(training_name)]
@@ -227,19 +174,20 @@ def _find_test_array(others: Sequence[str], training_name: str, role: _Role, fil
     # A usual name such as y_test will do too, unless it belongs to another training array.
     if not found:
         taken_stems = {_stem(name) for name in others if not _is_test(name)}
-        found = [name for name in tests if _stem(name) in role.usual_stems and _stem(name) not in taken_stems]
+        found = [name for name in tests if _stem(name) in _USUAL_STEMS[key] and _stem(name) not in taken_stems]
 
     if len(found) != 1:
         raise UserError(
-            f"{file} has the test arrays {tests}, but it is unclear which holds the test {role.noun}. "
-            f"Save them as {_stem(training_name)}_test, or remove the test arrays."
+            f"{file} has the test arrays {tests}, but it is unclear which goes with {quoted(training_name)}. "
+            f"Save it as {_stem(training_name)}_test, or remove the test arrays."
         )
     return found[0]
 
 
 def _stem(name: str) -> str:
     """Return the name without its split, case and punctuation: X_train, testX and x all give x."""
-    return _SPLIT_IN_NAME.sub("", re.sub(r"[\W_]", "", name.lower()))
+    letters = re.sub(r"[\W_]", "", name.lower())
+    return re.sub(r"^(train|test)(ing)?|(train|test)(ing)?$", "", letters)
 
 
 def _is_test(name: str) -> bool:

@@ -27,5 +27,4 @@ def load_dataset(config: DataSource | Mapping[str, Any], seed: int) -> Dataset:
         raise UserError(f"load_dataset takes the dataset's keys, such as {{'name': 'mnist'}}, not {config!r}.")
 
     keys = {key: str(value) if isinstance(value, PathLike) else value for key, value in config.items()}
-    source = from_keys(DataSource, keys, "dataset")
-    return source.load(seed)
+    return from_keys(DataSource, keys, "dataset").load(seed)

@@ -1,10 +1,15 @@
-"""MNIST (LeCun, Cortes and Burges) and Fashion-MNIST (Xiao, Rasul and Vollgraf), each four IDX files."""
+"""MNIST and Fashion-MNIST: finding or downloading their four IDX files, and reading them.
+
+MNIST is by Yann LeCun, Corinna Cortes and Christopher Burges. Fashion-MNIST is by Han Xiao, Kashif Rasul and Roland
+Vollgraf of Zalando Research. Pixels are divided by 255, and the test images are a fixed test split.
+"""
 
 import gzip
+import logging
 import math
+import os
 import struct
 import zlib
-from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import ClassVar
@@ -17,38 +22,7 @@ from ibrun.datasets.source import DataSource
 from ibrun.errors import UserError
 from ibrun.options.settings import setting
 
-# The IDX file format of MNIST: two zero bytes, a type, a rank, big-endian sizes, then the values.
-
-_GZIP = b"\x1f\x8b"
-_UNSIGNED_BYTES = b"\x00\x00\x08"
-_WORD_BYTES = 4
-
-
-def read_idx(path: Path, rank: int) -> NDArray[np.uint8]:
-    """Read an array of unsigned bytes with `rank` axes, from a gzipped or plain file."""
-    content = path.read_bytes()
-    if content.startswith(_GZIP):  # not by name: browsers unpack downloads and keep the .gz
-        try:
-            content = gzip.decompress(content)
-        except (EOFError, zlib.error, gzip.BadGzipFile) as error:
-            raise UserError(f"{path} is damaged or cut off ({error}). Replace it with a whole copy.") from error
-
-    # The header is one word for the type and rank, and one for the size of each axis.
-    start = _WORD_BYTES * (1 + rank)
-    if len(content) < start or not content.startswith(_UNSIGNED_BYTES + bytes([rank])):
-        raise UserError(
-            f"{path} is not a {rank}-dimensional IDX file of bytes: it starts with {content[:12]!r}. "
-            "Replace it with a good copy."
-        )
-
-    shape = struct.unpack_from(f">{rank}I", content, offset=_WORD_BYTES)
-    if len(content) - start != math.prod(shape):
-        raise UserError(
-            f"{path} holds {len(content) - start} values but its header promises {math.prod(shape)}. "
-            "Replace it with a whole copy."
-        )
-    return np.frombuffer(content, np.uint8, offset=start).reshape(shape)
-
+log = logging.getLogger(__name__)
 
 FILES = ("train-images-idx3-ubyte", "train-labels-idx1-ubyte", "t10k-images-idx3-ubyte", "t10k-labels-idx1-ubyte")
 
@@ -57,11 +31,11 @@ FILES = ("train-images-idx3-ubyte", "train-labels-idx1-ubyte", "t10k-images-idx3
 class Collection:
     """A published set of images in MNIST's format."""
 
-    folder: str  # its name in the cache, and in torchvision's layout
+    folder: str  # This is the collection's name in the cache and in torchvision's layout.
     classes: tuple[str, ...]
     mirrors: tuple[str, ...]
-    checksums: tuple[str, ...]  # the published MD5 of each gzipped file, in the order of FILES
-    first_labels: tuple[int, ...]  # those of the first training images, which tell the collections apart
+    checksums: tuple[str, ...]  # These are the published MD5s of the gzipped files, in the order of FILES.
+    first_labels: tuple[int, ...]  # The first training labels tell the collections apart.
 
 
 COLLECTIONS = {
@@ -111,7 +85,11 @@ COLLECTIONS = {
 
 @dataclass(frozen=True, kw_only=True)
 class Mnist(DataSource):
-    """Handwritten digits, from a folder or downloaded into the cache."""
+    """Handwritten digits, from a folder or downloaded into the cache.
+
+    The cache is $IBRUN_CACHE, or by default the system's cache folder. Downloads must have the published MD5s. Files in
+    `root` are checked only for their structure, so they may be recompressed, or hold any number and size of images.
+    """
 
     name: ClassVar[str] = "mnist"
 
@@ -135,18 +113,38 @@ class Mnist(DataSource):
         if self.root is not None:
             return _find_files(collection, self.root)
 
-        from ibrun.datasets.download import cache_folder
+        import pooch  # It is slow to import, and only downloads need it.
 
-        return [cache_folder() / collection.folder / f"{name}.gz" for name in FILES]
+        cache = Path(os.environ.get("IBRUN_CACHE") or pooch.os_cache("ibrun")).expanduser()
+        return [cache / collection.folder / f"{name}.gz" for name in FILES]
 
     def read(self) -> Dataset:
         collection = COLLECTIONS[self.name]
         files = self.files()
         if self.root is None:
-            from ibrun.datasets.download import fetch
+            mirrors = list(self.mirrors or collection.mirrors)
+            for path, md5 in zip(files, collection.checksums, strict=True):
+                _download(path, md5, mirrors)
 
-            fetch(dict(zip(files, collection.checksums, strict=True)), self.mirrors or collection.mirrors)
-        return read_mnist(collection, files)
+        train_images, train_labels = _read_split(collection, *files[:2])
+        test_images, test_labels = _read_split(collection, *files[2:])
+        if train_images.shape[1:] != test_images.shape[1:]:
+            raise UserError(
+                f"The training images in {files[0].parent} have shape {train_images.shape[1:]} and the test images "
+                f"{test_images.shape[1:]}. Use the four files of one dataset."
+            )
+
+        pixels = np.concatenate([train_images, test_images], dtype=np.float32)
+        pixels /= 255
+        rows, height, width = pixels.shape
+        return Dataset(
+            inputs=pixels.reshape(rows, -1),
+            targets=one_hot(np.concatenate([train_labels, test_labels]), len(collection.classes)),
+            classes=collection.classes,
+            n_test=len(test_labels),
+            image_shape=(1, height, width),
+            notes=_check_collection(collection, train_labels, files[0].parent),
+        )
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -154,70 +152,6 @@ class FashionMnist(Mnist):
     """Pictures of clothing, in MNIST's format."""
 
     name: ClassVar[str] = "fashion_mnist"
-
-
-@dataclass(frozen=True)
-class _Split:
-    """The training or the test part of a collection."""
-
-    images: NDArray[np.uint8]  # (row, height, width)
-    labels: NDArray[np.uint8]  # (row,)
-
-
-def read_mnist(collection: Collection, files: Sequence[Path]) -> Dataset:
-    """Read the training rows followed by the test rows, with pixels divided by 255."""
-    train_images, train_labels, test_images, test_labels = files
-    train = _read_split(collection, train_images, train_labels)
-    test = _read_split(collection, test_images, test_labels)
-    if train.images.shape[1:] != test.images.shape[1:]:
-        raise UserError(
-            f"The training images in {train_images.parent} have shape {train.images.shape[1:]} and the test images "
-            f"{test.images.shape[1:]}. Use the four files of one dataset."
-        )
-    notes = _check_identity(collection, train.labels, train_labels.parent)
-
-    pixels = np.concatenate([train.images, test.images], dtype=np.float32)
-    pixels /= 255  # in place: this is the only float copy
-    rows, height, width = pixels.shape
-    return Dataset(
-        inputs=pixels.reshape(rows, -1),
-        targets=one_hot(np.concatenate([train.labels, test.labels]), len(collection.classes)),
-        classes=collection.classes,
-        n_test=len(test.labels),
-        image_shape=(1, height, width),
-        notes=notes,
-    )
-
-
-def _read_split(collection: Collection, images_file: Path, labels_file: Path) -> _Split:
-    """Read a file of images and its file of labels, and check that they belong together."""
-    images = read_idx(images_file, rank=3)
-    labels = read_idx(labels_file, rank=1)
-    if len(images) != len(labels) or not images.size:
-        raise UserError(
-            f"{labels_file} has {len(labels)} labels for {len(images)} images. Use the four files of one dataset."
-        )
-    if labels.max() >= len(collection.classes):
-        raise UserError(
-            f"{labels_file} has label {labels.max()}, but {collection.folder} has {len(collection.classes)} "
-            "classes. Save other images as .npz and use dataset=file."
-        )
-    return _Split(images, labels)
-
-
-def _check_identity(collection: Collection, labels: NDArray[np.uint8], folder: Path) -> tuple[str, ...]:
-    """Refuse the other collection's files, which have the same names, and return a note on unknown ones."""
-    first_labels = tuple(labels[: len(collection.first_labels)].tolist())
-    if first_labels == collection.first_labels:
-        return ()
-
-    for name, other in COLLECTIONS.items():
-        if first_labels == other.first_labels:
-            raise UserError(
-                f"{folder} holds {other.folder}, not {collection.folder}. "
-                f"Choose dataset={name}, or set dataset.root to the folder of {collection.folder}."
-            )
-    return (f"The files in {folder} are not the published {collection.folder}, though they have its format.",)
 
 
 def _find_files(collection: Collection, root: Path) -> list[Path]:
@@ -240,11 +174,110 @@ def _find_files(collection: Collection, root: Path) -> list[Path]:
 
 def _files_in(folder: Path) -> dict[str, Path]:
     """Return the path of each of FILES that the folder holds, gzipped or not."""
-    found = {}
+    found: dict[str, Path] = {}
     for name in FILES:
-        dotted = name.replace("-idx", ".idx")  # the name inside the original archives, which some unpackers restore
+        dotted = name.replace("-idx", ".idx")  # Some unpackers restore this name from the original archives.
         for spelling in (name, f"{name}.gz", dotted, f"{dotted}.gz"):
             if (folder / spelling).is_file():
-                found[name] = folder / spelling
-                break
+                found.setdefault(name, folder / spelling)
     return found
+
+
+def _download(path: Path, md5: str, mirrors: list[str]) -> None:
+    """Download a file that is missing or damaged. The file appears only once its checksum is right.
+
+    The first mirror that works is moved to the front of `mirrors`, so that later files do not wait for a dead one.
+    """
+    import pooch
+    from requests import HTTPError, RequestException
+    from tqdm import tqdm
+
+    if path.exists() and pooch.file_hash(str(path), alg="md5") == md5:
+        return
+
+    pooch.get_logger().setLevel(logging.WARNING)  # The progress bar already names the file.
+    failures = []
+    for index, mirror in enumerate(mirrors):
+        url = f"{mirror.rstrip('/')}/{path.name}"
+        try:
+            with tqdm(desc=path.name, unit="B", unit_scale=True, leave=False, disable=None, total=1) as bar:
+                downloader = pooch.HTTPDownloader(progressbar=bar, chunk_size=1 << 16)
+                pooch.retrieve(url, known_hash=f"md5:{md5}", fname=path.name, path=path.parent, downloader=downloader)
+        except HTTPError as error:
+            cause = f"HTTP {getattr(error.response, 'status_code', 'error')}"
+        except RequestException as error:
+            cause = f"connection failed or was cut off: {type(error).__name__}"
+        except ValueError:
+            cause = "wrong checksum"
+        else:
+            mirrors.insert(0, mirrors.pop(index))
+            return
+        failures.append(f"{mirror} ({cause})")
+        log.warning("Could not get %s from %s", path.name, failures[-1])
+
+    raise UserError(
+        f"No mirror served {path.name}: {'; '.join(failures)}.\n"
+        "Check the connection, or get the four IDX files yourself and add dataset.root=FOLDER."
+    )
+
+
+def _read_split(
+    collection: Collection, images_file: Path, labels_file: Path
+) -> tuple[NDArray[np.uint8], NDArray[np.uint8]]:
+    """Read a file of images (row, height, width) and its file of labels (row,), and check that they belong together."""
+    images = _read_idx(images_file, rank=3)
+    labels = _read_idx(labels_file, rank=1)
+    if len(images) != len(labels) or not images.size:
+        raise UserError(
+            f"{labels_file} has {len(labels)} labels for {len(images)} images. Use the four files of one dataset."
+        )
+    if labels.max() >= len(collection.classes):
+        raise UserError(
+            f"{labels_file} has label {labels.max()}, but {collection.folder} has {len(collection.classes)} "
+            "classes. Save other images as .npz and use dataset=file."
+        )
+    return images, labels
+
+
+def _read_idx(path: Path, rank: int) -> NDArray[np.uint8]:
+    """Read an array of unsigned bytes with `rank` axes from an IDX file, gzipped or not.
+
+    The file holds two zero bytes, a type code (8 for unsigned bytes), the rank, a big-endian 32-bit size for each axis,
+    and then the values.
+    """
+    content = path.read_bytes()
+    if content.startswith(b"\x1f\x8b"):  # This is gzip's signature. Browsers unpack downloads but keep the ending .gz.
+        try:
+            content = gzip.decompress(content)
+        except (EOFError, zlib.error, gzip.BadGzipFile) as error:
+            raise UserError(f"{path} is damaged or cut off ({error}). Replace it with a whole copy.") from error
+
+    start = 4 + 4 * rank
+    if len(content) < start or not content.startswith(bytes([0, 0, 8, rank])):
+        raise UserError(
+            f"{path} is not a {rank}-dimensional IDX file of bytes: it starts with {content[:12]!r}. "
+            "Replace it with a good copy."
+        )
+
+    shape = struct.unpack_from(f">{rank}I", content, offset=4)
+    if len(content) - start != math.prod(shape):
+        raise UserError(
+            f"{path} holds {len(content) - start} values but its header promises {math.prod(shape)}. "
+            "Replace it with a whole copy."
+        )
+    return np.frombuffer(content, np.uint8, offset=start).reshape(shape)
+
+
+def _check_collection(collection: Collection, labels: NDArray[np.uint8], folder: Path) -> tuple[str, ...]:
+    """Refuse the other collection's files, which have the same names, and return a note if the files are neither's."""
+    first_labels = tuple(labels[: len(collection.first_labels)].tolist())
+    if first_labels == collection.first_labels:
+        return ()
+
+    for name, other in COLLECTIONS.items():
+        if first_labels == other.first_labels:
+            raise UserError(
+                f"{folder} holds {other.folder}, not {collection.folder}. "
+                f"Choose dataset={name}, or set dataset.root to the folder of {collection.folder}."
+            )
+    return (f"The files in {folder} are not the published {collection.folder}, though they have its format.",)

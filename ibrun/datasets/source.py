@@ -1,13 +1,14 @@
-"""Where data comes from: the base class of the options of the `dataset` group."""
+"""`DataSource`, the base class of the `dataset` group: loading, caching and corrupting the labels."""
 
 from abc import abstractmethod
 from dataclasses import dataclass, field, fields, replace
+from functools import lru_cache
 from pathlib import Path
 from typing import Any, ClassVar
 
 import numpy as np
 
-from ibrun.datasets.arrays import dataset_from_arrays, with_test_split
+from ibrun.datasets.arrays import dataset_from_arrays, join_splits
 from ibrun.datasets.dataset import Dataset, checked_dataset
 from ibrun.datasets.labels import MAX_CLASSES
 from ibrun.datasets.split import input_groups
@@ -16,49 +17,6 @@ from ibrun.options.option import Option, Wrapper, describe_call
 from ibrun.options.settings import setting
 from ibrun.options.user_code import blaming, is_shipped
 from ibrun.seeding import stream
-
-# Spoiling a dataset's labels on purpose. Training and test rows are treated alike, so they keep one distribution.
-
-
-def shuffle_labels(data: Dataset, seed: int) -> Dataset:
-    """Permute the targets, within the training pool and within the fixed test split.
-
-    Copies of an input all take the new label of the first. They can then be memorised as before, so the control
-    fails whenever a measurement mistakes memory for information.
-    """
-    # The tag keeps this stream apart from those that draw each network's sample from the same seed.
-    generator = stream([seed, *b"labels"])
-    pool_order = generator.permutation(data.n_train)
-    test_order = data.n_train + generator.permutation(data.n_test)
-    order = np.concatenate([pool_order, test_order])
-
-    _, first_rows, groups = np.unique(input_groups(data.row_hashes), return_index=True, return_inverse=True)
-    return replace(data, targets=data.targets[order[first_rows[groups]]])
-
-
-def add_label_noise(data: Dataset, share: float, seed: int) -> Dataset:
-    """Give this share of the training pool, and of the fixed test split, one of the other classes at random.
-
-    With one seed, a larger share changes the same rows in the same way, and more. A soft label's probabilities move
-    round the classes together.
-
-    Example:
-        ``add_label_noise(data, 0.1, seed=0)`` changes 410 of 4,096 labels.
-    """
-    generator = stream([seed, *b"label noise"])
-    classes = len(data.classes)
-    targets = data.targets.copy()
-
-    for part in (targets[: data.n_train], targets[data.n_train :]):
-        order = generator.permutation(len(part))
-        shifts = generator.integers(1, classes, size=len(part))
-        rows = order[: round(share * len(part))]
-        old_columns = (np.arange(classes) - shifts[rows, None]) % classes
-        part[rows] = np.take_along_axis(part[rows], old_columns, axis=1)
-    return replace(data, targets=targets)
-
-
-FileVersion = tuple[object, ...] | None  # None for a file that does not exist
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -94,7 +52,6 @@ class DataSource(Option):
 
     @classmethod
     def wrapper(cls) -> type[Wrapper]:
-
         return OwnData
 
     def load(self, seed: int) -> Dataset:
@@ -106,82 +63,25 @@ class DataSource(Option):
             seed: Decides the draws of `shuffle_labels` and `label_noise`, and nothing else.
         """
         try:
-            loaded = _load_once(replace(self, shuffle_labels=False, label_noise=0.0))
+            versions = tuple(_file_version(file) for file in self.files())
+            data = _read(_CacheKey(replace(self, shuffle_labels=False, label_noise=0.0), versions))
         except OSError as error:
             where = error.filename or self.title()
-            cause = error.strerror or error
-            raise UserError(f"Cannot use {where}: {cause}. Check its path and permissions.") from error
-
-        corruption = (self.shuffle_labels, self.label_noise, seed)
-        if corruption not in loaded.corrupted:
-            data = shuffle_labels(loaded.data, seed) if self.shuffle_labels else loaded.data
-            if self.label_noise:
-                data = add_label_noise(data, self.label_noise, seed)
-            loaded.corrupted = {corruption: data}
-        return loaded.corrupted[corruption]
-
-
-@dataclass
-class _Loaded:
-    """Data that has been read, what it was read from, and its latest version with other labels."""
-
-    source: DataSource
-    versions: list[FileVersion]
-    data: Dataset
-    corrupted: dict[tuple[bool, float, int], Dataset] = field(default_factory=dict)  # at most one entry
-
-
-_last: list[_Loaded] = []  # at most one entry, so that the jobs of a sweep read their data once
-
-
-def _load_once(source: DataSource) -> _Loaded:
-    """Read the data, unless the last call had an equal source and its files are unchanged.
-
-    Edited code is imported anew. Its functions and classes are then new objects, which makes the source unequal.
-    """
-    versions = [_file_version(file) for file in source.files()]
-    if _last and _last[0].source == source and _last[0].versions == versions:
-        return _last[0]
-
-    _last.clear()  # free the old data before reading the new
-    data = _read(source)
-    if None in versions:  # reading has downloaded the files
-        versions = [_file_version(file) for file in source.files()]
-    _last.append(_Loaded(source, versions, data))
-    return _last[0]
-
-
-def _read(source: DataSource) -> Dataset:
-    """Read the data, and check it if a user's subclass made it."""
-    target = f"{type(source).__module__}.{type(source).__name__}"
-    if is_shipped(target):
-        return source.read()
-
-    with blaming(target):
-        data = source.read()
-    return checked_dataset(data, target)
-
-
-def _file_version(file: Path) -> FileVersion:
-    """Return a value that changes when the file is rewritten or replaced."""
-    if not file.exists():
-        return None
-    status = file.stat()
-    return file.absolute(), status.st_ino, status.st_size, status.st_mtime_ns, status.st_ctime_ns
-
-
-# Data from a user's own function.
+            raise UserError(
+                f"Cannot use {where}: {error.strerror or error}. Check its path and permissions."
+            ) from error
+        return _corrupt_labels(data, self.shuffle_labels, self.label_noise, seed)
 
 
 @dataclass(frozen=True, kw_only=True)
 class OwnData(DataSource, Wrapper):
-    """A function that takes the keys of its YAML file, and returns the same data every time.
+    """A user's function that takes the keys of its YAML file, and returns the same data every time.
 
-    It returns `(inputs, labels)` or `(x, y, x_test, y_test)`, which are treated as the arrays of an .npz file are, or
-    a `Dataset`, which is used as it is.
+    The function returns `(inputs, labels)` or `(x, y, x_test, y_test)`, which go to `dataset_from_arrays`, or a
+    `Dataset`, which is checked and used without scaling. If the function has an argument called `classes`, the key of
+    that name goes to the function and cuts no label.
     """
 
-    # A function may have an argument of this name, of any type. The key is then the function's.
     classes: Any = setting(None, "cut a numeric label into so many equally filled classes")
     keep_ids: bool = setting(False, "use even those features that look like row numbers or ids")
 
@@ -189,7 +89,10 @@ class OwnData(DataSource, Wrapper):
         return Wrapper.caption(self)
 
     def read(self) -> Dataset:
-        classes = self._classes_to_cut()
+        classes = None if "classes" in self.keywords else self.classes
+        if classes is not None and not (isinstance(classes, int) and 2 <= classes <= MAX_CLASSES):
+            raise UserError(f"dataset.classes takes whole numbers from 2 to {MAX_CLASSES:,}, not {classes}.")
+
         with blaming(self.target):
             returned = self.bound()()
 
@@ -203,19 +106,83 @@ class OwnData(DataSource, Wrapper):
                 f"{self.target} returned a {type(returned).__name__} that is not data. "
                 "Return (inputs, labels), (x, y, x_test, y_test) or a Dataset."
             )
-        if len(returned) == 2:
-            return dataset_from_arrays(returned[0], returned[1], self.target, classes=classes, keep_ids=self.keep_ids)
+        x, y, n_test = join_splits(returned, self.target)
+        return dataset_from_arrays(x, y, self.target, n_test=n_test, classes=classes, keep_ids=self.keep_ids)
 
-        x, y, x_test, y_test = returned
-        joined = with_test_split(x, y, x_test, y_test, self.target)
-        return dataset_from_arrays(
-            joined.inputs, joined.labels, self.target, n_test=joined.n_test, classes=classes, keep_ids=self.keep_ids
-        )
 
-    def _classes_to_cut(self) -> int | None:
-        """Return the number of classes into which ibrun is to cut the labels, if any."""
-        if self.classes is None or "classes" in self.keywords:
-            return None
-        if not isinstance(self.classes, int) or not 2 <= self.classes <= MAX_CLASSES:
-            raise UserError(f"dataset.classes takes whole numbers from 2 to {MAX_CLASSES:,}, not {self.classes}.")
-        return self.classes
+@dataclass(frozen=True)
+class _CacheKey:
+    """What the data depends on. Edited code is imported anew, which gives it new classes and so an unequal source."""
+
+    source: DataSource = field(hash=False)  # A user's keys may hold lists, which can be compared but not hashed.
+    file_versions: tuple[object, ...]
+
+
+def _file_version(file: Path) -> object:
+    """Return a value that changes when the file is created, rewritten or replaced."""
+    if not file.exists():
+        return None
+    status = file.stat()
+    return file.absolute(), status.st_ino, status.st_size, status.st_mtime_ns, status.st_ctime_ns
+
+
+@lru_cache(maxsize=1)
+def _read(key: _CacheKey) -> Dataset:
+    """Read the data, once for all the jobs of a sweep. Data from a user's subclass is checked."""
+    target = f"{type(key.source).__module__}.{type(key.source).__name__}"
+    if is_shipped(target):
+        return key.source.read()
+
+    with blaming(target):
+        return checked_dataset(key.source.read(), target)
+
+
+@lru_cache(maxsize=1)
+def _corrupt_labels(data: Dataset, shuffle: bool, noise: float, seed: int) -> Dataset:
+    """Shuffle the labels and add label noise, as asked. The cache saves hashing the rows again for each job."""
+    if shuffle:
+        data = shuffle_labels(data, seed)
+    return add_label_noise(data, noise, seed) if noise else data
+
+
+def shuffle_labels(data: Dataset, seed: int) -> Dataset:
+    """Permute the targets within the training rows, and within the fixed test split.
+
+    Duplicate inputs all take the new label of the first of them. They can then be memorised as before, so this control
+    exposes any measurement that mistakes memorisation for information.
+    """
+    # The tag keeps this random stream apart from those that draw each network's sample from the same seed.
+    generator = stream([seed, *b"labels"])
+    train_order = generator.permutation(data.n_train)
+    test_order = data.n_train + generator.permutation(data.n_test)
+    order = np.concatenate([train_order, test_order])
+
+    _, first_rows, groups = np.unique(input_groups(data.row_hashes), return_index=True, return_inverse=True)
+    return replace(data, targets=data.targets[order[first_rows[groups]]])
+
+
+def add_label_noise(data: Dataset, share: float, seed: int) -> Dataset:
+    """Add symmetric label noise: give exactly this share of the rows one of the other classes, chosen uniformly.
+
+    A fixed test split gets the same share. The generalisation gap then compares two samples of one distribution, as the
+    bounds require, and I(T;Y) is about the labels that training sees. Each row keeps one label, so a layer that tells
+    all rows apart still has I(T;Y) = H(Y). With a share p and K classes, a network with accuracy a on the true labels
+    has an expected test accuracy of a·(1 − p) + (1 − a)·p/(K − 1).
+
+    With one seed, a larger share changes the same rows in the same way, and further rows too. The probabilities of a
+    soft label are shifted cyclically over the classes.
+
+    Example:
+        ``add_label_noise(data, 0.1, seed=0)`` changes 410 of 4,096 labels.
+    """
+    generator = stream([seed, *b"label noise"])
+    classes = len(data.classes)
+    targets = data.targets.copy()
+
+    for part in (targets[: data.n_train], targets[data.n_train :]):
+        order = generator.permutation(len(part))
+        shifts = generator.integers(1, classes, size=len(part))
+        rows = order[: round(share * len(part))]
+        old_columns = (np.arange(classes) - shifts[rows, None]) % classes
+        part[rows] = np.take_along_axis(part[rows], old_columns, axis=1)
+    return replace(data, targets=targets)

@@ -1,7 +1,11 @@
 """Which rows a network trains on, and which rows test it.
 
-A network that meets a training input again in its test passes by memory alone. So all copies of an input stay on one
-side of the split.
+Each network draws its own training sample. It is tested on the fixed test split if there is one, and otherwise on the
+other rows. A duplicate of a training input can be classified by memory alone, so the split is a group split: all rows
+with the same input stay on one side.
+
+The exception is data with fewer than 20 distinct inputs and 5 or more rows of each on average. A 95% sample could not
+leave a whole input out. Such rows are independent draws from a small discrete distribution, and are split row by row.
 """
 
 import numpy as np
@@ -9,9 +13,7 @@ from numpy.typing import NDArray
 
 from ibrun.datasets.dataset import Dataset
 
-# Below this many distinct inputs, a 95% sample cannot leave a whole input out. If each of them also recurs often, the
-# rows are draws from a small discrete distribution, and the natural test is more draws from it.
-FEW_INPUTS = 20
+_FEW_INPUTS = 20
 MANY_COPIES = 5
 
 
@@ -27,8 +29,8 @@ def draw_sample(
         by_input: If false, rows are drawn one by one, as they were for results in format 1.
 
     Returns:
-        Exactly `examples` row numbers, sorted. They hold all copies of their inputs, except for the one input that
-        the end of the sample divides.
+        Exactly `examples` row numbers, sorted. They hold all duplicates of their inputs, except for the one input that
+        the end of the sample divides. The other duplicates of that input are neither trained nor tested on.
 
     Example:
         sample = draw_sample(data, np.random.default_rng(0), examples=100)
@@ -38,21 +40,16 @@ def draw_sample(
     if not (by_input and _splits_by_input(data)):
         return np.sort(row_order[:examples]).astype(np.uint32)
 
-    # Take whole inputs, in random order, for as long as they fit.
-    input_order = _shuffle_inputs(data.copies, generator)
-    rows_so_far = np.cumsum(data.copies[input_order])
-    whole_inputs = int(np.searchsorted(rows_so_far, examples, side="right"))
-    is_taken = np.zeros(len(data.copies), bool)
-    is_taken[input_order[:whole_inputs]] = True
-    in_sample = is_taken[data.input_numbers]
+    # Shuffle the distinct inputs, and put last one that has at most the average number of rows. A very common input in
+    # last place would be divided by every large sample, and no row would be left to test on.
+    input_order = generator.permutation(len(data.copies))
+    last_rare = np.flatnonzero(data.copies[input_order] <= data.copies.mean())[-1]
+    input_order[[last_rare, -1]] = input_order[[-1, last_rare]]
 
-    # Fill the sample up with some copies of the next input.
-    lacking = examples - np.count_nonzero(in_sample)
-    if lacking:
-        is_copy = data.input_numbers == input_order[whole_inputs]
-        shuffled_copies = row_order[is_copy[row_order]]
-        in_sample[shuffled_copies[:lacking]] = True
-    return np.flatnonzero(in_sample).astype(np.uint32)
+    # Line the rows up input by input, with the duplicates of each input in random order, and take the first rows.
+    rank_of_input = np.argsort(input_order)
+    by_rank = np.argsort(rank_of_input[data.input_numbers[row_order]], kind="stable")
+    return np.sort(row_order[by_rank[:examples]]).astype(np.uint32)
 
 
 def held_out_rows(data: Dataset, sample: NDArray[np.integer]) -> NDArray[np.uint32]:
@@ -64,27 +61,23 @@ def held_out_rows(data: Dataset, sample: NDArray[np.integer]) -> NDArray[np.uint
     if data.n_test:
         return np.arange(data.n_train, len(data.inputs), dtype=np.uint32)
 
-    if _splits_by_input(data):
-        is_trained_on = np.zeros(len(data.copies), bool)
-        is_trained_on[data.input_numbers[sample]] = True
-        is_seen = is_trained_on[data.input_numbers]
-    else:
-        is_seen = np.zeros(data.n_train, bool)
-        is_seen[sample] = True
-    return np.flatnonzero(~is_seen).astype(np.uint32)
+    groups = data.input_numbers if _splits_by_input(data) else np.arange(data.n_train)
+    is_trained_on = np.zeros(data.n_train, bool)
+    is_trained_on[groups[sample]] = True
+    return np.flatnonzero(~is_trained_on[groups]).astype(np.uint32)
 
 
-def input_groups(identities: NDArray[np.int64]) -> NDArray[np.intp]:
-    """Number the rows so that copies of an input share a number, given a hash of each row's input.
+def input_groups(row_hashes: NDArray[np.int64]) -> NDArray[np.intp]:
+    """Number the rows so that duplicate inputs share a number.
 
-    Draws from a small discrete distribution are no copies, and each gets a number of its own.
+    Draws from a small discrete distribution do not count as duplicates, so each of them gets a number of its own.
     """
-    distinct, numbers = np.unique(identities, return_inverse=True)
-    return np.arange(len(identities)) if _has_few_inputs(len(distinct), len(identities)) else numbers
+    distinct, numbers = np.unique(row_hashes, return_inverse=True)
+    return np.arange(len(row_hashes)) if _has_few_inputs(len(distinct), len(row_hashes)) else numbers
 
 
 def repeated_test_rows(data: Dataset) -> int:
-    """Count the rows of a fixed test split that are copies of a training input."""
+    """Count the rows of a fixed test split that duplicate a training input."""
     groups = input_groups(data.row_hashes)
     return int(np.isin(groups[data.n_train :], groups[: data.n_train]).sum())
 
@@ -92,7 +85,7 @@ def repeated_test_rows(data: Dataset) -> int:
 def split_notes(data: Dataset) -> list[str]:
     """Tell the user how the data is split, where that is more than a plain random choice of rows."""
     if data.n_test:
-        note = f"The {data.n_test:,} test rows are a fixed split. They set no scale and fill no gap."
+        note = f"The {data.n_test:,} test rows are a fixed split. They are not used to scale or impute."
         repeated = repeated_test_rows(data)
         if repeated:
             note += f" {repeated:,} of them repeat a training input. They count in the accuracy, but in no bound."
@@ -100,30 +93,17 @@ def split_notes(data: Dataset) -> list[str]:
 
     counts = f"The {data.n_train:,} rows hold {len(data.copies):,} distinct inputs."
     if _splits_by_input(data):
-        return [f"{counts} Copies of an input stay on one side of the split."]
+        return [f"{counts} Duplicate inputs stay on one side of the split."]
     if len(data.copies) < data.n_train:
         return [f"{counts} That is too few to hold any out, so the test rows are other draws of the same inputs."]
     return []
 
 
 def _splits_by_input(data: Dataset) -> bool:
-    """Say whether the split has to keep copies of an input together, or can take rows one by one."""
-    if data.n_test:
-        return False
-    distinct = len(data.copies)
-    return distinct < data.n_train and not _has_few_inputs(distinct, data.n_train)
+    """Say whether the split has to keep duplicate inputs together, or can take rows one by one."""
+    return not data.n_test and len(data.copies) < data.n_train and not _has_few_inputs(len(data.copies), data.n_train)
 
 
 def _has_few_inputs(distinct: int, rows: int) -> bool:
     """Say whether the rows are independent draws from a small discrete distribution."""
-    return distinct < FEW_INPUTS and rows >= MANY_COPIES * distinct
-
-
-def _shuffle_inputs(copies: NDArray[np.intp], generator: np.random.Generator) -> NDArray[np.int64]:
-    """Put the distinct inputs in random order, with one of no more than the average number of copies at the end."""
-    order = generator.permutation(len(copies))
-
-    # A very common input at the end would be divided by every large sample, and nothing would be left to test on.
-    last_rare = np.flatnonzero(copies[order] <= copies.mean())[-1]
-    order[[last_rare, -1]] = order[[-1, last_rare]]
-    return order
+    return distinct < _FEW_INPUTS and rows >= MANY_COPIES * distinct

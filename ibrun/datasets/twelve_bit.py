@@ -1,6 +1,7 @@
 """The 12-bit tasks of Shwartz-Ziv & Tishby (2017, arXiv 1703.00810), generated from closed forms.
 
-The paper does not state its rules. These reproduce the authors' data files on all 4096 rows.
+X is uniform on the 4096 patterns of 12 bits. The paper does not state its labelling rules. The closed forms here were
+recovered from the authors' data files, and reproduce them on all 4096 rows.
 """
 
 from dataclasses import dataclass
@@ -10,7 +11,7 @@ import numpy as np
 from numpy.polynomial import Legendre
 from numpy.typing import NDArray
 
-from ibrun.datasets.dataset import Dataset
+from ibrun.datasets.dataset import Dataset, one_hot
 from ibrun.datasets.source import DataSource
 from ibrun.options.settings import POSITIVE, setting
 
@@ -108,7 +109,7 @@ def symmetric() -> Dataset:
     """Make the rotation-invariant task with hard labels: y = 1 iff √Q_0 + √Q_1 > 7.63."""
     x = patterns()
     score = np.sqrt(band_power(x, band=0)) + np.sqrt(band_power(x, band=1))
-    return _hard_task(is_positive=score > 7.63)
+    return _task(one_hot(score > 7.63, 2))
 
 
 def symmetric_soft(gain: float) -> Dataset:
@@ -133,7 +134,7 @@ def committee() -> Dataset:
     weights = np.array(_COMMITTEE)
     weighted_means = patterns() @ weights.T / weights.sum(axis=1)
     votes = _sigmoid(7 * (weighted_means - 0.41))
-    return _hard_task(is_positive=votes.sum(axis=1) > 1.945)
+    return _task(one_hot(votes.sum(axis=1) > 1.945, 2))
 
 
 def _sigmoid(z: NDArray[np.float64]) -> NDArray[np.float64]:
@@ -141,13 +142,8 @@ def _sigmoid(z: NDArray[np.float64]) -> NDArray[np.float64]:
     return np.exp(-np.logaddexp(0, -z))
 
 
-def _hard_task(is_positive: NDArray[np.bool_]) -> Dataset:
-    """Give each pattern the label 1 or 0."""
-    return _task(np.stack([~is_positive, is_positive], axis=1))
-
-
 def _task(probabilities: NDArray[np.generic]) -> Dataset:
     """Pair all patterns with their p(y|x), of shape (4096, 2)."""
     targets = probabilities.astype(np.float32)
-    targets[targets < np.finfo(np.float32).tiny] = 0  # denormal targets would slow training down
+    targets[targets < np.finfo(np.float32).tiny] = 0  # Denormal targets would slow training down.
     return Dataset(patterns().astype(np.float32), targets, classes=("0", "1"), exhaustive=True)

@@ -1,4 +1,8 @@
-"""Reading the cells of a text, Excel or Parquet table."""
+"""Splitting a text, Excel or Parquet file into cells.
+
+Text is UTF-8, and may be gzipped. Its cells are separated by commas, semicolons, tabs, bars or spaces. Titles above the
+table and empty rows are skipped.
+"""
 
 import csv
 import gzip
@@ -15,93 +19,101 @@ from typing import Any
 import pandas as pd
 from pandas.api.types import is_integer_dtype
 
-from ibrun.datasets.cells import GAPS, DecimalMark, evident_mark, is_number, tidy
-from ibrun.datasets.files import DataFile
-from ibrun.datasets.tables.header import HEAD_ROWS, Layout, find_column, find_label, find_layout
-from ibrun.datasets.wording import quoted
+from ibrun.datasets.tables.header import HEAD_ROWS, Header, find_header, find_label
+from ibrun.datasets.wording import MISSING_VALUES, evident_mark, is_number, quoted, tidy
 from ibrun.errors import UserError
 
-_SEPARATORS = "\t;|,"  # in order of preference: a comma may also be a decimal mark
-_PANDAS_MARKS = {DecimalMark.point: ".", DecimalMark.comma: ",", None: "\x01"}  # with no mark yet, parse only integers
+_SEPARATORS = "\t;|,"  # The comma comes last in order of preference, because it may also be a decimal mark.
+_PANDAS_MARKS = {"point": ".", "comma": ",", None: "\x01"}  # While the mark is unknown, pandas parses only integers.
 _LONG_ROW = re.compile(r"Expected (?P<columns>\d+) fields in line (?P<line>\d+), saw (?P<cells>\d+)")
 
 
-@dataclass(frozen=True)
+@dataclass
 class Table:
-    """The cells of a table. Columns that pandas could not read as numbers hold text."""
+    """The examples of a table.
 
-    file: str
-    layout: Layout
-    cells: pd.DataFrame  # columns numbered from 0, and rows numbered as a spreadsheet shows them
-    mark: DecimalMark | None = None  # None if the first rows do not show it
+    Attributes:
+        header: The names of the columns.
+        cells: The non-empty rows, indexed as a spreadsheet shows them, with columns numbered from 0. A column that
+            pandas could not read as numbers holds text.
+        mark: The decimal mark, or None if the first rows do not show it.
+        separator: The character between cells.
+    """
+
+    header: Header
+    cells: pd.DataFrame
+    mark: str | None
     separator: str = ","
+
+    def __post_init__(self) -> None:
+        self.cells.index = pd.RangeIndex(len(self.cells)) + self.header.rows_above + 1
+        self.cells = self.cells.dropna(how="all")
+        if self.cells.empty:
+            raise UserError(f"{self.header.file} has a header but no examples. Add one row for each.")
 
     def name(self, column: int) -> str:
         """Name a column in a note."""
-        if self.layout.has_header and self.layout.names[column]:
-            return quoted(self.layout.names[column])
-        return f"column {column + 1}"
+        name = self.header.names[column]
+        return quoted(name) if name and self.header.is_present else f"column {column + 1}"
 
     def where(self, column: int, row: int) -> str:
         """Name a cell in a message. `row` is its position among the examples."""
-        return f"{self.file}, row {self.cells.index[row]}, column {self.name(column).removeprefix('column ')}"
+        return f"{self.header.file}, row {self.cells.index[row]}, column {self.name(column).removeprefix('column ')}"
 
 
-def read_cells(source: DataFile) -> Table:
-    """Read a table in the format that its name ends with. Any unknown ending means text."""
-    path = source.path
-    suffix = path.suffix.lower()
-    if suffix in (".xlsx", ".xlsm"):
-        return _read_excel(source)
-    if suffix in (".parquet", ".pq"):
-        return _read_parquet(source)
+def read_cells(
+    path: Path, label: str | None, has_header: bool | None, mark: str | None, choose: Callable[[Header], list[int]]
+) -> Table:
+    """Read a table in the format that its name ends with. Any unknown ending means text.
+
+    Args:
+        path: The file.
+        label: The name or number of the label column, or None to look for a usual name.
+        has_header: Whether the table has a header, or None to judge from the rows.
+        mark: The decimal mark, or None to judge from the first rows.
+        choose: A function that returns the columns that may be inputs. No other column decides the decimal mark.
+    """
+    if path.suffix.lower() in (".xlsx", ".xlsm"):
+        return _read_excel(path, label, has_header, mark)
+    if path.suffix.lower() in (".parquet", ".pq"):
+        return _read_parquet(path, label, has_header, mark)
 
     try:
-        return _read_text(source)
+        return _read_text(path, label, has_header, mark, choose)
     except (EOFError, zlib.error, gzip.BadGzipFile) as error:
         raise UserError(f"{path.name} is not a whole gzip file ({error}). Save it again.") from error
     except (csv.Error, pd.errors.ParserError) as error:
         raise UserError(f"{path.name} is not a readable table: {error}. Look for an unclosed quote.") from error
 
 
-def _read_excel(source: DataFile) -> Table:
+def _read_excel(path: Path, label: str | None, has_header: bool | None, mark: str | None) -> Table:
     """Read the first sheet of a workbook."""
-    path = source.path
     sheet = _call_pandas(pd.read_excel, path, "excel", engine="openpyxl", header=None, dtype=object, na_filter=False)
     head = sheet.head(HEAD_ROWS).astype(str).fillna("").to_numpy().tolist()
-    file = f"{path.name} (first sheet)"
-    layout = find_layout(head, source.label, source.header, file)
-
-    cells = sheet.iloc[layout.rows_above :]
-    cells = cells.mask(cells == "").infer_objects()
-    return Table(file, layout, _numbered_examples(cells, layout, file), source.decimal_mark)
+    header = find_header(head, label, has_header, f"{path.name} (first sheet)")
+    cells = sheet.iloc[header.rows_above :]
+    return Table(header, cells.mask(cells == "").infer_objects(), mark)
 
 
-def _read_parquet(source: DataFile) -> Table:
-    """Read a Parquet file, whose columns have names and types."""
-    path = source.path
-    if source.header is not None:
+def _read_parquet(path: Path, label: str | None, has_header: bool | None, mark: str | None) -> Table:
+    """Read a Parquet file. What pandas saved as its index is a column too, unless it is unnamed row numbers."""
+    if has_header is not None:
         raise UserError(f"dataset.header does not apply to {path.name}, whose columns always have names. Remove it.")
-    cells = _with_index_as_columns(_call_pandas(pd.read_parquet, path, "parquet"))
+    cells = _call_pandas(pd.read_parquet, path, "parquet")
 
-    names = [tidy(str(name)) for name in cells.columns]
-    layout = Layout(names, find_label(names, source.label, path.name), rows_above=0)
-    cells.columns = range(len(names))
-
-    # Categories, dates, decimals and lists are judged by how they are written.
-    for column in cells.select_dtypes(exclude=["number", "bool", "boolean"]):
-        cells[column] = cells[column].astype(object).map(str, na_action="ignore")
-    return Table(path.name, layout, _numbered_examples(cells, layout, path.name), source.decimal_mark)
-
-
-def _with_index_as_columns(cells: pd.DataFrame) -> pd.DataFrame:
-    """Make the levels of pandas' index the last columns, as they are in the file. Unnamed row numbers are dropped."""
     for level, name in enumerate(cells.index.names):
         values = cells.index.get_level_values(level)
         is_row_number = name is None and is_integer_dtype(values)
         if not is_row_number and name not in cells.columns:
             cells.insert(cells.shape[1], "index" if name is None else name, values, allow_duplicates=True)
-    return cells
+
+    names = [tidy(str(name)) for name in cells.columns]
+    cells.columns = range(len(names))
+
+    # Categories, dates, decimals and lists are judged by how they are written.
+    for column in cells.select_dtypes(exclude=["number", "bool", "boolean"]):
+        cells[column] = cells[column].astype(object).map(str, na_action="ignore")
+    return Table(Header(path.name, names, find_label(names, label, path.name), rows_above=0), cells, mark)
 
 
 def _call_pandas(read: Callable[..., pd.DataFrame], path: Path, extra: str, **options: Any) -> pd.DataFrame:
@@ -115,40 +127,42 @@ def _call_pandas(read: Callable[..., pd.DataFrame], path: Path, extra: str, **op
             ) from error
         except MemoryError:
             raise
-        except Exception as error:  # these libraries have no common class for a damaged file
+        except Exception as error:  # These libraries have no common class of error for a damaged file.
             raise UserError(f"{path.name} is not a readable {extra.title()} file ({error}). Save it again.") from error
 
 
-def _read_text(source: DataFile) -> Table:
-    """Read a table of text, which may be gzipped."""
-    path = source.path
+def _read_text(
+    path: Path, label: str | None, has_header: bool | None, mark: str | None, choose: Callable[[Header], list[int]]
+) -> Table:
+    """Read delimited text. The first rows decide the separator, the header and the decimal mark."""
     content = path.read_bytes()
     if path.suffix.lower() == ".gz":
         content = gzip.decompress(content)
     _check_text(content, path.name)
 
-    head_lines = list(islice(_open_text(content), HEAD_ROWS))
-    separator = _find_separator(head_lines)
+    separator = _find_separator(list(islice(_open_text(content), HEAD_ROWS)))
     if separator == "\t" and _has_doubled_tabs(content):
         content = re.sub(rb"\t+", b"\t", content)
 
     head = list(islice(_split_rows(_open_text(content), separator), HEAD_ROWS))
-    layout = find_layout(head, source.label, source.header, path.name)
-    mark = source.decimal_mark or evident_mark(_input_cells(head, layout, source, path.name))
+    header = find_header(head, label, has_header, path.name)
+    named = [column for column in choose(header) if header.names[column]]
+    first_cells = (row[column] for row in head[header.rows_above :] for column in named if column < len(row))
+    mark = mark or evident_mark(first_cells)
 
-    # pandas reads on from the first example. It keeps the labels as they are written.
+    # Skip to the first example, from which pandas reads on. The labels are kept as they are written.
     file = _open_text(content)
-    list(islice(_split_rows(file, separator), layout.rows_above))
-    columns = range(len(layout.names))
+    list(islice(_split_rows(file, separator), header.rows_above))
+    columns = range(len(header.names))
     try:
         cells = pd.read_csv(
             file,
             sep=r"\s+" if separator == " " else separator,
             names=columns,
-            dtype={layout.label: object},
+            dtype={header.label: object},
             decimal=_PANDAS_MARKS[mark],
             keep_default_na=False,
-            na_values={column: [""] if column == layout.label else GAPS for column in columns},
+            na_values={column: [""] if column == header.label else MISSING_VALUES for column in columns},
             skipinitialspace=True,
             skip_blank_lines=False,
             low_memory=False,
@@ -158,11 +172,11 @@ def _read_text(source: DataFile) -> Table:
         if not long_row:
             raise
         raise UserError(
-            f"{path.name}, row {layout.rows_above + int(long_row['line'])}: {long_row['cells']} cells, where the "
+            f"{path.name}, row {header.rows_above + int(long_row['line'])}: {long_row['cells']} cells, where the "
             f"table has {long_row['columns']} columns. Delete the extra ones, or put quotes around values that hold "
             f"{separator!r}."
         ) from error
-    return Table(path.name, layout, _numbered_examples(cells, layout, path.name), mark, separator)
+    return Table(header, cells, mark, separator)
 
 
 def _check_text(content: bytes, file: str) -> None:
@@ -203,8 +217,6 @@ def _find_separator(lines: list[str]) -> str:
     separated = [line for line in filled if any(separator in line for separator in candidates)]
     if 2 * len(separated) <= len(filled):
         candidates.append(" ")
-    if len(candidates) == 1:
-        return candidates[0]
 
     def score(separator: str) -> int:
         score_of_length: Counter[int] = Counter()
@@ -213,7 +225,7 @@ def _find_separator(lines: list[str]) -> str:
                 score_of_length[len(row)] += 1 + sum(map(is_number, row))
         return max(score_of_length.values(), default=0)
 
-    return max(candidates, key=score)
+    return candidates[0] if len(candidates) == 1 else max(candidates, key=score)
 
 
 def _has_doubled_tabs(content: bytes) -> bool:
@@ -230,32 +242,3 @@ def _has_doubled_tabs(content: bytes) -> bool:
             tab_counts.add(len(cells))
             cell_counts.add(filled)
     return len(cell_counts) == 1 and len(tab_counts) > 1
-
-
-def _input_cells(head: list[list[str]], layout: Layout, source: DataFile, file: str) -> Iterator[str]:
-    """Yield the first examples' cells in the columns that may be inputs."""
-    columns = [column for column in chosen_columns(layout, source, file) if layout.names[column]]
-    for row in head[layout.rows_above :]:
-        yield from (row[column] for column in columns if column < len(row))
-
-
-def chosen_columns(layout: Layout, source: DataFile, file: str) -> list[int]:
-    """Return the columns that dataset.inputs lists, or else all but the label and those of dataset.ignore."""
-    if source.inputs is None:
-        ignored = {find_column(layout.names, name, "dataset.ignore", file) for name in source.ignore or []}
-        return [column for column in range(len(layout.names)) if column != layout.label and column not in ignored]
-
-    columns = [find_column(layout.names, name, "dataset.inputs", file) for name in source.inputs]
-    if layout.label in columns:
-        raise UserError(f"dataset.inputs lists the label, {quoted(layout.names[layout.label])}. Take it off the list.")
-    return list(dict.fromkeys(columns))
-
-
-def _numbered_examples(cells: pd.DataFrame, layout: Layout, file: str) -> pd.DataFrame:
-    """Number the rows as a spreadsheet does, and drop the empty ones."""
-    first = layout.rows_above + 1
-    cells.index = pd.RangeIndex(first, first + len(cells))
-    cells = cells.dropna(how="all")
-    if cells.empty:
-        raise UserError(f"{file} has a header but no examples. Add one row for each.")
-    return cells
