@@ -46,10 +46,16 @@ def draw_sample(
     last_rare = np.flatnonzero(data.copies[input_order] <= data.copies.mean())[-1]
     input_order[[last_rare, -1]] = input_order[[-1, last_rare]]
 
-    # Line the rows up input by input, with the duplicates of each input in random order, and take the first rows.
-    rank_of_input = np.argsort(input_order)
-    by_rank = np.argsort(rank_of_input[data.input_numbers[row_order]], kind="stable")
-    return np.sort(row_order[by_rank[:examples]]).astype(np.uint32)
+    # Take whole inputs for as long as they fit.
+    whole_inputs = int(np.searchsorted(np.cumsum(data.copies[input_order]), examples, side="right"))
+    in_sample = np.isin(data.input_numbers, input_order[:whole_inputs], kind="table")
+
+    # Fill the sample up with some duplicates of the next input.
+    lacking = examples - np.count_nonzero(in_sample)
+    if lacking:
+        is_duplicate = data.input_numbers == input_order[whole_inputs]
+        in_sample[row_order[is_duplicate[row_order]][:lacking]] = True
+    return np.flatnonzero(in_sample).astype(np.uint32)
 
 
 def held_out_rows(data: Dataset, sample: NDArray[np.integer]) -> NDArray[np.uint32]:
