@@ -1,9 +1,8 @@
 """Information theory on discrete tables, in bits: `from ibrun import theory; theory.entropy([0.5, 0.5])`."""
 
 from ibrun.theory.bifurcations import critical_betas, first_critical_beta
-from ibrun.theory.bottleneck import Solution, ib_branch, ib_curve, ib_solve
-from ibrun.theory.curve import Curve, FiniteSampleCurve, distance_to_curve, finite_sample_curve
-from ibrun.theory.generalisation import classical_bound, input_compression_bound
+from ibrun.theory.bottleneck import Curve, Solution, distance_to_curve, ib_branch, ib_curve, ib_solve
+from ibrun.theory.generalisation import FiniteSampleCurve, classical_bound, finite_sample_curve, input_compression_bound
 from ibrun.theory.information import (
     ConvergenceWarning,
     Violations,

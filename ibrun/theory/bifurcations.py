@@ -8,22 +8,22 @@ import scipy
 from numpy.typing import ArrayLike
 
 from ibrun.errors import UserError
-from ibrun.theory.bottleneck import FIXED_POINT_STEPS, MAX_BETA, source_of
-from ibrun.theory.information import Array, ConvergenceWarning
-from ibrun.theory.iteration import Modes, Source, decoders_of, encode, nudge, prune, relax, softest_modes
+from ibrun.theory.bottleneck import FIXED_POINT_STEPS, MAX_BETA
+from ibrun.theory.information import Array, ConvergenceWarning, check_positive
+from ibrun.theory.iteration import Modes, Source, decoders_of, encode, iterate, least_stable_modes, perturb, prune
 
-_STRIDE = 1.02  # the factor by which β rises between tests of stability
-_SETTLED = 1e-9  # a fixed point's √p(t,y) moves by less than this in a step
-_PRECISION = 1e-8  # relative, of a critical β
+_STRIDE = 1.02  # β rises by this factor between tests of stability.
+_TOLERANCE = 1e-9  # At a fixed point, one step moves √p(t,y) by less than this.
+_PRECISION = 1e-8  # Each critical β is found to this relative precision.
 _HALVES = np.array([-0.2, 0.2])  # standard deviations from a splitting cluster to its two halves
-_DEPARTED = 1e-10  # a row has left a cluster when its p(t|x) is below this share of the cluster's largest
+_DEPARTED = 1e-10  # A row has left a cluster when its p(t|x) is below this share of the cluster's largest.
 
 
 class _FixedPoint(NamedTuple):
     """A solution at one β, with its stability."""
 
     pty: Array
-    settled: bool
+    converged: bool
     instability: float  # the largest β·λ₂ − 1, which is positive if a cluster should split
 
 
@@ -42,20 +42,18 @@ def first_critical_beta(pxy: ArrayLike) -> float:
         >>> round(first_critical_beta([[9, 1], [1, 9]]), 4)
         1.5625
     """
-    source = source_of(pxy)
-    rows = len(source.px)
-    constant_encoder = np.ones((1, rows))
-    eigenvalue = float(softest_modes(source, constant_encoder).eigenvalues[0])
-    if rows == 1 or eigenvalue <= 0:
-        return np.inf
-    return 1 / eigenvalue
+    source = Source(pxy)
+    constant_encoder = np.ones((1, len(source.px)))
+    eigenvalue = float(least_stable_modes(source, constant_encoder).eigenvalues[0])
+    return 1 / eigenvalue if len(source.px) > 1 and eigenvalue > 0 else np.inf
 
 
 def critical_betas(pxy: ArrayLike, max_beta: float = 100, max_splits: int = 16) -> Array:
     """Find the βs at which clusters split, by following one solution from a single cluster as β rises.
 
     Cluster t splits where β = 1/λ₂ of C[y,y'] = Σ p(x|t)p(y|x)p(y'|x)/p(y|t). Splits within 2% of each other count
-    as one.
+    as one. This is deterministic annealing. The global optimum can gain a cluster at a lower β, when a cluster appears
+    from zero weight.
 
     Args:
         pxy: Probabilities or counts, as (x, y).
@@ -69,10 +67,11 @@ def critical_betas(pxy: ArrayLike, max_beta: float = 100, max_splits: int = 16) 
         >>> critical_betas([[2, 2, 0], [0, 2, 0], [0, 2, 2]]).round(3).tolist()
         [2.0, 6.0]
     """
-    if not 0 < max_beta <= MAX_BETA or max_splits < 1:
-        raise UserError(f"Need 0 < max_beta ≤ {MAX_BETA:g} and max_splits ≥ 1, not {max_beta} and {max_splits}.")
+    check_positive(max_beta=max_beta, max_splits=max_splits)
+    if max_beta > MAX_BETA:
+        raise UserError(f"max_beta must be at most {MAX_BETA:g}, not {max_beta}.")
 
-    source = source_of(pxy)
+    source = Source(pxy)
     beta = first_critical_beta(pxy)
     pty = source.one_cluster
     found = []
@@ -89,20 +88,20 @@ def _modes_of_members(source: Source, pty: Array, beta: float) -> Modes:
     """Find how each cluster would split, counting only the rows that still belong to it.
 
     In a table with zeros, a cluster can lose a class altogether, and with it every row that has this class. The
-    iteration leaves traces of those rows, and λ₂ does not depend on how faint they are: it would report a split that
-    never happens, and hide the real ones.
+    iteration leaves traces of those rows, and λ₂ does not depend on how faint the traces are. Counting them would
+    report a split that never happens, and hide the real splits.
     """
-    encoder = encode(source, pty, beta).encoder
+    encoder, _ = encode(source, pty, beta)
     departed = encoder < _DEPARTED * encoder.max(axis=1, keepdims=True)
-    return softest_modes(source, np.where(departed, 0, encoder))
+    return least_stable_modes(source, np.where(departed, 0, encoder))
 
 
 def _follow(source: Source, pty: Array, beta: float) -> _FixedPoint:
     """Find the fixed point at this β that lies near `pty`."""
-    relaxed = relax(source, pty, beta, _SETTLED, FIXED_POINT_STEPS)
-    pty = prune(relaxed.pty, beta)
+    iterated = iterate(source, pty, beta, _TOLERANCE, FIXED_POINT_STEPS)
+    pty = prune(iterated.pty, beta)
     largest_eigenvalue = float(_modes_of_members(source, pty, beta).eigenvalues.max())
-    return _FixedPoint(pty, relaxed.settled, instability=beta * largest_eigenvalue - 1)
+    return _FixedPoint(pty, iterated.converged, instability=beta * largest_eigenvalue - 1)
 
 
 def _split_unstable(source: Source, pty: Array, beta: float) -> Array:
@@ -112,7 +111,7 @@ def _split_unstable(source: Source, pty: Array, beta: float) -> Array:
     parts = []
     for t, cluster in enumerate(pty):
         if beta * modes.eigenvalues[t] > 1:
-            parts.append(cluster.sum() / 2 * nudge(decoders[t], modes.directions[t], _HALVES))
+            parts.append(cluster.sum() / 2 * perturb(decoders[t], modes.directions[t], _HALVES))
         else:
             parts.append(cluster[None])
     return np.concatenate(parts)
@@ -120,13 +119,11 @@ def _split_unstable(source: Source, pty: Array, beta: float) -> Array:
 
 def _step_past_split(source: Source, pty: Array, beta: float) -> tuple[float, Array]:
     """Raise β past a critical value, and split clusters until the solution is stable. Returns that β and p(t,y)."""
-    classes = len(source.py)
     while beta < MAX_BETA:
         beta *= _STRIDE
-        for _ in range(classes):  # a cluster has at most one unstable direction for each class
-            point = _follow(source, _split_unstable(source, pty, beta), beta)
-            pty = point.pty
-            if point.instability < 0:
+        for _ in range(len(source.py)):  # A cluster has at most one unstable direction for each class.
+            pty, _, instability = _follow(source, _split_unstable(source, pty, beta), beta)
+            if instability < 0:
                 return beta, pty
     return beta, pty
 
@@ -151,7 +148,7 @@ def _next_instability(source: Source, pty: Array, beta: float, max_beta: float) 
         beta = scipy.optimize.brentq(instability, beta, beta * _STRIDE, rtol=_PRECISION)
 
     critical = _follow(source, pty, beta)
-    if not critical.settled:
+    if not critical.converged:
         message = f"The IB solver has not converged near the critical β = {beta:g}, so that value is approximate."
         warnings.warn(message, ConvergenceWarning, stacklevel=3)
     return beta, critical.pty

@@ -1,40 +1,47 @@
-"""The information bottleneck: minimise I(X;T) − β·I(T;Y) over encoders p(t|x) (Tishby, Pereira & Bialek 1999)."""
+"""The information bottleneck: minimise I(X;T) − β·I(T;Y) over encoders p(t|x) (Tishby, Pereira & Bialek 1999).
+
+The solver alternates the Blahut–Arimoto iteration (`iteration.py`) with adding clusters (`growth.py`). Both terms of
+the objective are in bits, so β has no unit. The rate of an encoder is its I(X;T), and its relevance is its I(T;Y).
+
+A point has converged when its `gap` is within the tolerance. Expect a `ConvergenceWarning` within about 0.1% of a
+critical β (further on a symmetric table, where several splits coincide), and at high β on tables with many distinct
+rows. Such a point still belongs to a real encoder.
+"""
 
 import warnings
 from collections.abc import Callable
 from dataclasses import dataclass
 
 import numpy as np
-from numpy.typing import ArrayLike
+from numpy.typing import ArrayLike, NDArray
 
 from ibrun.errors import UserError
-from ibrun.theory.curve import Curve
 from ibrun.theory.growth import Grown, grow
 from ibrun.theory.information import (
     LN2,
     Array,
     ConvergenceWarning,
-    distribution,
+    check_positive,
     entropy,
-    merge_rows,
     mutual_information,
     sum_rows,
-    without_empty_classes,
 )
-from ibrun.theory.iteration import Relaxed, Source, decoders_of, encode, prune, relax
+from ibrun.theory.iteration import Iterated, Source, decoders_of, encode, iterate, prune
 
 TOLERANCE = 1e-6  # bits
 MAX_CLUSTERS = 256
-MAX_STEPS = 10_000  # a symmetric table can need 4000
-FIXED_POINT_STEPS = 3000  # for a set number of clusters, in `ib_branch` and `critical_betas`
-MAX_BETA = 1e8  # beyond it, rounding in β·KL begins to move the encoder
+MAX_STEPS = 10_000  # A symmetric table can need 4000.
+FIXED_POINT_STEPS = 3000  # This limit applies to a set number of clusters, in `ib_branch` and `critical_betas`.
+MAX_BETA = 1e8  # Beyond this, rounding in β·KL begins to move the encoder.
 
 _DEFAULT_BETAS = 1 + np.geomspace(1e-3, 1e4, 80)
-_BRANCH_SETTLED = 1e-7  # a branch's √p(t,y) has settled when it moves by less than this in a step
-_START_BLUR = 0.01  # the share of p(y) in a random start's decoders, so that no class is ruled out
-_FARTHEST = 2.0  # the greatest squared distance between the square roots of two distributions
+_BRANCH_TOLERANCE = 1e-7  # A branch has converged when one step moves its √p(t,y) by less than this.
+_START_SMOOTHING = 0.01  # A random start's decoders get this share of p(y), so that no class is ruled out.
+# The square roots of two distributions are at most this squared distance apart.
+_AT_AN_END = 1e-12  # A point within this many bits of rate counts as an end of the curve.
+_FARTHEST = 2.0
 
-_Solver = Callable[[Array, float], Grown]  # takes a p(t,y) to start from, and β
+_Solver = Callable[[Array, float], Grown]  # A solver takes a p(t,y) to start from, and β.
 
 
 @dataclass(frozen=True, eq=False)
@@ -55,6 +62,80 @@ class Solution:
         return self.mi_xt - self.beta * self.mi_ty
 
 
+@dataclass(frozen=True, eq=False)
+class Curve:
+    """The solutions at several βs, with one entry for each. Every point belongs to a real encoder, converged or not."""
+
+    beta: Array
+    mi_xt: Array
+    mi_ty: Array
+    clusters: NDArray[np.int64]
+    gap: Array  # an estimate of the most by which I(T;Y) is too low; NaN where a branch's limit binds
+    converged: NDArray[np.bool_]
+    sufficient_rate: float  # the entropy of the minimal sufficient statistic: the least I(X;T) that keeps all of I(X;Y)
+    mi_xy: float
+
+    @property
+    def objective(self) -> Array:
+        """The value that was minimised at each β, I(X;T) − β·I(T;Y), in bits."""
+        return self.mi_xt - self.beta * self.mi_ty
+
+    def frontier(self) -> tuple[Array, Array]:
+        """Find the line to draw: the concave hull of the points, from (0, 0) to (sufficient_rate, I(X;Y)).
+
+        Mixing two encoders reaches any point between them. With hard labels the line is min(I(X;T), H(Y)).
+
+        Returns:
+            The I(X;T) and the I(T;Y) of the line's corners, in bits.
+        """
+        inner = (self.mi_xt > _AT_AN_END) & (self.mi_xt < self.sufficient_rate - _AT_AN_END)
+        points = sorted(zip(self.mi_xt[inner], np.minimum(self.mi_ty[inner], self.mi_xy), strict=True))
+        points.append((self.sufficient_rate, self.mi_xy))
+
+        # Andrew's monotone chain algorithm drops each corner that the next point shows to lie under the hull.
+        hull = [(0.0, 0.0)]
+        for point in points:
+            while len(hull) > 1 and not _above_chord(hull[-1], left=hull[-2], right=point):
+                hull.pop()
+            hull.append(point)
+
+        rates, relevances = np.array(hull).T
+        return rates, relevances
+
+    def relevance(self, mi_xt: ArrayLike) -> Array:
+        """Find the most I(T;Y) at each I(X;T), both in bits, by linear interpolation along the frontier."""
+        return np.interp(np.asarray(mi_xt, dtype=np.float64), *self.frontier())
+
+
+def distance_to_curve(curve: Curve, mi_xt: ArrayLike, mi_ty: ArrayLike) -> Array:
+    """Find the I(T;Y) that each point lacks, against the best encoder with the same I(X;T).
+
+    Args:
+        curve: A result of `ib_curve`.
+        mi_xt: The points' I(X;T), in bits.
+        mi_ty: The points' I(T;Y), in bits. The two arrays broadcast.
+
+    Returns:
+        Distances in bits. Chords lie under the true curve, so on a coarse grid of β an optimal point can get a
+        slightly negative one.
+
+    Example:
+        >>> from ibrun.theory import ib_curve
+        >>> curve = ib_curve(np.eye(2))
+        >>> distance_to_curve(curve, mi_xt=[0.5, 3], mi_ty=0.25).round(3).tolist()
+        [0.25, 0.75]
+    """
+    return curve.relevance(mi_xt) - np.asarray(mi_ty, dtype=np.float64)
+
+
+def _above_chord(corner: tuple[float, float], left: tuple[float, float], right: tuple[float, float]) -> bool:
+    """Say whether a corner lies before `right`, and above the straight line from `left` to `right`."""
+    x, y = corner
+    left_x, left_y = left
+    right_x, right_y = right
+    return right_x > x and (y - left_y) * (right_x - left_x) > (right_y - left_y) * (x - left_x)
+
+
 def ib_solve(
     pxy: ArrayLike,
     beta: float,
@@ -73,7 +154,7 @@ def ib_solve(
         max_steps: The most steps of the iteration.
 
     Returns:
-        The encoder and its informations in bits. If a limit stops the solver, a `ConvergenceWarning` names it.
+        The encoder and its I(X;T) and I(T;Y) in bits. If a limit stops the solver, a `ConvergenceWarning` names it.
 
     Example:
         >>> best = ib_solve([[9, 1], [1, 9]], beta=2)
@@ -81,21 +162,18 @@ def ib_solve(
         (0.696, 0.407)
     """
     (beta,) = _checked_betas([beta]).tolist()
-    joint = distribution(pxy, "pxy", axes=2)
-    merged, place = merge_rows(without_empty_classes(joint))
-    source = Source(merged)
-
+    source = Source(pxy)
     solve = _global_solver(source, tolerance, max_clusters, max_steps)
     solved = solve(source.one_cluster, beta)
 
-    # Go back from the merged rows to the user's.
-    encoder = encode(source, solved.pty, beta).encoder.T[place]
-    pty = encoder.T @ joint
-    mi_xt = mutual_information(joint.sum(axis=1)[:, None] * encoder)
+    # Go back from the merged rows to the rows of the user's table.
+    encoder = encode(source, solved.pty, beta)[0].T[source.merged_index]
+    pty = encoder.T @ source.unmerged
+    mi_xt = mutual_information(source.unmerged.sum(axis=1)[:, None] * encoder)
     mi_ty = mutual_information(pty)
 
     # No encoder keeps more than I(X;Y), which limits the gap too.
-    gap = min(solved.gap / LN2, max(0.0, mutual_information(merged) - mi_ty))
+    gap = min(float(solved.gap) / LN2, max(0.0, mutual_information(source.pxy) - mi_ty))
     if not solved.converged:
         _warn(np.array([beta]), gap, out_of_clusters=len(pty) >= max_clusters, stacklevel=3)
     return Solution(beta, mi_xt, mi_ty, encoder, decoders_of(pty), gap, solved.converged)
@@ -127,7 +205,7 @@ def ib_curve(
         >>> curve.mi_ty.round(3).tolist()
         [0.0, 0.407, 0.531]
     """
-    source = source_of(pxy)
+    source = Source(pxy)
     solve = _global_solver(source, tolerance, max_clusters, max_steps)
     return _trace(source, betas, solve, max_clusters)
 
@@ -143,7 +221,8 @@ def ib_branch(
 ) -> Curve:
     """Trace the best encoders with a limited number of clusters. This branch leaves the curve where more are needed.
 
-    The problem is not convex, so the previous β's solution competes with random starts.
+    The problem is not convex, so the previous β's solution competes with random starts of two kinds: clusters on
+    rows that lie far apart, and random groups of equal mass. More restarts can find a better point.
 
     Args:
         pxy: Probabilities or counts, as (x, y).
@@ -161,15 +240,16 @@ def ib_branch(
         >>> branch.mi_ty.round(3).tolist()
         [1.0]
     """
-    if clusters < 1 or restarts < 0 or max_steps < 1:
-        raise UserError(f"Need clusters ≥ 1, restarts ≥ 0 and max_steps ≥ 1, not {clusters}, {restarts}, {max_steps}.")
-    source = source_of(pxy)
+    check_positive(clusters=clusters, max_steps=max_steps)
+    if restarts < 0:
+        raise UserError(f"restarts must be zero or more, not {restarts}.")
+    source = Source(pxy)
     rng = np.random.default_rng(seed)
     (partition_rng,) = rng.spawn(1)
 
     def solve(start: Array, beta: float) -> Grown:
         grown = grow(source, start, beta, clusters, TOLERANCE * LN2, max_steps)
-        if grown.converged:  # the limit does not bind
+        if grown.converged:  # The limit does not bind.
             return grown
 
         spread_starts = [_spread_start(source, clusters, rng) for _ in range(restarts)]
@@ -182,69 +262,50 @@ def ib_branch(
             if balanced.energy < best.energy - beta * TOLERANCE * LN2:
                 best = balanced
 
-        return Grown(prune(best.pty, beta), gap=np.nan, converged=best.settled)
+        return Grown(prune(best.pty, beta), gap=np.nan, converged=best.converged)
 
-    return _trace(source, betas, solve, max_clusters=None)
-
-
-def source_of(pxy: ArrayLike) -> Source:
-    """Check a table, drop its empty classes and merge rows with equal p(y|x), which leaves the curve unchanged."""
-    joint = distribution(pxy, "pxy", axes=2)
-    merged, _ = merge_rows(without_empty_classes(joint))
-    return Source(merged)
+    return _trace(source, betas, solve)
 
 
 def _global_solver(source: Source, tolerance: float, max_clusters: int, max_steps: int) -> _Solver:
     """Check the limits, and return a function that finds the global optimum at one β."""
-    if not 0 < tolerance < np.inf or max_clusters < 1 or max_steps < 1:
-        raise UserError(
-            f"tolerance, max_clusters and max_steps must be positive, not {tolerance}, {max_clusters} and {max_steps}."
-        )
+    check_positive(tolerance=tolerance, max_clusters=max_clusters, max_steps=max_steps)
 
     def solve(start: Array, beta: float) -> Grown:
-        if beta <= 1:  # I(T;Y) ≤ I(X;T), so nothing beats a constant T
+        if beta <= 1:  # I(T;Y) ≤ I(X;T), so nothing beats a constant T.
             return Grown(source.one_cluster, gap=0, converged=True)
-        if not source.entropies.any():  # with hard labels, T = Y is best at every β > 1
+        if not source.entropies.any():  # With hard labels, T = Y is best at every β > 1.
             return Grown(source.pxy, gap=0, converged=True)
         return grow(source, start, beta, max_clusters, tolerance * LN2, max_steps)
 
     return solve
 
 
-def _trace(source: Source, requested: ArrayLike | None, solve: _Solver, max_clusters: int | None) -> Curve:
+def _trace(source: Source, requested: ArrayLike | None, solve: _Solver, max_clusters: float = np.inf) -> Curve:
     """Solve at rising β, each time starting from the solution before."""
     betas = _checked_betas(_DEFAULT_BETAS if requested is None else requested)
-    mi_xt = np.empty(len(betas))
-    mi_ty = np.empty(len(betas))
-    gap_nats = np.empty(len(betas))
-    clusters = np.empty(len(betas), np.int64)
-    converged = np.empty(len(betas), bool)
-
+    points = np.empty((5, len(betas)))
     pty = source.one_cluster
     for i in np.argsort(betas):
-        solved = solve(pty, betas[i])
-        pty = solved.pty
-        encoder = encode(source, pty, betas[i]).encoder
-        mi_xt[i] = mutual_information(encoder * source.px)
-        mi_ty[i] = mutual_information(encoder @ source.pxy)
-        gap_nats[i] = solved.gap
-        clusters[i] = len(pty)
-        converged[i] = solved.converged
+        pty, gap_nats, has_converged = solve(pty, betas[i])
+        encoder, _ = encode(source, pty, betas[i])
+        information = mutual_information(encoder * source.px), mutual_information(encoder @ source.pxy)
+        points[:, i] = *information, gap_nats / LN2, len(pty), has_converged
+    mi_xt, mi_ty, gap, clusters, converged = points
 
     # No encoder keeps more than I(X;Y), which limits the gap too.
     mi_xy = mutual_information(source.pxy)
-    gap = np.minimum(gap_nats / LN2, np.maximum(mi_xy - mi_ty, 0))
+    gap = np.minimum(gap, np.maximum(mi_xy - mi_ty, 0))
 
-    failed = ~converged
+    failed = converged == 0
     if failed.any():
-        out_of_clusters = max_clusters is not None and bool((clusters[failed] >= max_clusters).any())
-        _warn(betas[failed], gap[failed].max(), out_of_clusters, stacklevel=4)
-    return Curve(betas, mi_xt, mi_ty, clusters, gap, converged, sufficient_rate=entropy(source.px), mi_xy=mi_xy)
+        _warn(betas[failed], gap[failed].max(), out_of_clusters=clusters[failed].max() >= max_clusters, stacklevel=4)
+    return Curve(betas, mi_xt, mi_ty, clusters.astype(np.int64), gap, ~failed, entropy(source.px), mi_xy)
 
 
-def _best_fixed_point(source: Source, starts: list[Array], beta: float, max_steps: int) -> Relaxed:
-    """Relax each p(t,y), and return the result with the lowest free energy."""
-    results = [relax(source, pty, beta, _BRANCH_SETTLED, max_steps) for pty in starts]
+def _best_fixed_point(source: Source, starts: list[Array], beta: float, max_steps: int) -> Iterated:
+    """Iterate from each p(t,y), and return the result with the lowest free energy."""
+    results = [iterate(source, pty, beta, _BRANCH_TOLERANCE, max_steps) for pty in starts]
     return min(results, key=lambda result: result.energy)
 
 
@@ -265,13 +326,13 @@ def _spread_start(source: Source, clusters: int, rng: np.random.Generator) -> Ar
     rows = []
     for _ in range(clusters):
         weights = source.px * distance
-        if not weights.any():  # every row has been drawn
+        if not weights.any():  # Every row has been drawn.
             break
         row = rng.choice(len(roots), p=weights / weights.sum())
         rows.append(row)
         distance = np.minimum(distance, ((roots - roots[row]) ** 2).sum(axis=1))
 
-    decoders = (1 - _START_BLUR) * source.py_x[rows] + _START_BLUR * source.py
+    decoders = (1 - _START_SMOOTHING) * source.py_x[rows] + _START_SMOOTHING * source.py
     return decoders / len(rows)
 
 
@@ -286,11 +347,8 @@ def _checked_betas(betas: ArrayLike) -> Array:
 
 def _warn(betas: Array, gap: float, out_of_clusters: bool, stacklevel: int) -> None:
     """Warn that the solver stopped short at these βs, and name the limit to raise."""
-    message = "The IB solver has not converged at "
-    if len(betas) == 1:
-        message += f"β = {betas[0]:g}"
-    else:
-        message += f"{len(betas)} values of β in [{betas.min():g}, {betas.max():g}]"
+    where = f"{len(betas)} values of β in [{betas.min():g}, {betas.max():g}]" if len(betas) > 1 else f"β = {betas[0]:g}"
+    message = f"The IB solver has not converged at {where}"
     if not np.isnan(gap):
         message += f": I(T;Y) may be up to {gap:.2g} bits too low"
 

@@ -9,12 +9,12 @@ from numpy.typing import ArrayLike, NDArray
 
 from ibrun.errors import UserError
 from ibrun.theory.information import LN2, Array, distribution, entropy, merge_rows, sum_rows
-from ibrun.theory.iteration import Softmax, softmax
+from ibrun.theory.iteration import decoders_of, softmax
 
-_ROUNDING = 1e-13  # nats of KL that are indistinguishable from none
-_NO_EXCESS = 1e-30  # a mean excess below this many nats counts as none
-_BRACKET_FACTOR = 8  # by which β grows in the search for an interval that holds the best one
-_PRECISION = 1e-9  # relative, of the best β
+_ROUNDING = 1e-13  # A KL divergence below this many nats is a rounding error.
+_NO_EXCESS = 1e-30  # A mean excess below this many nats counts as 0.
+_BRACKET_FACTOR = 8  # β grows by this factor until an interval holds the best value.
+_PRECISION = 1e-9  # The best β is found to this relative precision.
 
 
 @dataclass(frozen=True)
@@ -34,7 +34,8 @@ def fit_beta(codes: ArrayLike, targets: ArrayLike) -> LayerFit:
     """Find the β ≥ 0 whose optimal encoder is most like a layer.
 
     It minimises E_x KL[p(t|x) ‖ q_β(t|x)], where q_β(t|x) ∝ p(t)·exp(−β·KL[p(y|x) ‖ p(y|t)]), and p(t) and p(y|t) are
-    the layer's own. The problem is convex, so one root of its slope solves it.
+    the layer's own. The problem is convex, so one root of its slope solves it. Time and memory grow as the number
+    of distinct p(y|x) times the number of distinct p(y|t).
 
     Args:
         codes: Each row's value t of the layer, as an integer.
@@ -57,80 +58,50 @@ def fit_beta(codes: ArrayLike, targets: ArrayLike) -> LayerFit:
 
     # Drop the rows that never occur, and number the remaining codes from 0.
     present = pxy.any(axis=1)
-    _, numbers = np.unique(codes[present], return_inverse=True)
-    mismatch = _Mismatch(pxy[present], numbers)
+    pxy = pxy[present]
+    _, codes = np.unique(codes[present], return_inverse=True)
+    pty = sum_rows(pxy, codes)
+    code_entropy = entropy(pty.sum(axis=1)) * LN2
 
-    if mismatch.decoder_count == 1:
-        return LayerFit(np.nan, mismatch.code_entropy / LN2, "undefined")
-    if mismatch.own_excess < _NO_EXCESS:
-        return LayerFit(np.inf, mismatch.limit() / LN2, "unbounded")
-    beta = _best_beta(mismatch)
-    return LayerFit(beta, mismatch.at(beta) / LN2, "finite")
+    # Rows with one p(y|x), and codes with one p(y|t), enter only through their total mass.
+    merged_rows, row_index = merge_rows(pxy)
+    merged_codes, code_index = merge_rows(pty)
+    if len(merged_codes) == 1:
+        return LayerFit(np.nan, code_entropy / LN2, "undefined")
+    px = merged_rows.sum(axis=1)
+    log_pt = np.log(merged_codes.sum(axis=1))
+    excess, impossible = _excess_divergence(decoders_of(merged_rows), decoders_of(merged_codes))
+    layer_excess = float(pxy.sum(axis=1) @ excess[row_index, code_index[codes]])
 
+    # If every row already has its best code, the divergence falls towards a limit as β → ∞.
+    if layer_excess < _NO_EXCESS:
+        log_z = np.log(((excess == 0) & ~impossible) @ np.exp(log_pt))
+        return LayerFit(np.inf, max(0.0, code_entropy + float(px @ log_z)) / LN2, "unbounded")
 
-class _Mismatch:
-    """The divergence E_x KL[p(t|x) ‖ q_β(t|x)] of one layer as a function of β, in nats.
+    def optimal_encoder(beta: float) -> tuple[Array, Array]:
+        """Compute q_β(t|x) as (row, decoder), and the logarithm of its normaliser."""
+        return softmax(np.where(impossible, -np.inf, log_pt - beta * excess), axis=1)
 
-    A code's excess for a row is its KL[p(y|x) ‖ p(y|t)], less that of the code which predicts the row best.
-    """
+    def slope(beta: float) -> float:
+        """Compute the divergence's derivative, which is the layer's mean excess minus the mean excess of q_β."""
+        encoder, _ = optimal_encoder(beta)
+        return layer_excess - float(px @ np.einsum("xt,xt->x", encoder, excess))
 
-    def __init__(self, pxy: Array, codes: NDArray[np.intp]) -> None:
-        pty = sum_rows(pxy, codes)
-        self.code_entropy = entropy(pty.sum(axis=1)) * LN2
+    # Bracket the root of the slope. If the divergence never falls, the best β is 0.
+    low, high = 0.0, 1.0
+    while slope(high) < 0:
+        low, high = high, high * _BRACKET_FACTOR
+    beta = scipy.optimize.brentq(slope, low, high, rtol=_PRECISION) if slope(low) < 0 else 0.0
 
-        # Rows with one p(y|x), and codes with one p(y|t), enter only through their total mass.
-        merged_rows, row_place = merge_rows(pxy)
-        merged_codes, code_place = merge_rows(pty)
-        code_mass = merged_codes.sum(axis=1)
-        self.row_mass = merged_rows.sum(axis=1)
-        self.log_code_mass = np.log(code_mass)
-        self.decoder_count = len(merged_codes)
-
-        py_x = merged_rows / self.row_mass[:, None]
-        decoders = merged_codes / code_mass[:, None]
-        self.excess, self.impossible = _excess_divergence(py_x, decoders)
-
-        # The mean excess of the codes that the layer really gives.
-        self.own_excess = float(pxy.sum(axis=1) @ self.excess[row_place, code_place[codes]])
-
-    def _optimal_encoder(self, beta: float) -> Softmax:
-        """Compute q_β(t|x) as (row, decoder), and its normaliser."""
-        logits = np.where(self.impossible, -np.inf, self.log_code_mass - beta * self.excess)
-        return softmax(logits, axis=1)
-
-    def at(self, beta: float) -> float:
-        """Compute the divergence at this β."""
-        log_z = self._optimal_encoder(beta).log_total
-        return max(0.0, self.code_entropy + beta * self.own_excess + float(self.row_mass @ log_z))
-
-    def slope(self, beta: float) -> float:
-        """Compute the divergence's derivative: the layer's mean excess, less that of q_β."""
-        encoder = self._optimal_encoder(beta).probabilities
-        row_excess = np.einsum("xt,xt->x", encoder, self.excess)
-        return self.own_excess - float(self.row_mass @ row_excess)
-
-    def limit(self) -> float:
-        """Compute the divergence as β → ∞, for a layer that has no excess."""
-        best_codes = (self.excess == 0) & ~self.impossible
-        log_z = np.log(best_codes @ np.exp(self.log_code_mass))
-        return max(0.0, self.code_entropy + float(self.row_mass @ log_z))
-
-
-def _best_beta(mismatch: _Mismatch) -> float:
-    """Find the β at which the divergence stops falling."""
-    low = 0.0
-    high = 1.0
-    while mismatch.slope(high) < 0:
-        low = high
-        high *= _BRACKET_FACTOR
-
-    if mismatch.slope(low) >= 0:  # it never falls
-        return 0.0
-    return scipy.optimize.brentq(mismatch.slope, low, high, rtol=_PRECISION)
+    _, log_z = optimal_encoder(beta)
+    return LayerFit(beta, max(0.0, code_entropy + beta * layer_excess + float(px @ log_z)) / LN2, "finite")
 
 
 def _excess_divergence(py_x: Array, decoders: Array) -> tuple[Array, NDArray[np.bool_]]:
-    """Compute each decoder's excess for each row, and where it is infinite (there it is given as 0)."""
+    """Compute each decoder's excess for each row, and a mask of the infinite excesses, which are returned as 0.
+
+    A decoder's excess for a row is KL[p(y|x) ‖ p(y|t)], minus the least such divergence of any decoder for that row.
+    """
     # A decoder is impossible for a row if it lacks one of the row's classes. Floats make this product fast.
     row_has_class = (py_x > 0).astype(np.float32)
     decoder_lacks_class = (decoders == 0).astype(np.float32)

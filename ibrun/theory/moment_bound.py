@@ -5,9 +5,9 @@ By convex duality, the greatest H(Y|X) among distributions with these moments is
 
     min over λ of   max_x s(x) − Σ_y λ_y·m_y        s(x) = ln Σ_y exp(λ_y·φ(x))
 
-so every λ proves a lower bound on the information. The max is softened to (1/η)·ln Σ q(x)·exp(η·s(x)), minimised by
-Newton steps, and q is moved to the softmax. η = 1 is close to the paper's alternating projections; raising η
-fourfold each round needs at most ten.
+so every λ proves a lower bound on the information. The exponential method of multipliers smooths the max to
+(1/η)·ln Σ q(x)·exp(η·s(x)), minimises that by Newton steps, and then moves q to the softmax. An inverse temperature
+of η = 1 is close to the paper's alternating projections. Raising η fourfold each round takes at most ten rounds.
 """
 
 import math
@@ -25,19 +25,19 @@ from ibrun.theory.information import (
     LN2,
     Array,
     ConvergenceWarning,
+    check_positive,
     distribution,
     entropy,
     mutual_information,
-    without_empty_classes,
 )
 
 MAX_STATES = 2**16  # combinations of the features' values
 MAX_MULTIPLIERS = 1000
 
-_SHARPNESSES = 4.0 ** np.arange(10)  # η in each round
-_NEWTON_OPTIONS = {"gtol": 1e-8, "maxiter": 100}
-_NEGLIGIBLE_LOG_Q = -50  # states less likely than this are left out of the Hessian
-_RIDGE = 1e-11  # keeps the Hessian invertible, although a constant added to every logit changes nothing
+_INVERSE_TEMPERATURES = 4.0 ** np.arange(10)  # η in each round
+_STOPPING = {"gtol": 1e-8, "maxiter": 100}
+_NEGLIGIBLE_LOG_Q = -50  # Less likely states are left out of the Hessian.
+_RIDGE = 1e-11  # The ridge keeps the Hessian invertible, although a constant added to every logit changes nothing.
 
 
 @dataclass(frozen=True)
@@ -73,9 +73,11 @@ def minimum_information(
         >>> [round(minimum_information(inputs, targets, order).bits, 3) for order in (1, 2)]
         [0.0, 1.0]
     """
-    pxy = without_empty_classes(distribution(targets, "targets", axes=2))
-    if order not in (1, 2) or not tolerance > 0:
-        raise UserError(f"order must be 1 or 2 and tolerance positive, not {order} and {tolerance}.")
+    pxy = distribution(targets, "targets", axes=2)
+    pxy = pxy[:, pxy.any(axis=0)]
+    check_positive(tolerance=tolerance)
+    if order not in (1, 2):
+        raise UserError(f"order must be 1 or 2, not {order}.")
 
     row_states, levels = _states(np.asarray(inputs), rows=len(pxy))
     basis = _basis(levels, order, classes=pxy.shape[1])
@@ -86,10 +88,12 @@ def minimum_information(
     log_q = np.full(len(basis), -np.log(len(basis)))
     bits = 0.0
     gap = np.inf
-    for sharpness in _SHARPNESSES:
-        # Minimise the softened dual, and move q to its softmax.
-        dual = _Dual(basis, moments, log_q, sharpness)
-        multipliers = dual.minimise(multipliers)
+    for inverse_temperature in _INVERSE_TEMPERATURES:
+        # Minimise the smoothed dual by Newton steps within a trust region, and move q to its softmax.
+        dual = _Dual(basis, moments, log_q, inverse_temperature)
+        multipliers = scipy.optimize.minimize(
+            dual.value_and_gradient, multipliers, jac=True, hess=dual.hessian, method="trust-exact", options=_STOPPING
+        ).x
         terms = dual.terms(multipliers)
         log_q = terms.log_q
 
@@ -109,48 +113,41 @@ def minimum_information(
     return MinimumInformation(bits, gap, converged=False)
 
 
-class _Terms(NamedTuple):
-    """The parts of the softened dual at one λ."""
+class _DualTerms(NamedTuple):
+    """The parts of the smoothed dual at one λ."""
 
     score: Array  # s(x)
     log_q: Array  # the logarithm of the next q(x)
     posterior: Array  # q(y|x), as (state, class)
-    softened_max: float  # of s(x)
+    smoothed_max: float  # of s(x)
 
 
 @dataclass(frozen=True, eq=False)
 class _Dual:
-    """The softened dual as a function of the flattened multipliers λ (class, φ), in nats."""
+    """The smoothed dual as a function of the flattened multipliers λ (class, φ), in nats."""
 
     basis: Array  # φ(x), as (state, φ)
     moments: Array  # m_y, as (class, φ)
     log_q: Array  # (state,)
-    sharpness: float  # η
+    inverse_temperature: float  # η
 
-    def minimise(self, start: Array) -> Array:
-        """Find the best multipliers by Newton steps within a trust region."""
-        result = scipy.optimize.minimize(
-            self.value_and_gradient, start, jac=True, hess=self.hessian, method="trust-exact", options=_NEWTON_OPTIONS
-        )
-        return result.x
-
-    def terms(self, multipliers: Array) -> _Terms:
+    def terms(self, multipliers: Array) -> _DualTerms:
         """Compute the parts that the value and its derivatives share."""
         logits = self.basis @ multipliers.reshape(self.moments.shape).T
         score = np.logaddexp.reduce(logits, axis=1)
-        tilted = self.log_q + self.sharpness * score
+        tilted = self.log_q + self.inverse_temperature * score
         log_total = scipy.special.logsumexp(tilted)
-        return _Terms(
+        return _DualTerms(
             score=score,
             log_q=tilted - log_total,
             posterior=np.exp(logits - score[:, None]),
-            softened_max=log_total / self.sharpness,
+            smoothed_max=log_total / self.inverse_temperature,
         )
 
     def value_and_gradient(self, multipliers: Array) -> tuple[float, Array]:
         """Compute the dual and its gradient, which is the error in the moments of q(x)·q(y|x)."""
         terms = self.terms(multipliers)
-        value = terms.softened_max - float(multipliers @ self.moments.ravel())
+        value = terms.smoothed_max - float(multipliers @ self.moments.ravel())
         gradient = (np.exp(terms.log_q) * terms.posterior.T) @ self.basis - self.moments
         return value, gradient.ravel()
 
@@ -166,13 +163,13 @@ class _Dual:
         mean_slope = q @ slopes
         weighted_slopes = np.sqrt(q)[:, None] * slopes
 
-        # ∇²s is a block for each class, less the outer product of ∇s.
-        class_blocks = [(basis.T * (q * chance)) @ basis for chance in posterior.T]
+        # ∇²s is a block for each class, minus the outer product of ∇s.
+        class_blocks = [(basis.T * (q * py_x)) @ basis for py_x in posterior.T]
         return (
             scipy.linalg.block_diag(*class_blocks)
-            + (self.sharpness - 1) * (weighted_slopes.T @ weighted_slopes)
-            - self.sharpness * np.outer(mean_slope, mean_slope)
-            + _RIDGE * self.sharpness * np.eye(len(mean_slope))
+            + (self.inverse_temperature - 1) * (weighted_slopes.T @ weighted_slopes)
+            - self.inverse_temperature * np.outer(mean_slope, mean_slope)
+            + _RIDGE * self.inverse_temperature * np.eye(len(mean_slope))
         )
 
 
@@ -190,9 +187,7 @@ def _states(inputs: NDArray[np.generic], rows: int) -> tuple[NDArray[np.intp], l
 
     # Number each feature's values from 0. Constant features tell nothing, but one feature must stay.
     all_digits = [np.unique(column, return_inverse=True)[1] for column in inputs.T]
-    digits = [column for column in all_digits if column.any()]
-    if not digits:
-        digits = all_digits[:1]
+    digits = [column for column in all_digits if column.any()] or all_digits[:1]
 
     levels = [int(column.max()) + 1 for column in digits]
     if math.prod(levels) > MAX_STATES:

@@ -15,7 +15,7 @@ import numpy as np
 
 from ibrun import theory
 from ibrun.datasets.twelve_bit import symmetric_soft
-from ibrun.theory.bottleneck import source_of
+from ibrun.theory.iteration import Source
 
 TARGET = 2
 EQUAL = 1e-6  # bits: objectives this close count as equal
@@ -38,7 +38,7 @@ def main():
     parser.add_argument("--betas", type=int, default=50, help="evenly spaced from 1.2 to 100, as embo spaces them")
     parser.add_argument("--repeats", type=int, default=3)
     options = parser.parse_args()
-    table = source_of(symmetric_soft(gain=12).targets).pxy
+    table = Source(symmetric_soft(gain=12).targets).pxy
     betas = np.linspace(1.2, 100, options.betas)
 
     def solve_with_embo():
