@@ -233,7 +233,7 @@ def test_a_table_is_scored_on_its_test_rows_and_measured_again_alike(ibrun_in, t
     # Without test rows, nothing is called a bound.
     status, out, err = ibrun_in(f"{command} sample=all output=all")
     assert status == 0
-    assert "no bound" in out + err
+    assert "not a bound" in out + err
     (summary,) = tmp_path.glob("all/*/summary.json")
     assert "not bounds" in json.loads(summary.read_text())["estimator"]
 

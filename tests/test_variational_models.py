@@ -8,17 +8,16 @@ from scipy.special import logsumexp, softmax
 from scipy.stats import multivariate_normal, multivariate_t
 
 from ibrun.estimators.variational.bounds import density_ratios
+from ibrun.estimators.variational.cross_fitting import mean_and_error, split_rows, stack
 from ibrun.estimators.variational.densities import (
     DEGREES_OF_FREEDOM,
     OWN_DIRECTIONS,
-    Clusters,
+    ClusterMixture,
     GaussianClasses,
+    principal_coordinates,
     student_log_density,
 )
-from ibrun.estimators.variational.folds import mean_and_error, split_rows
-from ibrun.estimators.variational.held_out import stack
 from ibrun.estimators.variational.logistic import LogisticProbe
-from ibrun.estimators.variational.principal_components import principal_coordinates
 
 NOISE = 0.3
 PRIOR = np.full(3, 1 / 3)
@@ -59,22 +58,22 @@ def test_gaussian_classes_are_a_normalised_mixture(units):
         mean = np.r_[rotation.T @ model.means[label, :, 0], model.further_means[label]]
         joint.append(np.log(PRIOR[label]) + multivariate_normal(mean, covariance).logpdf(layer.noisy))
 
-    found = model.predict(*layer.query)
-    np.testing.assert_allclose(found.log_density[0] - layer.constant, logsumexp(joint, axis=0), atol=1e-3)
-    np.testing.assert_allclose(found.label_probability[0], softmax(joint, 0)[layer.classes[:5], range(5)], atol=1e-4)
+    log_density, label_probability = model.predict(*layer.query)
+    np.testing.assert_allclose(log_density[0] - layer.constant, logsumexp(joint, axis=0), atol=1e-3)
+    np.testing.assert_allclose(label_probability[0], softmax(joint, 0)[layer.classes[:5], range(5)], atol=1e-4)
 
 
 def test_clusters_are_a_normalised_mixture():
     layer = Layer(7)
-    model = Clusters(layer.points, layer.classes, PRIOR, layer.generator)
+    model = ClusterMixture(layer.points, layer.classes, PRIOR, layer.generator)
     assert np.exp(model.log_weights).sum() == pytest.approx(1)
     gaussians = [multivariate_normal(*each) for each in zip(model.centres, model.variances + NOISE, strict=True)]
     joint = model.log_weights[:, None] + [gaussian.logpdf(layer.noisy) for gaussian in gaussians]
     posterior = model.label_probabilities.T @ softmax(joint, axis=0)
 
-    found = model.predict(*layer.query)
-    np.testing.assert_allclose(found.log_density[0] - layer.constant, logsumexp(joint, axis=0), atol=1e-3)
-    np.testing.assert_allclose(found.label_probability[0], posterior[layer.classes[:5], range(5)], atol=1e-4)
+    log_density, label_probability = model.predict(*layer.query)
+    np.testing.assert_allclose(log_density[0] - layer.constant, logsumexp(joint, axis=0), atol=1e-3)
+    np.testing.assert_allclose(label_probability[0], posterior[layer.classes[:5], range(5)], atol=1e-4)
 
 
 def test_the_heavy_tail_is_a_normalised_students_t():

@@ -28,12 +28,12 @@ class Adaptive(Estimator):
         return f"{self.bins} adaptive bins"
 
     def estimate(self, layer: LayerValues, labels: Labels) -> Estimate:
-        edges = [self._edges(values) for values in layer.values]
+        edges = [_quantile_edges(values, self.bins) for values in layer.values]
         return edge_information(layer.with_prediction().values, edges, labels)
 
-    def _edges(self, values: NDArray[np.float32]) -> NDArray[np.float32]:
-        """Return the inner edges for one snapshot."""
-        ordered = np.sort(values, axis=None)
-        is_new = np.r_[True, ordered[1:] != ordered[:-1]]
-        distinct = ordered[is_new]
-        return distinct[np.arange(1, self.bins) * len(distinct) // self.bins]
+
+def _quantile_edges(values: NDArray[np.float32], bins: int) -> NDArray[np.float32]:
+    """Return the inner edges that divide the distinct values into equal shares."""
+    ordered = np.sort(values, axis=None)
+    distinct = ordered[np.r_[True, ordered[1:] != ordered[:-1]]]
+    return distinct[np.arange(1, bins) * len(distinct) // bins]

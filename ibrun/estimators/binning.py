@@ -1,8 +1,13 @@
-"""Equal bins (Shwartz-Ziv & Tishby 2017)."""
+"""Equal bins (Shwartz-Ziv & Tishby 2017).
+
+The plug-in estimate cannot exceed H(X) of the measured rows, which is log2 N on a sample of N distinct inputs. A
+deterministic tanh network's true I(X;T) is constant, so binned compression measures clustering at the scale of the
+grid (Goldfeld et al. 2019). Binned values may also violate the data-processing inequality.
+"""
 
 import math
 from dataclasses import dataclass
-from typing import Any, ClassVar
+from typing import ClassVar
 
 from ibrun.estimators.counting import Grid, grid_information
 from ibrun.estimators.estimator import Estimate, Estimator, LayerValues
@@ -19,18 +24,11 @@ class Binning(Estimator):
     """T is the tuple of the bins that a layer's units fall in. Then I(X;T) = H(T), and I(T;Y) = H(Y) − H(Y|T)."""
 
     name: ClassVar[str] = "binning"
+    exclusive_keys: ClassVar[tuple[str, ...]] = ("bins", "width")
 
     bins: int | None = setting(BINS, "intervals on [-1, 1]", between=(1, MOST_BINS))
     width: float | None = setting(None, "the width of a bin, in place of bins", between=(1e-9, 2.0))
     keep_prediction: bool = setting(True, "with over two classes, the output's cell includes the predicted class")
-
-    @classmethod
-    def settle(cls, keys: dict[str, Any]) -> dict[str, Any]:
-        """Of ``bins`` and ``width``, the one that was set last holds."""
-        given = [key for key, value in keys.items() if key in ("bins", "width") and value is not None]
-        if not given:
-            return keys | {"bins": BINS}
-        return keys | {"bins": None, "width": None} | {given[-1]: keys[given[-1]]}
 
     def caption(self) -> str:
         return f"{self.bins} bins" if self.width is None else f"bins of width {self.width:g}"

@@ -1,7 +1,8 @@
-"""Plug-in information of rows that are told apart by their cell in a grid. It is exact, and sorts nothing.
+"""The plug-in estimate of a binned layer's information, counted exactly with a hash table instead of a sort.
 
 A row is one example's activations. Its cells, one for each unit, are packed into an integer key. Rows with equal keys
-then get equal codes, which are small enough to index a table of counts.
+then get equal codes, which are small enough to index a table of counts. The estimates are I(X;T) = H(T) and
+I(T;Y) = H(Y) − H(Y|T), which are right for duplicate inputs too. With soft labels, p(y|t) is the mean of p(y|x).
 """
 
 import math
@@ -13,19 +14,19 @@ from numpy.typing import NDArray
 from ibrun.estimators.labels import Labels
 from ibrun.simd.compiling import compiled, inlined, subroutine
 
-# Keys are whole numbers in float64, which every processor can compute a vector at a time. They are exact up to here.
+# Keys are whole numbers in float64, which every processor can vectorise. Float64 is exact up to this many keys.
 _MOST_KEYS = 2.0**53
-_WITHOUT_SIGN = 0x7FFFFFFF  # the bits of a float32 that give its magnitude
+_WITHOUT_SIGN = 0x7FFFFFFF  # These bits of a float32 give its magnitude.
 
-# The hash function multiplies by a large odd number, and by another one at each new try.
+# The hash function multiplies by a large odd number, and by another odd number at each retry.
 _FIRST_MULTIPLIER = np.uint64(0x9E3779B97F4A7C15)
 _NEXT_MULTIPLIER = np.uint64(0xD1342543DE82EF95)
 _HASH_FOLD = np.uint64(29)
-_SPARE_SLOT_BITS = 3  # the hash table has four to eight slots for each row
+_SPARE_SLOT_BITS = 3  # The hash table has four to eight slots for each row.
 
-_SMALL_CLASS_RATIO = 16  # a class with at most 1/16 of the rows clears its counts faster one by one
-_FEW_EDGES = 256  # up to here, comparing with every edge is faster than a binary search
-_BLOCK_VALUES = 2048  # values that stay in the cache while they are compared with every edge
+_SMALL_CLASS_RATIO = 16  # A class with at most 1/16 of the rows clears its counts faster one by one.
+_FEW_EDGES = 256  # With at most this many edges, comparing with every edge is faster than a binary search.
+_BLOCK_VALUES = 2048  # This many values stay in the cache while they are compared with every edge.
 
 
 class Grid(NamedTuple):
@@ -45,10 +46,10 @@ class _Workspace(NamedTuple):
     codes: NDArray[np.uint32]  # each row's code: the number of one row that has the same key
     pending: NDArray[np.uint32]  # the rows that have no code yet
     places: NDArray[np.uint32]  # the slot to which each row's key hashes
-    code_counts: NDArray[np.uint32]  # the rows of each code
-    joint_counts: NDArray[np.uint32]  # the rows of each code within one class
-    slots: NDArray[np.uint32]  # the hash table, which holds numbers of rows
-    shift: np.uint64  # leaves as many bits of a hash as it takes to number the slots
+    code_counts: NDArray[np.uint32]  # the number of rows with each code
+    joint_counts: NDArray[np.uint32]  # the number of rows with each code within one class
+    slots: NDArray[np.uint32]  # the hash table, which holds row numbers
+    shift: np.uint64  # Shifting a hash by this many bits leaves a slot number.
 
 
 def _allocate(rows: int) -> _Workspace:
@@ -108,7 +109,7 @@ def _assign_codes(keys: NDArray[np.float64], possible_keys: float, workspace: _W
     for row in range(rows):
         codes[row] = slots[places[row]]
 
-    # List the rows that found another key. Every row is written to the list, but only those lengthen it.
+    # List the rows that collided. Every row is written to the list, but only a collision lengthens it.
     collisions = np.uint64(0)
     for row in range(rows if needs_hash else 0):
         pending[collisions] = row
@@ -166,7 +167,7 @@ def _encode(values: NDArray[np.float32], start: int, stop: int, grid: Grid, work
     if not magnitude < np.inf:
         return 0
 
-    # Each unit's cell becomes one digit of the row's key. Where the cells are too many, the unit's codes do.
+    # Each unit's cell becomes one digit of the row's key. If the cells are too many, the unit's codes replace them.
     first_cell = _cell(-magnitude, grid)
     cell_count = _cell(magnitude, grid) - first_cell + 1
     too_many_cells = cell_count * rows > _MOST_KEYS
@@ -178,10 +179,10 @@ def _encode(values: NDArray[np.float32], start: int, stop: int, grid: Grid, work
         keys[row] = 0
     possible_keys = 1.0
     for unit in range(start, stop):
-        # When the keys have no room for another digit, their codes take their place.
+        # When the keys have no room for another digit, replace each key by its code.
         if possible_keys * base > _MOST_KEYS:
             if _assign_codes(keys, possible_keys, workspace) == rows:
-                return rows  # all rows differ already
+                return rows  # All rows differ already.
             for row in range(rows):
                 keys[row] = codes[row]
             possible_keys = float(rows)
@@ -190,7 +191,7 @@ def _encode(values: NDArray[np.float32], start: int, stop: int, grid: Grid, work
         unit_values = values[unit]
         if too_many_cells:
             for row in range(rows):
-                workspace.cells[row] = _cell(unit_values[row], grid) + 0.0  # adding 0 turns −0 into 0
+                workspace.cells[row] = _cell(unit_values[row], grid) + 0.0  # Adding 0 turns −0 into 0.
             _assign_codes(workspace.cells, np.inf, workspace)
             for row in range(rows):
                 keys[row] = keys[row] * base + codes[row]
@@ -229,7 +230,7 @@ def _hard_sums(labels: Labels, workspace: _Workspace) -> tuple[float, float]:
             code_sum += labels.increments[code_count]
             joint_sum += labels.increments[joint_count]
 
-        # Clear its counts for the next class.
+        # Clear the joint counts for the next class.
         if _SMALL_CLASS_RATIO * len(members) > len(codes):
             for code in range(len(codes)):
                 joint_counts[code] = 0
@@ -241,7 +242,7 @@ def _hard_sums(labels: Labels, workspace: _Workspace) -> tuple[float, float]:
 
 @subroutine
 def _soft_sums(labels: Labels, workspace: _Workspace, mass: NDArray[np.float64]) -> tuple[float, float]:
-    """Return what ``_hard_sums`` does, where p(y|t) is the mean of p(y|x) over the rows of code t.
+    """Return the sums of ``_hard_sums`` for soft labels, where p(y|t) is the mean of p(y|x) over the rows of code t.
 
     ``mass`` is scratch memory of (row, class).
     """
@@ -284,7 +285,7 @@ def _fill_sums(
 ) -> None:
     """Fill in the two ``sums`` (2, snapshot) of each snapshot whose values are finite.
 
-    ``mass`` is None for hard labels, and Numba then does not compile the code for soft ones.
+    ``mass`` is None for hard labels, and Numba then does not compile the code for soft labels.
     """
     for snapshot in range(len(values)):
         distinct = _encode(values[snapshot], start, stop, grid, workspace)
@@ -333,7 +334,7 @@ def _fill_codes(values: NDArray[np.float32], grid: Grid, workspace: _Workspace) 
 
 
 def grid_codes(values: NDArray[np.float32], grid: Grid) -> NDArray[np.uint32]:
-    """Number the rows of finite (unit, row), so that two rows get the same number just when they share all cells."""
+    """Number the rows of finite values (unit, row), so that two rows get one number exactly if they share all cells."""
     workspace = _allocate(values.shape[1])
     _fill_codes(np.ascontiguousarray(values), grid, workspace)
     return workspace.codes
@@ -341,7 +342,7 @@ def grid_codes(values: NDArray[np.float32], grid: Grid) -> NDArray[np.uint32]:
 
 @compiled
 def _cells_between(values: NDArray[np.float32], edges: NDArray[np.float32]) -> NDArray[np.float32]:
-    """Count the rising ``edges`` that lie at or below each value of (unit, row). What is not finite becomes NaN."""
+    """Count the rising ``edges`` that lie at or below each value of (unit, row). Non-finite values give NaN."""
     flat_values = values.reshape(-1)
     flat_cells = np.empty(values.size, np.float32)
 

@@ -1,4 +1,4 @@
-"""What every estimator is given and returns, and the wrapper for a user's function."""
+"""The interface of an estimator, and the wrapper that makes an estimator of a user's function."""
 
 from abc import abstractmethod
 from collections.abc import Callable, Sequence
@@ -16,17 +16,18 @@ from ibrun.models.activations import SOFTMAX
 from ibrun.models.model import MeasuredLayer, Sampler
 from ibrun.options.option import Option, Wrapper, describe_call
 
-Estimate = dict[str, NDArray[np.float64]]  # each of the estimator's variables, in bits, over the snapshots
+# An estimate maps each variable to its values in bits, with one value for each snapshot.
+Estimate = dict[str, NDArray[np.float64]]
 
 
 @dataclass(frozen=True)
 class LayerValues:
-    """One layer's share of a block of activations. The block stays whole, and so contiguous for compiled code."""
+    """One layer's units in a block of activations. The block stays whole, and so contiguous for compiled code."""
 
     layer: MeasuredLayer
     block: NDArray[np.float32]  # (snapshot, unit, row)
-    units: range  # the layer's own, among the block's
-    device: str = "cpu"  # where an estimator that can use a GPU should run
+    units: range  # the positions of this layer's units in the block
+    device: str = "cpu"  # An estimator that can use a GPU runs on this device.
 
     @property
     def values(self) -> NDArray[np.float32]:
@@ -34,7 +35,7 @@ class LayerValues:
         return self.block[:, self.units.start : self.units.stop]
 
     def with_prediction(self) -> LayerValues:
-        """Give a softmax over three or more classes further units, which are 1 for the predicted class and else 0.
+        """Append the one-hot predicted class to a softmax over three or more classes.
 
         With many classes, all the probabilities of a perfect model can share one bin. Counting these units too keeps
         rows with different predictions apart. Other layers are returned as they are.
@@ -58,13 +59,13 @@ def split_layers(block: NDArray[np.float32], layers: Sequence[MeasuredLayer], de
 class DataFacts:
     """What an estimator may need to know of the data. The defaults describe a sample that the network has not seen."""
 
-    exhaustive: bool = False  # the task lists its whole input distribution
-    complete: bool = False  # the measured rows are all of that list
-    held_out: bool = True  # some measured rows were not trained on; ``Labels.unseen`` says which
-    images: bool = False  # the inputs are pixels
-    random_layers: bool = False  # some layers sample
-    deterministic_layers: bool = True  # some layers do not
-    has_rate: bool = False  # the network has a marginal and a decoder of its own, which its sampler can score
+    exhaustive: bool = False  # The task lists its whole input distribution.
+    complete: bool = False  # The measured rows are that whole distribution.
+    held_out: bool = True  # Some measured rows were not trained on, and ``Labels.unseen`` says which.
+    images: bool = False  # The inputs are pixels.
+    random_layers: bool = False  # Some layers are stochastic.
+    deterministic_layers: bool = True  # Some layers are deterministic.
+    has_rate: bool = False  # The network is a variational bottleneck, with its own marginal r(t) and decoder q(y|t).
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -72,27 +73,37 @@ class Estimator(Option):
     """The group of options that choose how information is estimated."""
 
     group: ClassVar[str] = "estimator"
-    # What ``estimate`` returns, and the meaning that results store with each.
+    # ``estimate`` returns these variables, and results store each description.
     variables: ClassVar[dict[str, str]] = {"mi_xt": "I(X;T)", "mi_ty": "I(T;Y)"}
     # A variable whose name starts with "curve_" has a value for each of these relative variances of added noise.
     noises: ClassVar[tuple[float, ...]] = ()
+    # These keys are alternatives, of which only one has a value.
+    exclusive_keys: ClassVar[tuple[str, ...]] = ()
+
+    @classmethod
+    def settle(cls, keys: dict[str, Any]) -> dict[str, Any]:
+        """Keep the exclusive key that was set last. If none has a value, the defaults apply."""
+        given = [key for key, value in keys.items() if key in cls.exclusive_keys and value is not None]
+        if not given:
+            return {key: value for key, value in keys.items() if key not in cls.exclusive_keys}
+        return keys | dict.fromkeys(cls.exclusive_keys) | {given[-1]: keys[given[-1]]}
 
     def shape_of(self, variable: str) -> tuple[int, ...]:
         """Return the shape of a variable for one layer in one snapshot."""
         return (len(self.noises),) if self.noises and variable.startswith("curve_") else ()
 
     def for_data(self, facts: DataFacts) -> Estimator:
-        """Return the estimator that measures such data. All other methods are called on that one."""
+        """Return the estimator that measures such data. All other methods are called on the result."""
         return self
 
     @property
     def gives_bounds(self) -> bool:
-        """Whether the unseen rows alone are scored, for an upper bound ``mi_xt`` and a lower bound ``mi_ty``."""
+        """Whether only held-out rows are scored, for an upper bound ``mi_xt`` and a lower bound ``mi_ty``."""
         return False
 
     @property
     def has_ceiling(self) -> bool:
-        """Whether ``mi_xt`` cannot pass H(X) on the measured rows."""
+        """Whether ``mi_xt`` cannot exceed H(X) on the measured rows."""
         return True
 
     def notes(self) -> list[str]:
@@ -110,7 +121,7 @@ class Estimator(Option):
     def estimate(self, layer: LayerValues, labels: Labels) -> Estimate:
         """Estimate a layer's information in each snapshot. Values that are not finite must give NaN.
 
-        Threads call this at the same time.
+        This method must be thread-safe.
         """
 
     @classmethod
@@ -120,37 +131,36 @@ class Estimator(Option):
 
 @dataclass(frozen=True, kw_only=True)
 class SamplingEstimator(Estimator):
-    """An estimator for networks with a layer that samples.
+    """An estimator for networks with stochastic layers.
 
-    It draws its own passes for those layers. ``estimate`` gets the deterministic layers before them, if there are any.
+    ``estimate_network`` runs its own forward passes to measure the stochastic layers. ``estimate`` gets any
+    deterministic layers that come before those.
     """
 
     @abstractmethod
     def estimate_network(
         self, sampler: Sampler, layers: Sequence[MeasuredLayer], labels: Labels, generator: np.random.Generator
     ) -> dict[int, dict[str, float]]:
-        """Return the variables of each layer that samples, by its position. Threads call this at the same time."""
+        """Return the variables of each stochastic layer, by position. This method must be thread-safe."""
 
 
 def check_sampling(estimator: Estimator, layers: Sequence[MeasuredLayer]) -> None:
-    """Raise a UserError unless the estimator draws passes exactly when the network has a layer that samples."""
-    sampling = [layer.name for layer in layers if layer.samples]
-    if sampling and not isinstance(estimator, SamplingEstimator):
+    """Raise a UserError unless the estimator is a SamplingEstimator exactly when some layer is stochastic."""
+    stochastic = [layer.name for layer in layers if layer.samples]
+    if stochastic and not isinstance(estimator, SamplingEstimator):
         raise UserError(
-            f"This network samples from {sampling[0]} on, and the chosen estimator sees a single pass, so it would "
-            "count the noise as information. Use estimator=mixture, or a protocol that names no estimator."
+            f"This network is stochastic from {stochastic[0]} on, and the chosen estimator sees a single forward pass, "
+            "so it would count the noise as information. Use estimator=mixture, or a protocol that names no estimator."
         )
-    if not sampling and isinstance(estimator, SamplingEstimator):
-        raise UserError(
-            f"estimator={estimator.name} needs a network that samples. Set architecture.noise, such as 0.05."
-        )
+    if not stochastic and isinstance(estimator, SamplingEstimator):
+        raise UserError(f"estimator={estimator.name} needs a stochastic network. Set architecture.noise, such as 0.05.")
 
 
 @dataclass(frozen=True, kw_only=True)
 class OwnEstimator(Wrapper, Estimator):
     """A function ``estimate(activations, labels)`` that returns (I(X;T), I(T;Y)) in bits.
 
-    It gets one layer of one network, as NumPy arrays: activations (row, unit) and class numbers (row,).
+    The function gets one layer of one network, as NumPy arrays: activations (row, unit) and class numbers (row,).
     """
 
     leading: ClassVar[int] = 2
@@ -177,7 +187,7 @@ class OwnEstimator(Wrapper, Estimator):
         return {"mi_xt": bits[:, 0], "mi_ty": bits[:, 1]}
 
     def _pair(self, result: Any) -> tuple[float, float]:
-        """Check what the function returned."""
+        """Check that the function returned two numbers."""
         try:
             mi_xt, mi_ty = result
             return float(mi_xt), float(mi_ty)

@@ -14,7 +14,10 @@ from ibrun.models.model import MeasuredLayer
 
 @dataclass(frozen=True, kw_only=True)
 class Exact(Estimator):
-    """Each quantised level has a cell of its own. The softmax, which training does not round, is rounded here."""
+    """The plug-in estimate with one cell for each quantised level, so that binning loses no information.
+
+    Training does not round the softmax, so the softmax is rounded here.
+    """
 
     name: ClassVar[str] = "exact"
 

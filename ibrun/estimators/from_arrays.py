@@ -1,4 +1,4 @@
-"""Any estimator's result on plain arrays."""
+"""``ibrun.estimate``, which runs any estimator on plain arrays, and the choice of an estimator from Python."""
 
 from collections.abc import Callable
 from dataclasses import dataclass, field, fields
@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 from numpy.typing import ArrayLike, NDArray
 
-from ibrun.datasets.dataset import hash_rows, one_hot
+from ibrun.datasets.dataset import are_distributions, hash_rows, one_hot, without_torch
 from ibrun.datasets.split import MANY_COPIES
 from ibrun.errors import UserError
 from ibrun.estimators.estimator import DataFacts, Estimator, LayerValues, OwnEstimator, check_sampling
@@ -19,11 +19,11 @@ from ibrun.models.model import MeasuredLayer
 from ibrun.options.building import TARGET, Settings, complete, from_keys
 from ibrun.options.user_code import signature_of
 
-# Choosing an estimator from Python.
+# A caller gives a shipped estimator's name, or anything that a ``_target_`` could name.
+EstimatorChoice = str | Callable[..., Any]
 
-EstimatorChoice = str | Callable[..., Any]  # a shipped estimator's name, or what a ``_target_`` could name
-
-_HELD_OUT_SAMPLE = DataFacts()
+MOST_TARGETS = 2**28  # rows times classes
+_ACTIVATIONS = {SIGMOID.name: SIGMOID, SOFTMAX.name: SOFTMAX} | ACTIVATIONS
 
 
 class Choice(NamedTuple):
@@ -33,8 +33,8 @@ class Choice(NamedTuple):
     settings: Settings
 
 
-def choose_estimator(choice: EstimatorChoice, keys: dict[str, Any], facts: DataFacts = _HELD_OUT_SAMPLE) -> Choice:
-    """Check an estimator and its keys, and fit it to the data, as in ``choose_estimator("auto", {"bins": 10})``."""
+def choose_estimator(choice: EstimatorChoice, keys: dict[str, Any], facts: DataFacts) -> Choice:
+    """Check an estimator and its keys, such as ``"auto"`` and ``{"bins": 10}``, and adapt the estimator to the data."""
     if callable(choice):
         own = _own_estimator(choice, keys)
         return Choice(own.for_data(facts), {TARGET: own.caption()})
@@ -64,24 +64,18 @@ def _own_estimator(target: Callable[..., Any], keys: dict[str, Any]) -> Estimato
     return OwnEstimator(function=target, keywords=keys)
 
 
-MOST_TARGETS = 2**28  # rows times classes
-
-_ACTIVATIONS = {SIGMOID.name: SIGMOID, SOFTMAX.name: SOFTMAX} | ACTIVATIONS
-_PROBABILITY_TOLERANCE = 1e-4
-
-
 @dataclass(frozen=True)
 class Information:
-    """A layer's place in the information plane, in bits. What the estimator does not give is None."""
+    """A layer's place in the information plane, in bits. A value that the estimator does not give is None."""
 
     mi_xt: float  # I(X;T), or an upper bound on it
     mi_ty: float  # I(T;Y), or a lower bound on it
-    estimator: str  # as a figure's caption names it
+    estimator: str  # the name in a figure's caption
     mi_xt_lower: float | None = None
     mi_ty_noiseless: float | None = None  # the plateau of I(T;Y) as the noise falls
-    relative_variance: float | None = None  # of the noise in mi_xt, mi_xt_lower and mi_ty
+    relative_variance: float | None = None  # σ² over the mean variance, for mi_xt, mi_xt_lower and mi_ty
 
-    # The standard error of each bound.
+    # Each bound has a standard error.
     mi_xt_error: float | None = None
     mi_xt_lower_error: float | None = None
     mi_ty_error: float | None = None
@@ -100,7 +94,7 @@ def estimate(
     groups: ArrayLike | None = None,
     **keys: Any,
 ) -> Information:
-    """Estimate what one layer holds about its inputs and their labels.
+    """Estimate the information that one layer holds about its inputs and their labels.
 
     Args:
         activations: An array or tensor with a row for each example. Further axes are flattened. For bounds that hold
@@ -110,8 +104,8 @@ def estimate(
             also be a function from activations (row, unit) and class numbers (row,) to I(X;T) and I(T;Y) in bits.
         exhaustive: Whether the rows are the whole input distribution, each equally likely, and not a sample of it.
         activation: The function that gave the values, such as ``"relu"``. ``preactivation`` needs it.
-        groups: A number or a word for each row, equal for rows that are not independent, such as copies of one input.
-            By default equal rows are copies, unless their value is so common that the layer must be discrete.
+        groups: A number or a word for each row, equal for rows that are not independent, such as duplicate inputs.
+            By default equal rows count as duplicates, unless their value is so common that the layer must be discrete.
         **keys: The estimator's keys, such as ``variance`` or ``bins``.
 
     Returns:
@@ -135,7 +129,7 @@ def estimate(
     chosen.check([layer], len(values))
 
     if row_groups is None and (isinstance(chosen, Variational) or chosen.gives_bounds):
-        row_groups = _copies(values)
+        row_groups = _duplicate_groups(values)
     arranged = arrange_labels(targets, groups=row_groups)
     if chosen.gives_bounds and (arranged.groups == arranged.groups[0]).all():
         raise UserError("All rows are in one group, so none can be held out. Give groups= with two or more values.")
@@ -154,11 +148,11 @@ def estimate(
     return Information(estimator=chosen.caption(), **numbers)
 
 
-def _copies(values: NDArray[np.float32]) -> NDArray[np.int64]:
-    """Number the rows so that copies of one input share a number, where only the activations are known.
+def _duplicate_groups(values: NDArray[np.float32]) -> NDArray[np.int64]:
+    """Number the rows so that duplicate inputs share a number, when only the activations are known.
 
-    Equal rows are taken for copies, which can only lower the bound on I(T;Y). A value that fills √N/2 of the N rows is
-    too common for that. It is one of a discrete layer's few values, and its rows are independent draws.
+    Treating equal rows as duplicates can only lower the bound on I(T;Y). The exception is a value that fills √N/2 of
+    the N rows. Such a value is one of a discrete layer's few values, and its rows are independent draws.
     """
     _, numbers, counts = np.unique(hash_rows(values), return_inverse=True, return_counts=True)
     is_common = counts >= max(MANY_COPIES, len(values) ** 0.5 / 2)
@@ -166,7 +160,7 @@ def _copies(values: NDArray[np.float32]) -> NDArray[np.int64]:
 
 
 def _as_groups(groups: ArrayLike, rows: int) -> NDArray[np.int64]:
-    """Check the groups, and number them."""
+    """Check that each row has a group, and number the groups from 0."""
     array = _as_array(groups, "groups")
     if array.shape != (rows,):
         raise UserError(
@@ -177,12 +171,9 @@ def _as_groups(groups: ArrayLike, rows: int) -> NDArray[np.int64]:
 
 def _as_array(given: Any, name: str) -> NDArray[Any]:
     """Convert a tensor, on any device and with any gradient, or whatever NumPy can convert."""
-    if hasattr(given, "detach"):
-        given = given.detach().cpu()
-        given = given.float() if given.is_floating_point() else given  # NumPy has no bfloat16
     try:
-        array = np.asarray(given)
-        if array.dtype.kind == "U":  # NumPy would turn a NaN among words into the word "nan"
+        array = np.asarray(without_torch(given))
+        if array.dtype.kind == "U":  # NumPy would turn a NaN among words into the word "nan".
             array = np.asarray(given, object)
     except (TypeError, ValueError, RuntimeError) as error:
         raise UserError(f"The {name} must be one array, with rows of equal length: {error}") from error
@@ -199,9 +190,9 @@ def _as_values(activations: ArrayLike) -> NDArray[np.float32]:
 
     with np.errstate(over="ignore"):
         values = array.reshape(len(array), -1).astype(np.float32, copy=False)
-    unsound = np.flatnonzero(~np.isfinite(values).all(axis=1))
-    if len(unsound):
-        raise UserError(f"Row {unsound[0]} of the activations is not finite in float32. Leave such rows out.")
+    bad_rows = np.flatnonzero(~np.isfinite(values).all(axis=1))
+    if len(bad_rows):
+        raise UserError(f"Row {bad_rows[0]} of the activations is not finite in float32. Leave such rows out.")
     return values
 
 
@@ -211,7 +202,11 @@ def _as_targets(labels: ArrayLike, rows: int) -> tuple[NDArray[np.float32], NDAr
     if len(array) != rows:
         raise UserError(f"There are {rows:,} rows of activations, but {len(array):,} labels. Give one for each row.")
     if array.size > rows:
-        return _as_probabilities(array), np.arange(rows)
+        if array.ndim == 2 and array.dtype.kind in "biuf" and are_distributions(array).all():
+            return array.astype(np.float32), np.arange(rows)
+        raise UserError(
+            f"Labels of shape {array.shape} must be probabilities that sum to 1 in each row. Or pass classes."
+        )
 
     array = array.ravel()
     check_no_missing_label(array, "the labels")
@@ -228,15 +223,6 @@ def _as_targets(labels: ArrayLike, rows: int) -> tuple[NDArray[np.float32], NDAr
             f"The {rows:,} labels hold {len(names):,} classes, which is too many. Merge some, or pass fewer."
         )
     return one_hot(classes, len(names)), labelled
-
-
-def _as_probabilities(array: NDArray[Any]) -> NDArray[np.float32]:
-    """Check labels that come as a table."""
-    if array.ndim == 2 and array.dtype.kind in "biuf":
-        targets = array.astype(np.float32)
-        if (targets >= 0).all() and np.allclose(targets.sum(axis=1), 1, atol=_PROBABILITY_TOLERANCE):
-            return targets
-    raise UserError(f"Labels of shape {array.shape} must be probabilities that sum to 1 in each row. Or pass classes.")
 
 
 def _activation(name: str | None, values: NDArray[np.float32], estimator: str) -> Activation:

@@ -13,21 +13,21 @@ from ibrun.errors import UserError
 from ibrun.seeding import seed_sequence
 from ibrun.theory.information import entropy
 
-IGNORED_LABEL = -100  # marks a row without a label, as in PyTorch's cross-entropy
+IGNORED_LABEL = -100  # This marks a row without a label, as in PyTorch's cross-entropy.
 
 
 class Labels(NamedTuple):
     """The labels of some rows, in the forms that compiled code needs."""
 
     order: NDArray[np.uint32]  # the rows, sorted by their most probable class
-    edges: NDArray[np.int64]  # class k is order[edges[k]:edges[k + 1]]
-    soft: NDArray[np.float64]  # p(y|x) as (row, class); it has no rows if the labels are hard
-    row_entropy: NDArray[np.float64]  # H(Y|row) in bits; likewise empty if the labels are hard
+    edges: NDArray[np.int64]  # Class k is order[edges[k]:edges[k + 1]].
+    soft: NDArray[np.float64]  # p(y|x) as (row, class), with no rows if the labels are hard
+    row_entropy: NDArray[np.float64]  # H(Y|row) in bits, with no rows if the labels are hard
     entropy: float  # H(Y) in bits
-    increments: NDArray[np.float64]  # how much c·log2(c) grows as a count c grows by one
-    unseen: NDArray[np.bool_]  # for each row, whether the network did not train on it
-    groups: NDArray[np.int64]  # a number for each row, which is shared by copies and within a sequence
-    seed: int  # of whatever an estimator draws for these rows
+    increments: NDArray[np.float64]  # Entry c is the growth of c·log2(c) when the count c grows by one.
+    unseen: NDArray[np.bool_]  # This is True for each held-out row, which the network did not train on.
+    groups: NDArray[np.int64]  # Duplicate inputs share a group number, as do the tokens of one sequence.
+    seed: int  # This seeds every random draw that an estimator makes for these rows.
 
 
 def labelled_rows(labels: NDArray[Any]) -> NDArray[np.intp]:
@@ -37,7 +37,7 @@ def labelled_rows(labels: NDArray[Any]) -> NDArray[np.intp]:
 
 def check_no_missing_label(labels: NDArray[Any], name: str) -> None:
     """Refuse None, NaN or an infinity among the labels of the data with this name."""
-    import pandas as pd  # which is slow to import, and the command line does not need it here
+    import pandas as pd  # pandas is slow to import, and most callers of this module do not need it.
 
     is_missing = ~np.isfinite(labels) if labels.dtype.kind == "f" else pd.isna(labels)
     if is_missing.any():
@@ -51,14 +51,14 @@ def arrange_labels(
     groups: NDArray[np.int64] | None = None,
     network: Sequence[int] = (),
 ) -> Labels:
-    """Arrange p(y|x), given as (row, class).
+    """Precompute the forms of p(y|x) that estimators use.
 
     Args:
-        targets: The labels of the measured rows.
+        targets: p(y|x) of the measured rows, as (row, class).
         unseen: Whether the network did not train on each row. By default it trained on none.
-        groups: Numbers that are equal for copies of one input. By default all rows are independent.
-        network: Numbers that tell this network from others. They and the labels make the seed, since errors from a
-            draw that all networks or datasets shared would not average out.
+        groups: Numbers that are equal for duplicate inputs. By default all rows are independent.
+        network: Numbers that tell this network from others. The seed depends on these and on the labels, because
+            errors from a draw that all networks or datasets shared would not average out.
     """
     classes = targets.argmax(axis=1)
     class_sizes = np.bincount(classes, minlength=targets.shape[1])

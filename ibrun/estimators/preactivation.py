@@ -14,7 +14,7 @@ from ibrun.estimators.labels import Labels
 from ibrun.models.model import MeasuredLayer
 from ibrun.options.settings import setting
 
-REACH = 50  # the bins cover pre-activations from minus this to this
+REACH = 50  # The bins cover pre-activations from −REACH to REACH.
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -1,4 +1,4 @@
-"""The density of every input's mixture of Gaussians at every one of some points, with vector instructions.
+"""Evaluating every input's mixture of Gaussians at many points, with vector instructions.
 
 A Gaussian is stored by the map z = At − b that whitens it, where A is diagonal or lower triangular. Its record holds
 the logarithm of its density's peak, and then for each unit −b and that row of A.
@@ -22,11 +22,11 @@ _BLOCK_VECTORS = 4
 _BLOCK_POINTS = _BLOCK_VECTORS * LANES
 _BLOCK_OFFSETS = range(0, _BLOCK_POINTS, LANES)
 
-LARGEST_EXPONENT = 60.0  # densities stay within e^±60 of the reference, so that sums neither overflow nor are denormal
+LARGEST_EXPONENT = 60.0  # Densities stay within e^±60 of the reference, so that sums neither overflow nor are denormal.
 
 
 class Mixtures(NamedTuple):
-    """For each input, a mixture of Gaussians that weigh the same. Densities leave out the factor (2π)^(−units/2)."""
+    """For each input, an equally weighted mixture of Gaussians. Densities leave out the factor (2π)^(−units/2)."""
 
     records: NDArray[np.float32]  # (row, Gaussian, its numbers)
     triangular: bool
@@ -53,14 +53,18 @@ def single_gaussians(gaussians: Gaussians) -> Mixtures:
 
 @compiled
 def _whiten(means: NDArray[np.float64], covariances: NDArray[np.float64], records: NDArray[np.float32]) -> None:
-    """Fill in each Gaussian's record. A is the inverse of the covariance's Cholesky factor, found row by row."""
+    """Fill in each Gaussian's record. A is the inverse of the covariance's Cholesky factor, found by Gram–Schmidt.
+
+    On thousands of small matrices this is several times faster than LAPACK's factorisation and inverse. A floor on each
+    pivot also admits a covariance that rounding has made singular.
+    """
     units, rows = means.shape
     inverse = np.zeros((units, units))
     for row in range(rows):
         log_peak = 0.0
         place = 1
         for i in range(units):
-            # Take from unit i what the earlier whitened units explain of it.
+            # Subtract the regression of unit i on the earlier whitened units.
             for k in range(i + 1):
                 inverse[i, k] = k == i
             variance = covariances[i, i, row]
@@ -72,7 +76,7 @@ def _whiten(means: NDArray[np.float64], covariances: NDArray[np.float64], record
                 for k in range(j + 1):
                     inverse[i, k] -= factor * inverse[j, k]
 
-            # Scale what is left to a variance of 1.
+            # Scale the residual to a variance of 1.
             scale = np.sqrt(max(variance, 1e-12 * covariances[i, i, row]))
             log_peak -= np.log(scale)
             centre = 0.0
@@ -148,7 +152,7 @@ def _compiled_densities(triangular: bool) -> Callable[..., None]:
 
 
 class Densities(NamedTuple):
-    """The inputs' densities p(t|x) at some points t, each of which belongs to one input, in units of a reference."""
+    """The densities p(t|x) at some points t, divided by a reference. Each point was drawn from its own input x."""
 
     own: NDArray[np.float64]  # (point,): under the point's own input
     others: NDArray[np.float64]  # (class, point): Σ p(y|x)·p(t|x) over all the other inputs
@@ -164,10 +168,10 @@ def densities(
     """Evaluate every input's mixture at every point.
 
     Args:
-        mixtures: One for each input.
+        mixtures: The mixture of each input.
         targets: p(y|x) as (row, class).
         points: The points t, as (unit, point).
-        owners: The input that each point belongs to.
+        owners: The input from which each point was drawn.
         references: For each point, the logarithm of a density near the largest, by which its densities are divided.
     """
     rows, count, _ = mixtures.records.shape

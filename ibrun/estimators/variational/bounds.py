@@ -1,26 +1,145 @@
-"""One layer's bounds at any noises, with their standard errors, from a sample or from a whole input distribution."""
+"""One layer's bounds at any noises, with their standard errors (Barber & Agakov 2003; Poole et al. 2019).
 
-import math
-from typing import NamedTuple
+    I(X;T) ≤ E log [N(t; h(x), σ²I) / r(t)]                        Barber–Agakov, ``mi_xt``
+    I(X;T) ≥ E log [N(t; h(x), σ²I) / avg_j N(t; h(x_j), σ²I)]     InfoNCE, ``mi_xt_lower``
+    I(T;Y) ≥ H(Y) + E log r(y|t)                                   Barber–Agakov, ``mi_ty``
+
+The Barber–Agakov bounds draw one noise for every row, and use the models r of ``cross_fitting.py``. InfoNCE has the
+true conditional as its critic, and averages over N rows that include x, so it cannot exceed log N. It draws noise for
+at least 512 rows, and uses up to 256 leading components. If the rows are the whole input distribution, InfoNCE is the
+true I(X;T), and p(y|t) is known.
+"""
 
 import numpy as np
 from numpy.typing import NDArray
 from scipy.special import rel_entr
 
-from ibrun.estimators.variational.folds import Split, mean_and_error
-from ibrun.estimators.variational.held_out import FoldModels
+from ibrun.estimators.variational.cross_fitting import FoldModels, FoldSplit, mean_and_error
+from ibrun.estimators.variational.densities import LEADING_COMPONENTS, leading_subspace
 from ibrun.estimators.variational.kernels import Floats, add_offset_products, exp
-from ibrun.estimators.variational.principal_components import LEADING_COMPONENTS, leading_subspace
 from ibrun.simd.compiling import compiled
+from ibrun.theory.information import LN2
 
-# The information of a noisy layer whose input is uniform on N given rows, by Monte Carlo.
-#
-#     I(X;T) = E log [N(t; h(x), σ²I) / avg_j N(t; h(x_j), σ²I)]
-#
-# If the rows are the whole input distribution, this is the true value. If they are a sample, it is the InfoNCE lower
-# bound with the true conditional as its critic (Poole et al. 2019), which cannot pass log N.
+BoundsByName = dict[str, Floats]  # Each bound and each standard error has a value in bits for each noise.
 
-_DRAWS_AT_ONCE = 128  # so many stay in the processor's cache
+# The sums over all rows are the slowest part, so only some of the rows get a draw of noise for those sums.
+_PAIRS = 2**22  # draws times rows
+_FEWEST_DRAWS = 512
+_MOST_DRAWS = 2**16
+_SPARE_BITS = 6  # InfoNCE loses about 0.01 bits if it averages over 2^(I(X;T) + 6) rows.
+_DRAWS_AT_ONCE = 128  # This many draws stay in the processor's cache.
+
+
+class SampleBounds:
+    """Bounds on a layer's information about the population that its rows were drawn from."""
+
+    def __init__(
+        self,
+        points: Floats,
+        classes: NDArray[np.int64],
+        is_outlier: NDArray[np.bool_],
+        split: FoldSplit,
+        generator: np.random.Generator,
+    ) -> None:
+        """Fit the models. The points (unit, row) and the classes are in the order of ``split.rows``."""
+        self.groups = split.groups
+        rows = len(split.groups)
+
+        # The plug-in H(Y) of the scored rows is biased downward, and so is safe in a lower bound.
+        frequencies = np.bincount(classes[:rows]) / rows
+        self.surprisals = -np.log(frequencies[classes[:rows]]).astype(np.float32)
+
+        # InfoNCE takes the rows in random order, and draws noise for the first rows.
+        order = generator.permutation(rows)
+        self.drawn = np.arange(min(rows, max(_PAIRS // rows, _FEWEST_DRAWS)))
+        order[self.drawn] = np.sort(order[self.drawn])  # Sorting keeps the rows of a group together.
+        self.drawn_groups = split.groups[order[self.drawn]]
+
+        # A projection holds no more information than the layer, so a lower bound may use the leading components.
+        leading = points
+        if len(points) > LEADING_COMPONENTS:
+            leading = leading_subspace(points).T @ points
+        self.candidates = leading.take(order, axis=1)
+
+        # Each part has its own stream, so that the number of units does not shift the other parts' draws.
+        own_stream, *fold_streams = generator.spawn(1 + len(split.folds))
+        self.draws = own_stream.standard_normal((len(leading), len(self.drawn)), np.float32)
+        self.folds = [
+            FoldModels(points, classes, is_outlier, fold, fold_stream)
+            for fold, fold_stream in zip(split.folds, fold_streams, strict=True)
+        ]
+
+    def at(self, noises: Floats) -> BoundsByName:
+        """Bound the information at these falling variances of the noise."""
+        upper_terms, label_terms = np.concatenate([fold.score(noises) for fold in self.folds], axis=2)
+        upper, upper_error = _in_bits(upper_terms, self.groups)
+        label, label_error = _in_bits(self.surprisals + label_terms, self.groups)
+
+        # InfoNCE is a lower bound with any number of rows, and few are enough under a large noise.
+        rows = len(self.groups)
+        enough = 2 ** np.minimum(upper + _SPARE_BITS, 30)
+        counts = np.clip(enough, len(self.drawn), rows).astype(np.int64)
+        sums = density_ratios(self.candidates, np.ones((1, rows)), self.drawn, self.draws, noises, counts)
+        lower, lower_error = _in_bits(np.log(counts[:, None] / np.maximum(sums[:, 0], 1)), self.drawn_groups)
+
+        # Sampling error can put the bounds out of order. A lower bound stays valid when it is lowered.
+        upper = np.maximum(upper, 0)
+        lower = np.clip(lower, 0, upper)
+        label = np.clip(label, 0, upper)
+        label = np.minimum.accumulate(label[::-1])[::-1]  # More noise never increases I(T;Y).
+        return {
+            "mi_xt": upper,
+            "mi_xt_error": upper_error,
+            "mi_xt_lower": lower,
+            "mi_xt_lower_error": lower_error,
+            "mi_ty": label,
+            "mi_ty_error": label_error,
+        }
+
+
+class TrueValues:
+    """A layer's information where the rows are the whole input distribution. Its only error is Monte Carlo error."""
+
+    def __init__(self, points: Floats, targets: Floats, generator: np.random.Generator) -> None:
+        """Draw noise for points (unit, row) in random order, whose labels are p(y|x) as (class, row)."""
+        units, rows = points.shape
+        self.points = points
+        self.targets = targets
+        count = min(max(_PAIRS // rows, _FEWEST_DRAWS), _MOST_DRAWS)
+        if count > rows:  # Every row gets the same number of draws.
+            count -= count % rows
+        self.drawn = np.arange(count) % rows
+        self.draws = generator.standard_normal((units, count), np.float32)
+
+    def at(self, noises: Floats) -> BoundsByName:
+        """Compute the information at these falling variances of the noise."""
+        rows = self.points.shape[1]
+        counts = np.full(len(noises), rows)
+        joint = density_ratios(self.points, self.targets, self.drawn, self.draws, noises, counts)
+        total = joint.sum(axis=1)
+        each_draw = np.arange(len(self.drawn))
+        mi_xt, mi_xt_error = _in_bits(np.log(rows / np.maximum(total, 1)), each_draw)
+
+        # I(T;Y) = H(Y) − H(Y|T), and H(Y) is known.
+        prior = self.targets.mean(axis=1, dtype=np.float64)
+        label_entropy = -rel_entr(prior, 1).sum()
+        mi_ty, mi_ty_error = _in_bits(label_entropy + rel_entr(joint / total[:, None], 1).sum(axis=1), each_draw)
+
+        mi_xt = np.maximum(mi_xt, 0)
+        return {
+            "mi_xt": mi_xt,
+            "mi_xt_error": mi_xt_error,
+            "mi_xt_lower": mi_xt,
+            "mi_xt_lower_error": mi_xt_error,
+            "mi_ty": np.clip(mi_ty, 0, mi_xt),
+            "mi_ty_error": mi_ty_error,
+        }
+
+
+def _in_bits(terms: Floats, groups: NDArray[np.int64]) -> tuple[Floats, Floats]:
+    """Return the mean of terms (noise, row) that are in nats, and its standard error, in bits."""
+    mean, error = mean_and_error(terms, groups)
+    return mean / LN2, error / LN2
 
 
 def density_ratios(
@@ -56,7 +175,7 @@ def density_ratios(
 def _sum_terms(
     points: Floats, draws: Floats, centres: Floats, weights: Floats, inverse_deviations: Floats, rows: NDArray[np.int64]
 ) -> Floats:
-    """Sum exp(−a·z/σ − ‖a‖²/2σ²) over the centres, where a is a point less a centre and z is the point's draw."""
+    """Sum exp(−a·z/σ − ‖a‖²/2σ²) over the centres, where a is a point minus a centre and z is the point's draw."""
     count = points.shape[1]
     sums = np.zeros((len(inverse_deviations), weights.shape[1], count), np.float32)
     squares = np.empty(count, np.float32)
@@ -76,7 +195,7 @@ def _sum_terms(
             for draw in range(count):
                 terms[draw] = exp(-inverse * (products[draw] + half_inverse * squares[draw]))
                 total += terms[draw]
-            if total == 0:  # terms that have vanished stay 0 at every smaller noise
+            if total == 0:  # Terms that have vanished stay 0 at every smaller noise.
                 break
 
             for weight_set in range(weights.shape[1]):
@@ -85,126 +204,3 @@ def _sum_terms(
                     for draw in range(count):
                         sums[noise, weight_set, draw] += weight * terms[draw]
     return sums
-
-
-_NATS_IN_A_BIT = math.log(2)
-
-# The sums over all rows are the dearest part, so only some of the rows get a draw of noise for them.
-_PAIRS = 2**22  # of draws and rows
-_FEWEST_DRAWS = 512
-_MOST_DRAWS = 2**16
-_SPARE_BITS = 6  # InfoNCE loses about 0.01 bits if it takes 2^6 times as many rows as the noise lets it tell apart
-
-
-class Bounds(NamedTuple):
-    """Information in bits, at each of some noises."""
-
-    mi_xt: Floats  # the upper bound on I(X;T)
-    mi_xt_error: Floats
-    mi_xt_lower: Floats
-    mi_xt_lower_error: Floats
-    mi_ty: Floats  # the lower bound on I(T;Y)
-    mi_ty_error: Floats
-
-
-class SampleBounds:
-    """Bounds on a layer's information about the population that its rows were drawn from."""
-
-    def __init__(
-        self,
-        points: Floats,
-        classes: NDArray[np.int64],
-        is_outlier: NDArray[np.bool_],
-        split: Split,
-        generator: np.random.Generator,
-    ) -> None:
-        """Fit the models to points (unit, row), which like the classes are those of ``split.rows``."""
-        self.groups = split.groups
-        rows = len(split.groups)
-
-        # The rows' own H(Y) is too low on average, and so is safe in a lower bound.
-        frequencies = np.bincount(classes[:rows]) / rows
-        self.surprisals = -np.log(frequencies[classes[:rows]]).astype(np.float32)
-
-        # InfoNCE takes the rows in random order, and draws noise for the first of them.
-        order = generator.permutation(rows)
-        self.drawn = np.arange(min(rows, max(_PAIRS // rows, _FEWEST_DRAWS)))
-        order[self.drawn] = np.sort(order[self.drawn])  # which keeps the rows of a group together
-        self.drawn_groups = split.groups[order[self.drawn]]
-
-        # A projection holds no more than the whole layer does, so a lower bound may use the leading components.
-        leading = points
-        if len(points) > LEADING_COMPONENTS:
-            leading = leading_subspace(points).T @ points
-        self.candidates = leading.take(order, axis=1)
-
-        # Each part has its own stream, so that the number of units does not shift the other parts' draws.
-        own_stream, *fold_streams = generator.spawn(1 + len(split.folds))
-        self.draws = own_stream.standard_normal((len(leading), len(self.drawn)), np.float32)
-        self.folds = [
-            FoldModels(points, classes, is_outlier, fold, fold_stream)
-            for fold, fold_stream in zip(split.folds, fold_streams, strict=True)
-        ]
-
-    def at(self, noises: Floats) -> Bounds:
-        """Bound the information at these falling variances of the noise."""
-        upper_terms, label_terms = np.concatenate([fold.score(noises) for fold in self.folds], axis=2)
-        upper, upper_error = _in_bits(upper_terms, self.groups)
-        label, label_error = _in_bits(self.surprisals + label_terms, self.groups)
-
-        # InfoNCE is a lower bound with any number of rows, and few are enough under a large noise.
-        rows = len(self.groups)
-        enough = 2 ** np.minimum(upper + _SPARE_BITS, 30)
-        counts = np.clip(enough, len(self.drawn), rows).astype(np.int64)
-        sums = density_ratios(self.candidates, np.ones((1, rows)), self.drawn, self.draws, noises, counts)
-        lower, lower_error = _in_bits(np.log(counts[:, None] / np.maximum(sums[:, 0], 1)), self.drawn_groups)
-
-        # Sampling error can put the bounds out of order. Lowering a lower bound keeps it one.
-        upper = np.maximum(upper, 0)
-        lower = np.clip(lower, 0, upper)
-        label = np.clip(label, 0, upper)
-        label = np.minimum.accumulate(label[::-1])[::-1]  # more noise never shows more of the label
-        return Bounds(upper, upper_error, lower, lower_error, label, label_error)
-
-
-class TrueValues:
-    """A layer's information where the rows are the whole input distribution. Its only error is Monte Carlo error."""
-
-    def __init__(self, points: Floats, targets: Floats, generator: np.random.Generator) -> None:
-        """Draw noise for points (unit, row) in random order, whose labels are p(y|x) as (class, row)."""
-        units, rows = points.shape
-        self.points = points
-        self.targets = targets
-        count = min(max(_PAIRS // rows, _FEWEST_DRAWS), _MOST_DRAWS)
-        if count > rows:  # every row gets the same number of draws
-            count -= count % rows
-        self.drawn = np.arange(count) % rows
-        self.draws = generator.standard_normal((units, count), np.float32)
-
-    def at(self, noises: Floats) -> Bounds:
-        """Compute the information at these falling variances of the noise."""
-        rows = self.points.shape[1]
-        counts = np.full(len(noises), rows)
-        joint = density_ratios(self.points, self.targets, self.drawn, self.draws, noises, counts)
-        total = joint.sum(axis=1)
-        each_draw = np.arange(len(self.drawn))
-        mi_xt, mi_xt_error = _in_bits(np.log(rows / np.maximum(total, 1)), each_draw)
-
-        # I(T;Y) = H(Y) − H(Y|T), and H(Y) is known.
-        prior = self.targets.mean(axis=1, dtype=np.float64)
-        label_entropy = -rel_entr(prior, 1).sum()
-        mi_ty, mi_ty_error = _in_bits(label_entropy + rel_entr(joint / total[:, None], 1).sum(axis=1), each_draw)
-
-        mi_xt = np.maximum(mi_xt, 0)
-        return Bounds(mi_xt, mi_xt_error, mi_xt, mi_xt_error, np.clip(mi_ty, 0, mi_xt), mi_ty_error)
-
-
-def no_information(noises: Floats) -> Bounds:
-    """Return the bounds of a layer that is the same for every row."""
-    return Bounds(*np.zeros((len(Bounds._fields), len(noises))))
-
-
-def _in_bits(terms: Floats, groups: NDArray[np.int64]) -> tuple[Floats, Floats]:
-    """Return the mean of terms (noise, row) that are in nats, and its standard error, in bits."""
-    mean, error = mean_and_error(terms, groups)
-    return mean / _NATS_IN_A_BIT, error / _NATS_IN_A_BIT

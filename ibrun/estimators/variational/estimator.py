@@ -1,4 +1,13 @@
-"""Bounds on the information in T = h + N(0, σ²I) that hold at any width."""
+"""The variational estimator, which bounds the information in T = h(X) + N(0, σ²I) at any width of layer.
+
+As the noise falls, a layer traces a curve from the origin of the information plane up to a plateau of I(T;Y). The curve
+is measured at a grid of relative variances, which are σ² over the mean variance of the layer's units. One point of the
+curve is reported. By default its noise is interpolated on the curve to keep 90% of the plateau, and the bounds are then
+computed at that noise. Copying, rotating or scaling the units, or adding dead units, does not move the default point.
+
+Each network has its own folds and draws, which are the same at every epoch, so measuring again repeats them exactly.
+A soft label is replaced by one draw from it. A fixed σ² under 10⁻¹¹ of the layer's mean variance gives NaN.
+"""
 
 import math
 from collections.abc import Callable, Sequence
@@ -12,125 +21,28 @@ from scipy.special import logit
 from ibrun.errors import UserError
 from ibrun.estimators.estimator import DataFacts, Estimate, Estimator, LayerValues
 from ibrun.estimators.labels import Labels, class_probabilities, drawn_classes
-from ibrun.estimators.variational.bounds import Bounds, SampleBounds, TrueValues, no_information
-from ibrun.estimators.variational.folds import MOST_ROWS, split_rows
+from ibrun.estimators.variational.bounds import BoundsByName, SampleBounds, TrueValues
+from ibrun.estimators.variational.cross_fitting import MOST_ROWS, split_rows
 from ibrun.estimators.variational.kernels import Floats, squared_lengths
 from ibrun.models.model import MeasuredLayer
 from ibrun.options.settings import setting
 from ibrun.seeding import stream
 from ibrun.threads import serial_blas
 
-# A layer's curve through the information plane as the noise falls, and the one point on it that is reported.
+KEEP = 0.9
+FEWEST_ROWS = 4
+LEAST_LOSS = 0.02  # This many bits of the plateau may always be lost, so that a useless layer lies at the origin.
+OUTLIER_RATIO = 4  # An outlier lies this many times as far from the mean as the 99th percentile of the rows.
+_BYTES_FOR_EACH_VALUE = 32  # A layer is copied in float32 as it is scaled, rotated and given noise.
 
-# The relative variances at which every layer is measured. The smallest stands for no noise.
+# Every layer is measured at these relative variances. The smallest stands for no noise.
 NOISES = (1e4, 1e3, 100, 30, 10, 3, 1, 0.3, 0.1, 0.03, 0.01, 0.003, 1e-3, 1e-4, 1e-5, 1e-6, 1e-8)
-_LAST_CLOSE_NOISE = 1e-3  # down to this one, they are close enough to interpolate between
-
-LEAST_LOSS = 0.02  # bits of the plateau that may always be lost, so that chance does not decide a useless layer's point
-OUTLIER_RATIO = 4  # an outlier lies this many times as far from the mean as the 99th percentile of the rows
+_LAST_CLOSE_NOISE = 1e-3  # Down to this noise, the grid is fine enough for interpolation.
 
 # Outside these relative variances, float32 cannot hold the distances between noisy points.
 FINEST_NOISE = 1e-11
 _COARSEST_NOISE = 1e12
 _LEAST_INLIER_VARIANCE = 1e-20
-
-
-class Standardised(NamedTuple):
-    """A layer that is centred, and scaled to a mean variance of 1. A noise's σ² is then its relative variance."""
-
-    points: Floats  # (unit, row)
-    mean_variance: float  # before the scaling
-    is_outlier: NDArray[np.bool_]
-    inlier_variance: float  # the mean variance without the outliers, after the scaling
-
-
-class Curve(NamedTuple):
-    """All that is measured of one layer."""
-
-    ladder: Bounds  # at each of NOISES
-    plateau: Bounds  # at the smallest noise
-    point: Bounds
-    point_noise: float  # a relative variance, or NaN if the point is the origin
-
-
-def standardise(values: Floats) -> Standardised:
-    """Centre and scale finite values (unit, row), and find the outliers among the rows."""
-    units, rows = values.shape
-    largest = max(float(values.max()), -float(values.min()))
-    exponent = math.frexp(largest)[1]
-    points = np.ldexp(values, -exponent)  # a power of two brings any values into range without rounding them
-
-    squares = squared_lengths(points - points.mean(axis=1, keepdims=True, dtype=np.float64).astype(np.float32))
-    variance = float(squares.mean(dtype=np.float64)) / units
-    usual = int(0.99 * (rows - 1))
-    is_outlier = squares > OUTLIER_RATIO**2 * np.partition(squares, usual)[usual]
-
-    # An outlier shifts the mean, and subtracting that would round away the differences between the other rows.
-    inliers = points[:, ~is_outlier] if is_outlier.any() else points
-    centre = inliers.mean(axis=1, keepdims=True, dtype=np.float64).astype(np.float32)
-    inlier_variance = 1.0
-    if is_outlier.any():
-        inlier_variance = float(np.square(inliers - centre, dtype=np.float64).mean()) / variance
-    if inlier_variance == 0:  # the rare rows are all that there is to measure
-        is_outlier[:] = False
-        inlier_variance = 1.0
-
-    points -= centre
-    points /= np.float32(math.sqrt(variance) or 1)
-    mean_variance = math.ldexp(variance, 2 * exponent)
-    return Standardised(points, mean_variance, is_outlier, max(inlier_variance, _LEAST_INLIER_VARIANCE))
-
-
-def measure_curve(
-    bounds_at: Callable[[Floats], Bounds], inlier_variance: float, keep: float, point_noise: float | None
-) -> Curve:
-    """Measure a layer along the ladder of noises, and at one point.
-
-    Args:
-        bounds_at: Gives the layer's bounds at some falling relative variances.
-        inlier_variance: That of ``Standardised``. Outliers raise every noise, so the ladder goes on this much further.
-        keep: The share of the plateau of I(T;Y) that the default point keeps.
-        point_noise: The point's relative variance, or None for the default point.
-    """
-    stored = np.array(NOISES)
-    further = stored * inlier_variance
-    further = further[further < _LAST_CLOSE_NOISE]
-    typed = [] if point_noise is None else [min(point_noise, _COARSEST_NOISE)]
-    noises = np.unique(np.r_[stored, further, typed])[::-1]
-
-    bounds = np.array(bounds_at(noises))  # (variable, noise)
-    ladder = Bounds(*bounds[:, np.isin(noises, stored)])
-    plateau = Bounds(*bounds[:, -1])
-    if point_noise is not None:
-        return Curve(ladder, plateau, Bounds(*bounds[:, noises == typed[0]][:, 0]), point_noise)
-
-    top = float(plateau.mi_ty)
-    kept = top - max((1 - keep) * top, LEAST_LOSS)
-    if kept <= 0:
-        return Curve(ladder, plateau, Bounds(*np.zeros(len(bounds))), math.nan)
-    noise = _noise_that_keeps(kept / top, Bounds(*bounds).mi_ty / top, noises)
-    return Curve(ladder, plateau, Bounds(*np.array(bounds_at(np.array([noise])))[:, 0]), noise)
-
-
-def _noise_that_keeps(share: float, shares: Floats, noises: Floats) -> float:
-    """Interpolate the noise at which this share of the plateau is kept, given the rising ``shares`` at the noises.
-
-    I(T;Y) is proportional to 1/σ² under a large noise, and its loss to σ² under a small one. So the share's log-odds
-    are nearly linear in log σ².
-    """
-    from scipy.interpolate import pchip_interpolate  # which is slow to import, and most commands do not need it
-
-    if shares[0] >= share:
-        return float(noises[0])
-    log_odds, first = np.unique(logit(np.clip(shares, share / 100, 1 - (1 - share) / 100)), return_index=True)
-    first[0] = first[1] - 1  # of the noises that keep next to nothing, take the smallest
-    return math.exp(pchip_interpolate(log_odds, np.log(noises[first]), logit(share)))
-
-
-KEEP = 0.9
-FEWEST_ROWS = 4
-_BYTES_FOR_EACH_VALUE = 32  # of one layer: its copies in float32 as it is scaled, rotated and given noise
-_NOISE_KEYS = ("keep", "relative_variance", "variance")
 
 _BOUNDS = {
     "mi_xt": "upper bound on I(X;T)",
@@ -142,12 +54,107 @@ _BOUNDS = {
 }
 
 
+class Standardised(NamedTuple):
+    """A layer that is centred, and scaled to a mean variance of 1. A noise's σ² is then its relative variance."""
+
+    points: Floats  # (unit, row)
+    mean_variance: float  # the units' mean variance before the scaling
+    is_outlier: NDArray[np.bool_]
+    inlier_variance: float  # the mean variance without the outliers, after the scaling
+
+
+def standardise(values: Floats) -> Standardised:
+    """Centre and scale finite values (unit, row), and find the outliers among the rows."""
+    units, rows = values.shape
+    largest = max(float(values.max()), -float(values.min()))
+    exponent = math.frexp(largest)[1]
+    points = np.ldexp(values, -exponent)  # A power of two brings any values into range without rounding them.
+
+    squares = squared_lengths(points - points.mean(axis=1, keepdims=True, dtype=np.float64).astype(np.float32))
+    variance = float(squares.mean(dtype=np.float64)) / units
+    usual = int(0.99 * (rows - 1))
+    is_outlier = squares > OUTLIER_RATIO**2 * np.partition(squares, usual)[usual]
+
+    # An outlier shifts the mean, and subtracting that mean would round away the differences between the other rows.
+    inliers = points[:, ~is_outlier] if is_outlier.any() else points
+    centre = inliers.mean(axis=1, keepdims=True, dtype=np.float64).astype(np.float32)
+    inlier_variance = 1.0
+    if is_outlier.any():
+        inlier_variance = float(np.square(inliers - centre, dtype=np.float64).mean()) / variance
+    if inlier_variance == 0:  # Only the outliers vary, so they count as ordinary rows.
+        is_outlier[:] = False
+        inlier_variance = 1.0
+
+    points -= centre
+    points /= np.float32(math.sqrt(variance) or 1)
+    mean_variance = math.ldexp(variance, 2 * exponent)
+    return Standardised(points, mean_variance, is_outlier, max(inlier_variance, _LEAST_INLIER_VARIANCE))
+
+
+def measure_curve(
+    bounds_at: Callable[[Floats], BoundsByName], inlier_variance: float, keep: float, point_noise: float | None
+) -> dict[str, Any]:
+    """Measure a layer's curve, its plateau and one point, and return the estimator's variables.
+
+    Args:
+        bounds_at: A function that gives the layer's bounds at some falling relative variances.
+        inlier_variance: The share of the mean variance that remains without outliers. Outliers inflate every noise, so
+            the grid of noises is extended downward by this factor.
+        keep: The share of the plateau of I(T;Y) that the default point keeps.
+        point_noise: The point's relative variance, or None for the default point.
+    """
+    further = np.array(NOISES) * inlier_variance
+    requested = [] if point_noise is None else [min(point_noise, _COARSEST_NOISE)]
+    noises = np.unique(np.r_[NOISES, further[further < _LAST_CLOSE_NOISE], requested])[::-1]
+    curve = bounds_at(noises)
+    plateau = float(curve["mi_ty"][-1])
+    kept = plateau - max((1 - keep) * plateau, LEAST_LOSS)
+
+    if point_noise is not None:
+        point = {name: bits[noises == requested[0]][0] for name, bits in curve.items()}
+    elif kept <= 0:  # The layer lies at the origin.
+        point, point_noise = dict.fromkeys(curve, 0.0), math.nan
+    else:
+        point_noise = _noise_that_keeps(kept / plateau, curve["mi_ty"] / plateau, noises)
+        point = {name: bits[0] for name, bits in bounds_at(np.array([point_noise])).items()}
+
+    is_stored = np.isin(noises, NOISES)
+    return {
+        **point,
+        "relative_variance": point_noise,
+        "mi_ty_noiseless": plateau,
+        "mi_ty_noiseless_error": curve["mi_ty_error"][-1],
+        **{f"curve_{name}": bits[is_stored] for name, bits in curve.items()},
+    }
+
+
+def _no_information(noises: Floats) -> BoundsByName:
+    """Return the bounds of a layer that is the same for every row."""
+    return dict.fromkeys(_BOUNDS, np.zeros(len(noises)))
+
+
+def _noise_that_keeps(share: float, shares: Floats, noises: Floats) -> float:
+    """Interpolate the noise at which this share of the plateau is kept, given the rising ``shares`` at the noises.
+
+    I(T;Y) is proportional to 1/σ² under a large noise, and its loss is proportional to σ² under a small noise. So the
+    share's log-odds are nearly linear in log σ².
+    """
+    from scipy.interpolate import pchip_interpolate  # This module is slow to import, and few commands need it.
+
+    if shares[0] >= share:
+        return float(noises[0])
+    log_odds, first = np.unique(logit(np.clip(shares, share / 100, 1 - (1 - share) / 100)), return_index=True)
+    first[0] = first[1] - 1  # Of the noises that keep almost nothing, take the smallest.
+    return math.exp(pchip_interpolate(log_odds, np.log(noises[first]), logit(share)))
+
+
 @dataclass(frozen=True, kw_only=True)
 class Variational(Estimator):
-    """Adds Gaussian noise to a layer, and bounds its information at each noise of a ladder.
+    """Barber–Agakov and InfoNCE bounds on a sample, or the true values on a whole input distribution.
 
-    As the noise falls, the layer traces a curve from the origin of the plane up to a plateau of I(T;Y). ``mi_xt`` and
-    ``mi_ty`` are one point of that curve: by default, the one that keeps 90% of the plateau.
+    ``mi_xt`` and ``mi_ty`` are one point of the layer's curve, chosen by ``keep``, ``relative_variance`` or
+    ``variance``. Each layer gets its own noise, which the next layer does not see, so a later layer may hold more
+    information than an earlier layer.
     """
 
     name: ClassVar[str] = "variational"
@@ -159,6 +166,7 @@ class Variational(Estimator):
         **{f"curve_{name}": f"{meaning}, at each noise" for name, meaning in _BOUNDS.items()},
     }
     noises: ClassVar[tuple[float, ...]] = NOISES
+    exclusive_keys: ClassVar[tuple[str, ...]] = ("keep", "relative_variance", "variance")
 
     keep: float | None = setting(
         KEEP, "the share of a layer's noiseless I(T;Y) that the added noise leaves", between=(0.01, 0.99)
@@ -168,14 +176,6 @@ class Variational(Estimator):
     )
     variance: float | None = setting(None, "a fixed σ², in place of keep", between=(1e-9, 1e18))
     facts: DataFacts = field(default=DataFacts(), metadata={"internal": True})
-
-    @classmethod
-    def settle(cls, keys: dict[str, Any]) -> dict[str, Any]:
-        """Of ``keep``, ``relative_variance`` and ``variance``, the one that was set last holds."""
-        given = [key for key, value in keys.items() if key in _NOISE_KEYS and value is not None]
-        if not given:
-            return keys | {"keep": KEEP}
-        return keys | dict.fromkeys(_NOISE_KEYS) | {given[-1]: keys[given[-1]]}
 
     def for_data(self, facts: DataFacts) -> Estimator:
         return replace(self, facts=facts)
@@ -206,7 +206,7 @@ class Variational(Estimator):
         if self.facts.complete or self.facts.held_out:
             return []
         return [
-            "Information is measured on training rows, so it is no bound, and counts what the networks memorise. "
+            "Information is measured on training rows, so it is not a bound, and counts what the networks memorise. "
             "For bounds, measure test rows: keep sample.fraction below 1, and leave measure.data=auto."
         ]
 
@@ -223,8 +223,7 @@ class Variational(Estimator):
 
     @serial_blas()
     def estimate(self, layer: LayerValues, labels: Labels) -> Estimate:
-        snapshots = len(layer.block)
-        found = {name: np.full((snapshots, *self.shape_of(name)), np.nan) for name in self.variables}
+        found = {name: np.full((len(layer.block), *self.shape_of(name)), np.nan) for name in self.variables}
 
         # Choose the rows. The choice depends on the network's seed alone, so it is the same at every epoch.
         is_scored = labels.unseen if self.gives_bounds else np.ones(len(labels.order), bool)
@@ -244,15 +243,17 @@ class Variational(Estimator):
             if not np.isfinite(values).all():
                 continue
             scaled = standardise(values)
-            noise = self._typed_noise(scaled)
+            noise = self.relative_variance
+            if self.variance is not None:
+                noise = self.variance / scaled.mean_variance if scaled.mean_variance else 1
             if noise is not None and noise < FINEST_NOISE * scaled.inlier_variance:
                 continue
 
             # The draws of the noise are the same at every epoch too, so that a layer's path does not jitter.
             generator = stream(labels.seed, "variational noise")
-            bounds_at: Callable[[Floats], Bounds]
+            bounds_at: Callable[[Floats], BoundsByName]
             if not scaled.mean_variance:
-                bounds_at = no_information
+                bounds_at = _no_information
             elif self.facts.complete:
                 bounds_at = TrueValues(scaled.points, targets, generator).at
             else:
@@ -260,23 +261,6 @@ class Variational(Estimator):
                 bounds_at = SampleBounds(scaled.points, classes, scaled.is_outlier, split, generator).at
 
             curve = measure_curve(bounds_at, scaled.inlier_variance, self.keep or KEEP, noise)
-            for name, bits in _as_variables(curve).items():
+            for name, bits in curve.items():
                 found[name][snapshot] = bits
         return found
-
-    def _typed_noise(self, layer: Standardised) -> float | None:
-        """Return the relative variance that the user asked for, or None for the default point."""
-        if self.variance is None:
-            return self.relative_variance
-        return self.variance / layer.mean_variance if layer.mean_variance else 1  # a constant layer has no scale
-
-
-def _as_variables(curve: Curve) -> dict[str, Any]:
-    """Name a curve's numbers as results store them."""
-    return {
-        **curve.point._asdict(),
-        "mi_ty_noiseless": curve.plateau.mi_ty,
-        "mi_ty_noiseless_error": curve.plateau.mi_ty_error,
-        "relative_variance": curve.point_noise,
-        **{f"curve_{name}": bits for name, bits in zip(Bounds._fields, curve.ladder, strict=True)},
-    }

@@ -5,7 +5,7 @@ because that constant cancels in every bound.
 """
 
 import math
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 from numba import njit
@@ -14,25 +14,24 @@ from numpy.typing import NDArray
 from ibrun.simd.compiling import compiled
 
 Floats = NDArray[np.floating[Any]]
+Rows = NDArray[np.intp]
 
-_LOWEST_EXPONENT = np.float32(-30)  # a smaller term counts as 0
+_LOWEST_EXPONENT = np.float32(-30)  # A smaller exponent gives 0.
 _HIGHEST_EXPONENT = np.float32(30)
 _LOG2_E = np.float32(math.log2(math.e))
-_TAYLOR = tuple(np.float32(math.log(2) ** power / math.factorial(power)) for power in range(5, -1, -1))  # of 2^x
-_EXPONENT_BIAS = 127  # in the layout of a float32
+_TAYLOR = tuple(np.float32(math.log(2) ** power / math.factorial(power)) for power in range(5, -1, -1))  # series of 2^x
+
+# These two numbers describe the layout of a float32.
+_EXPONENT_BIAS = 127
 _MANTISSA_BITS = 23
-
-
-class Prediction(NamedTuple):
-    """What a joint model r(t, y) says of noisy points, as (noise, row)."""
-
-    log_density: Floats  # log r(t)
-    label_probability: Floats  # r(y|t) of each row's own label
 
 
 @njit(inline="always", fastmath=True)
 def exp(exponent: np.float32) -> np.float32:
-    """Compute exp(x) as 2^n · 2^r with a whole n, to five digits. Unlike ``math.exp``, this compiles to vector code."""
+    """Compute exp(x) as 2^n · 2^r with a whole n, to five digits. Unlike ``math.exp``, this compiles to vector code.
+
+    ``ibrun.simd.functions.exp`` is a different approximation, which writes LLVM instructions for hand-vectorised loops.
+    """
     limited = exponent if exponent < _HIGHEST_EXPONENT else _HIGHEST_EXPONENT
     binary = _LOG2_E * (limited if limited > _LOWEST_EXPONENT else _LOWEST_EXPONENT)
     whole = np.rint(binary)
@@ -47,7 +46,7 @@ def exp(exponent: np.float32) -> np.float32:
 def column_maxima(values: Floats) -> Floats:
     """Return the largest value of each column."""
     largest = values[0].copy()
-    larger = np.empty_like(largest)  # updating one array in place compiles to masked stores, which are slow
+    larger = np.empty_like(largest)  # Updating one array in place compiles to masked stores, which are slow.
     for row in range(1, len(values)):
         for column in range(len(largest)):
             larger[column] = max(largest[column], values[row, column])
@@ -62,7 +61,7 @@ def squared_lengths(vectors: Floats) -> Floats:
 
 @compiled(fastmath=True)
 def add_offset_products(points: Floats, draws: Floats, centre: Floats, squares: Floats, products: Floats) -> None:
-    """Add up ‖a‖² and a·z, where a is a point less the centre and z is its draw. They give ‖a + σz‖² at every σ.
+    """Add up ‖a‖² and a·z, where a is a point minus the centre and z is its draw. They give ‖a + σz‖² at every σ.
 
     Points and draws are (direction, row). Taking differences first keeps a small ‖a‖² exact, which matrix products
     would not.
@@ -100,7 +99,7 @@ def squared_distances(offsets: Floats, draws: Floats, variances: Floats, noises:
     a², az and z² for every σ, so a further noise costs little.
 
     Args:
-        offsets: The noiseless points less the Gaussian's mean, a, as (..., direction, row).
+        offsets: The noiseless points minus the Gaussian's mean, a, as (..., direction, row).
         draws: Standard normal numbers z, of the same shape.
         variances: The Gaussian's variances v before noise is added, as (..., direction).
         noises: The variances σ² of the added noise.
@@ -129,16 +128,19 @@ def log_normalisers(variances: Floats, noises: Floats) -> Floats:
     return -0.5 * np.log1p(variances[..., None, :] / noises[:, None]).sum(axis=-1)
 
 
-def mixture_prediction(distances: Floats, log_peaks: Floats, label_probabilities: Floats) -> Prediction:
+def mixture_prediction(distances: Floats, log_peaks: Floats, label_probabilities: Floats) -> tuple[Floats, Floats]:
     """Sum a Gaussian mixture over its components, and apply Bayes' rule.
 
     Args:
         distances: Squared Mahalanobis distances from each component, as (component, noise, row).
         log_peaks: The logarithm of each component's weight times its density at its mean, as (component, noise).
         label_probabilities: Each component's probability of each row's own label, as (component, row).
+
+    Returns:
+        log r(t), and r(y|t) of each row's own label, as (noise, row).
     """
     largest, total, own_label = _mixture_sums(distances, log_peaks.astype(np.float32), label_probabilities)
-    return Prediction(largest + np.log(total), own_label / total)
+    return largest + np.log(total), own_label / total
 
 
 @compiled(fastmath=True)

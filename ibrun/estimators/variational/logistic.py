@@ -1,21 +1,24 @@
-"""Multinomial logistic regression with a ridge penalty: the usual linear probe, as a decoder r(y|t)."""
+"""The linear probe as a decoder r(y|t): multinomial logistic regression with a ridge penalty.
+
+The probe suits wide layers under a small noise. It is scored at five temperatures, among which stacking chooses.
+"""
 
 import numpy as np
 from numpy.typing import NDArray
 
+from ibrun.estimators.variational.densities import ClassMoments
 from ibrun.estimators.variational.kernels import Floats, column_maxima, exp, linear_scores, squared_lengths
-from ibrun.estimators.variational.principal_components import Moments
 from ibrun.simd.compiling import compiled
 
-TEMPERATURES = 5  # the logits are multiplied by ¼, ½, 1, 2 and 4
-_LEAST_LOGIT = np.float32(-10)  # relative to a row's largest logit; a lower one is raised to this
-_WHITENING = 0.2  # a direction's variance v becomes v^(1 − this), so 0 changes nothing and 1 whitens in full
+TEMPERATURES = 5  # The logits are multiplied by the inverse temperatures ¼, ½, 1, 2 and 4.
+_LEAST_LOGIT = np.float32(-10)  # Logits are clipped at this distance below the row's largest logit.
+_WHITENING = 0.2  # A direction's variance v becomes v^(1 − this), so 0 changes nothing and 1 whitens in full.
 
 _MOST_STEPS = 60
-_TOLERANCE = 1e-4  # nats for each row; fitting ends once a step gains less and the penalty has settled
-_FIRST_PENALTY = 0.01  # the penalty's strength for each row, before the data have a say
-_PENALTY_STEP = 3  # the strength changes by at most this factor in one step
-_LONGEST_STEP = 1000  # an ordinary step has a length near 1
+_TOLERANCE = 1e-4  # Fitting ends once a step gains fewer nats for each row than this, and the penalty is stable.
+_INITIAL_PENALTY = 0.01  # The penalty's strength starts at this value times the number of rows.
+_PENALTY_STEP = 3  # The strength changes by at most this factor in one step.
+_LONGEST_STEP = 1000  # An ordinary step has a length near 1.
 _MOST_HALVINGS = 20
 _TINY = 1e-30
 
@@ -23,11 +26,11 @@ _TINY = 1e-30
 class LogisticProbe:
     """The probe is fitted once, without noise. Under noise, it sees the Wiener filter's estimate of the clean point."""
 
-    def __init__(self, points: Floats, classes: NDArray[np.int64], prior: Floats, moments: Moments) -> None:
+    def __init__(self, points: Floats, classes: NDArray[np.int64], prior: Floats, moments: ClassMoments) -> None:
         """Fit points (direction, row), which have these moments. ``prior`` is r(y)."""
         self.variances = moments.total
 
-        # Whitening in part lets a quiet direction count, without trusting it as much as a loud one.
+        # Partial whitening lets a direction of low variance count, though less than a direction of high variance.
         mean_variance = moments.total.mean() or 1
         relative_variances = moments.total / mean_variance + 1e-6
         scales = np.sqrt(mean_variance * relative_variances**_WHITENING).astype(np.float32)
@@ -52,7 +55,7 @@ def _fit(features: Floats, classes: NDArray[np.int64], prior: Floats) -> Floats:
     (1992) evidence approximation, so no rows are spent on choosing it.
     """
     rows = features.shape[1]
-    energies = squared_lengths(features.T)
+    squared_norms = squared_lengths(features.T)
     is_weight = np.arange(len(features)) < len(features) - 1
 
     parameters = np.zeros((len(prior), len(features)), np.float32)
@@ -60,15 +63,15 @@ def _fit(features: Floats, classes: NDArray[np.int64], prior: Floats) -> Floats:
     logits = parameters @ features
     probabilities = np.empty_like(logits)
     loss, errors, uncertainty = _softmax_errors(logits, classes, probabilities)
-    strength = _FIRST_PENALTY * rows
+    strength = _INITIAL_PENALTY * rows
     direction = np.zeros_like(parameters)
     previous_descent = np.zeros_like(parameters)
     previous_slope = np.inf
 
     for step in range(_MOST_STEPS):
-        curvatures = np.float32(uncertainty) * energies  # roughly the diagonal of the Hessian
+        curvatures = np.float32(uncertainty) * squared_norms  # roughly the diagonal of the Hessian
 
-        # MacKay's rule: the number of parameters that the data determine, over the weights' squared norm.
+        # MacKay's rule divides the effective number of parameters by the squared norm of the weights.
         old_strength = strength
         if step:
             determined = (len(prior) - 1) * float((curvatures / (curvatures + strength))[:-1].sum())
@@ -77,7 +80,7 @@ def _fit(features: Floats, classes: NDArray[np.int64], prior: Floats) -> Floats:
             strength = min(max(suggested, strength / _PENALTY_STEP, 1e-12), strength * _PENALTY_STEP)
         penalties = np.float32(strength) * is_weight
 
-        # The Polak-Ribière rule keeps part of the last direction.
+        # The Polak–Ribière rule keeps part of the last direction.
         gradient = errors @ features.T + penalties * parameters
         descent = -gradient / (curvatures + penalties)
         slope = -float(np.vdot(gradient, descent))
@@ -86,13 +89,13 @@ def _fit(features: Floats, classes: NDArray[np.int64], prior: Floats) -> Floats:
         previous_descent = descent
         previous_slope = slope + _TINY
 
-        # Find the length of Newton's step along it.
+        # Find the length of Newton's step along that direction.
         logit_changes = direction @ features
         curvature = _curvature(probabilities, logit_changes) + float(np.vdot(penalties * direction, direction))
         gain = -float(np.vdot(gradient, direction))
         length = float(np.clip(gain / (curvature + _TINY), -_LONGEST_STEP, _LONGEST_STEP))
 
-        # That step overshoots where the softmax has saturated, so halve it until the objective falls.
+        # Newton's step overshoots where the softmax has saturated, so halve it until the objective falls.
         objective = loss + 0.5 * float(np.vdot(penalties * parameters, parameters))
         for _ in range(_MOST_HALVINGS):
             new_parameters = parameters + length * direction
@@ -106,8 +109,8 @@ def _fit(features: Floats, classes: NDArray[np.int64], prior: Floats) -> Floats:
         parameters = new_parameters
         logits = new_logits
 
-        has_settled = 0.8 < strength / old_strength < 1.25
-        if length * gain / 2 < _TOLERANCE * rows and has_settled:
+        penalty_is_stable = 0.8 < strength / old_strength < 1.25
+        if length * gain / 2 < _TOLERANCE * rows and penalty_is_stable:
             break
     return parameters
 
@@ -117,7 +120,7 @@ def _softmax_errors(logits: Floats, classes: NDArray[np.int64], probabilities: F
     """Fill in the softmax p of logits (class, row).
 
     Returns:
-        The summed cross-entropy, p less the one-hot labels, and the mean of p(1 − p).
+        The summed cross-entropy, p minus the one-hot labels, and the mean of p(1 − p).
     """
     labels, rows = logits.shape
     largest = column_maxima(logits)
