@@ -242,7 +242,7 @@ def test_noisy_training_resumes_exactly_and_probes_are_noisy(noisy, fused):
     assert (first_layer - means).std() == pytest.approx(0.3, rel=0.06)
 
 
-def test_counting_is_refused_where_a_layer_samples_and_sampling_where_none_does(noisy):
+def test_counting_is_refused_for_stochastic_layers_and_sampling_for_deterministic_ones(noisy):
     network, data, _ = noisy
     with pytest.raises(UserError, match="estimator=mixture"):
         check_sampling(Binning(), network.measured_layers)

@@ -82,7 +82,7 @@ def test_the_default_point_ignores_how_the_units_are_laid_out(change):
 
 
 @pytest.mark.parametrize(("where", "factor", "shift"), [((7, 0), 0, -9999), ((7, 0), 0, 1e9), ((..., 0), 100, 0)])
-def test_a_stray_cell_or_a_loud_unit_hides_nothing(where, factor, shift):
+def test_an_outlier_or_a_unit_of_high_variance_hides_nothing(where, factor, shift):
     generator = np.random.default_rng(0)
     labels = generator.integers(2, size=4000)
     values = generator.normal(size=(4000, 32))
@@ -112,10 +112,10 @@ def test_a_one_hot_code_holds_the_whole_label(classes):
 def test_groups_say_which_rows_are_independent():
     labels = np.arange(1000) % 100
     code = np.eye(100)[labels]
-    assert estimate(code, labels).mi_ty_noiseless < 3  # ten equal rows are taken for copies
+    assert estimate(code, labels).mi_ty_noiseless < 3  # ten equal rows are taken for duplicates
     assert estimate(code, labels, groups=np.arange(1000)).mi_ty_noiseless > 6.4
 
-    # Near copies give their labels away unless they are named.
+    # Near duplicates leak their labels unless they share a group.
     generator = np.random.default_rng(0)
     sources = np.arange(1000) % 25
     values = generator.normal(size=(25, 30))[sources] + 1e-3 * generator.normal(size=(1000, 30))
@@ -158,7 +158,7 @@ def test_a_table_of_repeated_rows_with_random_labels_holds_nothing(ibrun_in, key
     assert run.get("mi_ty_noiseless", run.mi_ty).max() < 0.03
 
 
-def test_shuffled_labels_stay_common_to_copies(tmp_path):
+def test_shuffled_labels_stay_common_to_duplicates(tmp_path):
     inputs, labels = repeated_rows()
     np.savez(tmp_path / "table.npz", x=inputs, y=labels)
     data = load_dataset({"name": "file", "path": tmp_path / "table.npz", "shuffle_labels": True}, seed=0)

@@ -140,7 +140,7 @@ def test_no_group_is_on_both_sides_of_a_fold_or_of_a_part(scored):
     ]
 
 
-def test_copies_do_not_narrow_a_standard_error():
+def test_duplicates_do_not_narrow_a_standard_error():
     terms = np.random.default_rng(0).normal(size=50)
     found = mean_and_error(terms.repeat(7), np.arange(50).repeat(7))
     assert found == pytest.approx((terms.mean(), terms.std(ddof=1) / 50**0.5))

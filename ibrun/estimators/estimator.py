@@ -1,7 +1,7 @@
 """The interface of an estimator, and the wrapper that makes an estimator of a user's function."""
 
 from abc import abstractmethod
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from itertools import accumulate, pairwise
@@ -124,6 +124,17 @@ class Estimator(Option):
         This method must be thread-safe.
         """
 
+    def over_snapshots(
+        self, snapshots: Iterable[NDArray[np.float32]], estimate_one: Callable[[NDArray[np.float32]], dict[str, Any]]
+    ) -> Estimate:
+        """Apply a function of one plain array (unit, row) to each snapshot, and stack the variables that it returns.
+
+        Snapshots that are not finite, and variables that the function leaves out, give NaN.
+        """
+        found = [estimate_one(values) if np.isfinite(values).all() else {} for values in snapshots]
+        missing = {name: np.full(self.shape_of(name), np.nan) for name in self.variables}
+        return {name: np.array([each.get(name, nan) for each in found], np.float64) for name, nan in missing.items()}
+
     @classmethod
     def wrapper(cls) -> type[Wrapper]:
         return OwnEstimator
@@ -180,17 +191,14 @@ class OwnEstimator(Wrapper, Estimator):
 
     def estimate(self, layer: LayerValues, labels: Labels) -> Estimate:
         classes = likeliest_classes(labels)
-        bits = np.full((len(layer.block), 2), np.nan)
-        for snapshot, values in enumerate(layer.values):
-            if np.isfinite(values).all():
-                bits[snapshot] = self._pair(self._estimate(values.T.copy(), classes.copy()))
-        return {"mi_xt": bits[:, 0], "mi_ty": bits[:, 1]}
+        return self.over_snapshots(layer.values, lambda values: self._call(values.T.copy(), classes.copy()))
 
-    def _pair(self, result: Any) -> tuple[float, float]:
-        """Check that the function returned two numbers."""
+    def _call(self, activations: NDArray[np.float32], classes: NDArray[np.int64]) -> dict[str, float]:
+        """Call the user's function, and check that it returns two numbers."""
+        result = self._estimate(activations, classes)
         try:
             mi_xt, mi_ty = result
-            return float(mi_xt), float(mi_ty)
+            return {"mi_xt": float(mi_xt), "mi_ty": float(mi_ty)}
         except (TypeError, ValueError) as error:
             found = " ".join(repr(result).split())[:60]
             raise UserError(f"{self._name} returned {found}. Return two numbers: I(X;T) and I(T;Y) in bits.") from error

@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 from numpy.typing import ArrayLike, NDArray
 
-from ibrun.datasets.dataset import are_distributions, hash_rows, one_hot, without_torch
+from ibrun.datasets.dataset import are_distributions, as_array, hash_rows, one_hot
 from ibrun.datasets.split import MANY_COPIES
 from ibrun.errors import UserError
 from ibrun.estimators.estimator import DataFacts, Estimator, LayerValues, OwnEstimator, check_sampling
@@ -161,7 +161,7 @@ def _duplicate_groups(values: NDArray[np.float32]) -> NDArray[np.int64]:
 
 def _as_groups(groups: ArrayLike, rows: int) -> NDArray[np.int64]:
     """Check that each row has a group, and number the groups from 0."""
-    array = _as_array(groups, "groups")
+    array = _as_rows(groups, "groups")
     if array.shape != (rows,):
         raise UserError(
             f"There are {rows:,} rows of activations, but groups has shape {array.shape}. Give one for each."
@@ -169,22 +169,17 @@ def _as_groups(groups: ArrayLike, rows: int) -> NDArray[np.int64]:
     return np.unique(array.astype(str), return_inverse=True)[1]
 
 
-def _as_array(given: Any, name: str) -> NDArray[Any]:
-    """Convert a tensor, on any device and with any gradient, or whatever NumPy can convert."""
-    try:
-        array = np.asarray(without_torch(given))
-        if array.dtype.kind == "U":  # NumPy would turn a NaN among words into the word "nan".
-            array = np.asarray(given, object)
-    except (TypeError, ValueError, RuntimeError) as error:
-        raise UserError(f"The {name} must be one array, with rows of equal length: {error}") from error
-    if array.ndim == 0 or array.size == 0:
+def _as_rows(given: Any, name: str) -> NDArray[Any]:
+    """Convert a tensor, or whatever NumPy can convert, to an array with at least one row."""
+    array = as_array(given, f"The {name}")
+    if array.size == 0:
         raise UserError(f"The {name} must have a row for each example, but their shape is {array.shape}.")
-    return array
+    return np.asarray(given, object) if array.dtype.kind == "U" else array  # A NaN among words must stay a NaN.
 
 
 def _as_values(activations: ArrayLike) -> NDArray[np.float32]:
     """Check the activations, and return them as (row, unit)."""
-    array = _as_array(activations, "activations")
+    array = _as_rows(activations, "activations")
     if array.dtype.kind not in "biuf":
         raise UserError(f"The activations must be real numbers, not {array.dtype}.")
 
@@ -198,7 +193,7 @@ def _as_values(activations: ArrayLike) -> NDArray[np.float32]:
 
 def _as_targets(labels: ArrayLike, rows: int) -> tuple[NDArray[np.float32], NDArray[np.intp]]:
     """Check the labels. Return p(y|x) of the rows that have a label as (row, class), and the numbers of those rows."""
-    array = _as_array(labels, "labels")
+    array = _as_rows(labels, "labels")
     if len(array) != rows:
         raise UserError(f"There are {rows:,} rows of activations, but {len(array):,} labels. Give one for each row.")
     if array.size > rows:

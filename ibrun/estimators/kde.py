@@ -86,16 +86,15 @@ class KernelBounds(Estimator):
     def estimate(self, layer: LayerValues, labels: Labels) -> Estimate:
         rows = len(labels.order)
         classes = _class_weights(labels)
-        mi_xt = np.full((len(layer.block), 2), np.nan)  # (snapshot, lower and upper)
-        mi_ty = mi_xt.copy()
-        for snapshot, points in enumerate(layer.values):
-            if not np.isfinite(points).all():
-                continue
-            mi_xt[snapshot] = self._bounds(points, np.ones(rows), layer.device)
-            mi_ty[snapshot] = mi_xt[snapshot]
+
+        def estimate_one(points: NDArray[np.float32]) -> dict[str, float]:
+            mi_xt = self._bounds(points, np.ones(rows), layer.device)
+            mi_ty = mi_xt.copy()
             for members, weights in classes:
-                mi_ty[snapshot] -= weights.sum() / rows * self._bounds(points[:, members], weights, layer.device)
-        return {"mi_xt_lower": mi_xt[:, 0], "mi_xt": mi_xt[:, 1], "mi_ty_lower": mi_ty[:, 0], "mi_ty": mi_ty[:, 1]}
+                mi_ty -= weights.sum() / rows * self._bounds(points[:, members], weights, layer.device)
+            return {"mi_xt_lower": mi_xt[0], "mi_xt": mi_xt[1], "mi_ty_lower": mi_ty[0], "mi_ty": mi_ty[1]}
+
+        return self.over_snapshots(layer.values, estimate_one)
 
     def _bounds(self, points: NDArray[np.float32], weights: NDArray[np.float64], device: str) -> NDArray[np.float64]:
         """Return (U(8), U(2)) in bits, for points (unit, point) of these weights."""

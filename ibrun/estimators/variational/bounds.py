@@ -10,17 +10,23 @@ at least 512 rows, and uses up to 256 leading components. If the rows are the wh
 true I(X;T), and p(y|t) is known.
 """
 
+import math
+from typing import NamedTuple
+
 import numpy as np
 from numpy.typing import NDArray
 from scipy.special import rel_entr
 
 from ibrun.estimators.variational.cross_fitting import FoldModels, FoldSplit, mean_and_error
 from ibrun.estimators.variational.densities import LEADING_COMPONENTS, leading_subspace
-from ibrun.estimators.variational.kernels import Floats, add_offset_products, exp
+from ibrun.estimators.variational.kernels import Floats, add_offset_products, exp, squared_lengths
 from ibrun.simd.compiling import compiled
 from ibrun.theory.information import LN2
 
 BoundsByName = dict[str, Floats]  # Each bound and each standard error has a value in bits for each noise.
+
+OUTLIER_RATIO = 4  # An outlier lies this many times as far from the mean as the 99th percentile of the rows.
+_LEAST_INLIER_VARIANCE = 1e-20
 
 # The sums over all rows are the slowest part, so only some of the rows get a draw of noise for those sums.
 _PAIRS = 2**22  # draws times rows
@@ -30,18 +36,50 @@ _SPARE_BITS = 6  # InfoNCE loses about 0.01 bits if it averages over 2^(I(X;T) +
 _DRAWS_AT_ONCE = 128  # This many draws stay in the processor's cache.
 
 
+class Standardised(NamedTuple):
+    """A layer that is centred, and scaled to a mean variance of 1. A noise's σ² is then its relative variance."""
+
+    points: Floats  # (unit, row)
+    mean_variance: float  # the units' mean variance before the scaling
+    is_outlier: NDArray[np.bool_]
+    inlier_variance: float  # the mean variance without the outliers, after the scaling
+
+
+def standardise(values: Floats) -> Standardised:
+    """Centre and scale finite values (unit, row), and find the outliers among the rows."""
+    units, rows = values.shape
+    largest = max(float(values.max()), -float(values.min()))
+    exponent = math.frexp(largest)[1]
+    points = np.ldexp(values, -exponent)  # A power of two brings any values into range without rounding them.
+
+    squares = squared_lengths(points - points.mean(axis=1, keepdims=True, dtype=np.float64).astype(np.float32))
+    variance = float(squares.mean(dtype=np.float64)) / units
+    usual = int(0.99 * (rows - 1))
+    is_outlier = squares > OUTLIER_RATIO**2 * np.partition(squares, usual)[usual]
+
+    # An outlier shifts the mean, and subtracting that mean would round away the differences between the other rows.
+    inliers = points[:, ~is_outlier] if is_outlier.any() else points
+    centre = inliers.mean(axis=1, keepdims=True, dtype=np.float64).astype(np.float32)
+    inlier_variance = 1.0
+    if is_outlier.any():
+        inlier_variance = float(np.square(inliers - centre, dtype=np.float64).mean()) / variance
+    if inlier_variance == 0:  # Only the outliers vary, so they count as ordinary rows.
+        is_outlier[:] = False
+        inlier_variance = 1.0
+
+    points -= centre
+    points /= np.float32(math.sqrt(variance) or 1)
+    mean_variance = math.ldexp(variance, 2 * exponent)
+    return Standardised(points, mean_variance, is_outlier, max(inlier_variance, _LEAST_INLIER_VARIANCE))
+
+
 class SampleBounds:
     """Bounds on a layer's information about the population that its rows were drawn from."""
 
     def __init__(
-        self,
-        points: Floats,
-        classes: NDArray[np.int64],
-        is_outlier: NDArray[np.bool_],
-        split: FoldSplit,
-        generator: np.random.Generator,
+        self, classes: NDArray[np.int64], split: FoldSplit, layer: Standardised, generator: np.random.Generator
     ) -> None:
-        """Fit the models. The points (unit, row) and the classes are in the order of ``split.rows``."""
+        """Fit the models. The classes and the layer's rows are in the order of ``split.rows``."""
         self.groups = split.groups
         rows = len(split.groups)
 
@@ -56,16 +94,16 @@ class SampleBounds:
         self.drawn_groups = split.groups[order[self.drawn]]
 
         # A projection holds no more information than the layer, so a lower bound may use the leading components.
-        leading = points
-        if len(points) > LEADING_COMPONENTS:
-            leading = leading_subspace(points).T @ points
+        leading = layer.points
+        if len(leading) > LEADING_COMPONENTS:
+            leading = leading_subspace(leading).T @ leading
         self.candidates = leading.take(order, axis=1)
 
         # Each part has its own stream, so that the number of units does not shift the other parts' draws.
         own_stream, *fold_streams = generator.spawn(1 + len(split.folds))
         self.draws = own_stream.standard_normal((len(leading), len(self.drawn)), np.float32)
         self.folds = [
-            FoldModels(points, classes, is_outlier, fold, fold_stream)
+            FoldModels(layer.points, classes, layer.is_outlier, fold, fold_stream)
             for fold, fold_stream in zip(split.folds, fold_streams, strict=True)
         ]
 
@@ -100,10 +138,10 @@ class SampleBounds:
 class TrueValues:
     """A layer's information where the rows are the whole input distribution. Its only error is Monte Carlo error."""
 
-    def __init__(self, points: Floats, targets: Floats, generator: np.random.Generator) -> None:
-        """Draw noise for points (unit, row) in random order, whose labels are p(y|x) as (class, row)."""
-        units, rows = points.shape
-        self.points = points
+    def __init__(self, targets: Floats, layer: Standardised, generator: np.random.Generator) -> None:
+        """Draw noise for a layer whose rows are in random order, with labels p(y|x) as (class, row)."""
+        units, rows = layer.points.shape
+        self.points = layer.points
         self.targets = targets
         count = min(max(_PAIRS // rows, _FEWEST_DRAWS), _MOST_DRAWS)
         if count > rows:  # Every row gets the same number of draws.

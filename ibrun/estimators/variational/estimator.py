@@ -12,18 +12,18 @@ A soft label is replaced by one draw from it. A fixed σ² under 10⁻¹¹ of th
 import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
-from typing import Any, ClassVar, NamedTuple
+from functools import partial
+from typing import Any, ClassVar
 
 import numpy as np
-from numpy.typing import NDArray
 from scipy.special import logit
 
 from ibrun.errors import UserError
 from ibrun.estimators.estimator import DataFacts, Estimate, Estimator, LayerValues
 from ibrun.estimators.labels import Labels, class_probabilities, drawn_classes
-from ibrun.estimators.variational.bounds import BoundsByName, SampleBounds, TrueValues
+from ibrun.estimators.variational.bounds import BoundsByName, SampleBounds, Standardised, TrueValues, standardise
 from ibrun.estimators.variational.cross_fitting import MOST_ROWS, split_rows
-from ibrun.estimators.variational.kernels import Floats, squared_lengths
+from ibrun.estimators.variational.kernels import Floats
 from ibrun.models.model import MeasuredLayer
 from ibrun.options.settings import setting
 from ibrun.seeding import stream
@@ -32,7 +32,6 @@ from ibrun.threads import serial_blas
 KEEP = 0.9
 FEWEST_ROWS = 4
 LEAST_LOSS = 0.02  # This many bits of the plateau may always be lost, so that a useless layer lies at the origin.
-OUTLIER_RATIO = 4  # An outlier lies this many times as far from the mean as the 99th percentile of the rows.
 _BYTES_FOR_EACH_VALUE = 32  # A layer is copied in float32 as it is scaled, rotated and given noise.
 
 # Every layer is measured at these relative variances. The smallest stands for no noise.
@@ -42,7 +41,9 @@ _LAST_CLOSE_NOISE = 1e-3  # Down to this noise, the grid is fine enough for inte
 # Outside these relative variances, float32 cannot hold the distances between noisy points.
 FINEST_NOISE = 1e-11
 _COARSEST_NOISE = 1e12
-_LEAST_INLIER_VARIANCE = 1e-20
+
+# This function fits the models of one snapshot. The labels are already bound to it.
+_Fit = Callable[[Standardised, np.random.Generator], SampleBounds | TrueValues]
 
 _BOUNDS = {
     "mi_xt": "upper bound on I(X;T)",
@@ -52,43 +53,6 @@ _BOUNDS = {
     "mi_ty": "lower bound on I(T;Y)",
     "mi_ty_error": "standard error of the lower bound on I(T;Y)",
 }
-
-
-class Standardised(NamedTuple):
-    """A layer that is centred, and scaled to a mean variance of 1. A noise's σ² is then its relative variance."""
-
-    points: Floats  # (unit, row)
-    mean_variance: float  # the units' mean variance before the scaling
-    is_outlier: NDArray[np.bool_]
-    inlier_variance: float  # the mean variance without the outliers, after the scaling
-
-
-def standardise(values: Floats) -> Standardised:
-    """Centre and scale finite values (unit, row), and find the outliers among the rows."""
-    units, rows = values.shape
-    largest = max(float(values.max()), -float(values.min()))
-    exponent = math.frexp(largest)[1]
-    points = np.ldexp(values, -exponent)  # A power of two brings any values into range without rounding them.
-
-    squares = squared_lengths(points - points.mean(axis=1, keepdims=True, dtype=np.float64).astype(np.float32))
-    variance = float(squares.mean(dtype=np.float64)) / units
-    usual = int(0.99 * (rows - 1))
-    is_outlier = squares > OUTLIER_RATIO**2 * np.partition(squares, usual)[usual]
-
-    # An outlier shifts the mean, and subtracting that mean would round away the differences between the other rows.
-    inliers = points[:, ~is_outlier] if is_outlier.any() else points
-    centre = inliers.mean(axis=1, keepdims=True, dtype=np.float64).astype(np.float32)
-    inlier_variance = 1.0
-    if is_outlier.any():
-        inlier_variance = float(np.square(inliers - centre, dtype=np.float64).mean()) / variance
-    if inlier_variance == 0:  # Only the outliers vary, so they count as ordinary rows.
-        is_outlier[:] = False
-        inlier_variance = 1.0
-
-    points -= centre
-    points /= np.float32(math.sqrt(variance) or 1)
-    mean_variance = math.ldexp(variance, 2 * exponent)
-    return Standardised(points, mean_variance, is_outlier, max(inlier_variance, _LEAST_INLIER_VARIANCE))
 
 
 def measure_curve(
@@ -223,44 +187,32 @@ class Variational(Estimator):
 
     @serial_blas()
     def estimate(self, layer: LayerValues, labels: Labels) -> Estimate:
-        found = {name: np.full((len(layer.block), *self.shape_of(name)), np.nan) for name in self.variables}
-
         # Choose the rows. The choice depends on the network's seed alone, so it is the same at every epoch.
-        is_scored = labels.unseen if self.gives_bounds else np.ones(len(labels.order), bool)
         generator = stream(labels.seed, "variational rows")
+        fit: _Fit
         if self.facts.complete:
             rows = generator.permutation(len(labels.order))
-            targets = class_probabilities(labels)[rows].T
+            fit = partial(TrueValues, class_probabilities(labels)[rows].T)
         else:
+            is_scored = labels.unseen if self.gives_bounds else np.ones(len(labels.order), bool)
             split = split_rows(labels.groups, is_scored, generator)
             if split is None:
-                return found
+                return self.over_snapshots(layer.values, lambda _: {})
             rows = split.rows
-            classes = drawn_classes(labels, generator)[rows]
+            fit = partial(SampleBounds, drawn_classes(labels, generator)[rows], split)
 
-        for snapshot, values in enumerate(layer.values):
-            values = values.take(rows, axis=1)
-            if not np.isfinite(values).all():
-                continue
-            scaled = standardise(values)
-            noise = self.relative_variance
-            if self.variance is not None:
-                noise = self.variance / scaled.mean_variance if scaled.mean_variance else 1
-            if noise is not None and noise < FINEST_NOISE * scaled.inlier_variance:
-                continue
+        snapshots = (values.take(rows, axis=1) for values in layer.values)
+        return self.over_snapshots(snapshots, lambda values: self._estimate_one(values, fit, labels.seed))
 
-            # The draws of the noise are the same at every epoch too, so that a layer's path does not jitter.
-            generator = stream(labels.seed, "variational noise")
-            bounds_at: Callable[[Floats], BoundsByName]
-            if not scaled.mean_variance:
-                bounds_at = _no_information
-            elif self.facts.complete:
-                bounds_at = TrueValues(scaled.points, targets, generator).at
-            else:
-                assert split is not None
-                bounds_at = SampleBounds(scaled.points, classes, scaled.is_outlier, split, generator).at
+    def _estimate_one(self, values: Floats, fit: _Fit, seed: int) -> dict[str, Any]:
+        """Measure finite activations (unit, row). Return nothing if the noise is too small for float32."""
+        scaled = standardise(values)
+        noise = self.relative_variance
+        if self.variance is not None:
+            noise = self.variance / scaled.mean_variance if scaled.mean_variance else 1
+        if noise is not None and noise < FINEST_NOISE * scaled.inlier_variance:
+            return {}
 
-            curve = measure_curve(bounds_at, scaled.inlier_variance, self.keep or KEEP, noise)
-            for name, bits in curve.items():
-                found[name][snapshot] = bits
-        return found
+        # The draws of the noise are the same at every epoch, so that a layer's path does not jitter.
+        bounds_at = fit(scaled, stream(seed, "variational noise")).at if scaled.mean_variance else _no_information
+        return measure_curve(bounds_at, scaled.inlier_variance, self.keep or KEEP, noise)
