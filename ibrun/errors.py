@@ -4,7 +4,7 @@ import errno
 
 
 class UserError(Exception):
-    """A problem that the user can mend. The message names the cause and the remedy, in a line or two."""
+    """A problem that the user can fix. The message names the cause and the remedy, in a line or two."""
 
 
 class JobsFailed(UserError):

@@ -29,10 +29,11 @@ from ibrun.plane.figures.plane import add_layer_key, draw_planes, planes
 from ibrun.plane.figures.training import draw_snr, draw_splits, learning_curves
 from ibrun.plane.figures.training import gradients as gradient_figure
 from ibrun.plane.paths import gradient_paths, mean_paths, stacked
-from ibrun.plane.runs import Results, Run, plane_runs
+from ibrun.plane.runs import Results, plane_runs
 from ibrun.plotting.rendering import Drawing, finish, legend_inside, thin_ticks, wrap_labels
 from ibrun.plotting.settings import FigureSettings, drawing_with, figure_settings
 from ibrun.plotting.style import plain_ticks, styled
+from ibrun.results.run import Run
 
 __all__ = ["by_epoch", "curves", "gradients", "layers", "learning", "plane"]
 

@@ -11,13 +11,13 @@ _BAR = "{desc} {percentage:3.0f}%|{bar}| {elapsed} elapsed, {remaining} left{pos
 _LINE = "{desc} {percentage:3.0f}%, {elapsed} elapsed, {remaining} left{postfix}"
 _LOG_SECONDS = 10  # the least time between two lines of a log
 _LOG_PERCENT = 5  # the least progress between them
-_MANY_ITEMS = 100  # from which a stage is announced at once
+_MANY_ITEMS = 100  # A stage with this many items is announced at once.
 
 _bars: WeakSet[tqdm] = WeakSet()
 
 
 class _LogLines(tqdm):
-    """Writes a new line, and only when there is news, where a bar would draw itself again."""
+    """A progress bar for logs, which writes a new line after enough progress instead of redrawing itself."""
 
     logged_percent = 0.0
     logged_seconds = 0.0

@@ -30,5 +30,5 @@ def ibrun_in(tmp_path, monkeypatch, capsys):
 def no_figures(monkeypatch):
     """Drawing takes most of a small run's time, so tests of other things leave it out."""
     monkeypatch.setattr("ibrun.runner.job_files.draw_job", lambda *_: {})
-    monkeypatch.setattr("ibrun.compare.sweep.render", lambda *_: {})
+    monkeypatch.setattr("ibrun.compare.comparison.render", lambda *_: {})
     monkeypatch.setattr("ibrun.runner.present.thread_count", lambda: 1)

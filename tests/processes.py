@@ -21,8 +21,8 @@ ibrun.runner.checkpoint.SECONDS_BETWEEN = ibrun.runner.checkpoint.WORK_PER_SAVE 
 ibrun.runner.checkpoint.CHUNK_SECONDS = 0.02
 """
 NO_FIGURES = """
-import ibrun.compare.sweep, ibrun.runner.present, ibrun.runner.job_files
-ibrun.runner.job_files.draw_job = ibrun.compare.sweep.render = lambda *_: {}
+import ibrun.compare.comparison, ibrun.runner.present, ibrun.runner.job_files
+ibrun.runner.job_files.draw_job = ibrun.compare.comparison.render = lambda *_: {}
 ibrun.runner.present.thread_count = lambda: 1
 """
 

@@ -8,7 +8,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from ibrun.bounds.presentation import PRESENTATION
+from ibrun.bounds import presentation
 from ibrun.results.stored import read_results
 
 SMALL = (
@@ -34,7 +34,7 @@ def test_the_command_gives_every_bound_above_its_gap(tmp_path, ibrun_in):
     assert not any(row["prediction_bound_vacuous"] for row in summary["prediction"])
     assert {figure.stem for figure in path.parent.glob("*.png")} == FIGURES
 
-    row = PRESENTATION.sweep_row(summary)
+    row = presentation.sweep_row(summary)
     assert row["size"] == 48
     assert row["prediction_pooled_bound"] == summary["prediction"][1]["prediction_pooled_bound"]
 
@@ -65,12 +65,12 @@ def test_bad_settings_are_refused_before_training(tmp_path, ibrun_in, keys, mess
 def test_results_of_format_1_are_shown_with_todays_labels():
     results = read_results(FORMAT_1)
     stored = json.loads((FORMAT_1 / "summary.json").read_text())
-    summary = PRESENTATION.summarise(results)
+    summary = presentation.summarise(results)
 
     assert {"task": "generalization_bounds"} | summary == stored
-    assert "too low or too high" in PRESENTATION.describe(summary)
-    assert "pooled" not in PRESENTATION.describe(summary)
-    assert PRESENTATION.draw(results).keys() == FIGURES
+    assert "too low or too high" in presentation.describe(summary)
+    assert "pooled" not in presentation.describe(summary)
+    assert presentation.draw(results).keys() == FIGURES
 
 
 def test_the_mnist_experiment_sets_the_published_values_beside_its_own(tmp_path, ibrun_in):

@@ -16,11 +16,11 @@ from ibrun.options.building import from_keys
 from ibrun.plane.paths import by_label
 from ibrun.plotting.intervals import Interval
 from ibrun.results.index import Entry, Index, Sweep
+from ibrun.results.run import Run
 from ibrun.runner.task import build_task, complete_task
 from ibrun.studies.common.claims import Evidence, Experiment, judge
 from ibrun.studies.common.printed import authors_curves, beside_printed
 from ibrun.studies.common.tables import Tables, stored_tables
-from ibrun.studies.common.trained import TrainedRun
 from ibrun.studies.figure_3 import PRINTED_POINTS as FIGURE_3
 from ibrun.studies.figure_5 import PRINTED_POINTS as FIGURE_5
 from ibrun.studies.figure_7 import PRINTED_POINTS as FIGURE_7
@@ -116,7 +116,7 @@ def made_up(
         },
     )
 
-    run = TrainedRun(Path("nowhere"), coordinates, results, task)
+    run = Run(Path("nowhere"), coordinates, results, task)
     directions = np.random.default_rng(0).normal(size=(1 if same_weights else NETWORKS, run.model.size))
     start = np.random.default_rng(1).normal(size=(1 if same_start else NETWORKS, run.model.size))
     distances = np.maximum(epochs - transition, 0) ** spread

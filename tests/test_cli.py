@@ -8,6 +8,7 @@ from pathlib import Path
 import pytest
 import yaml
 
+import ibrun
 from ibrun.options.building import SHIPPED, options_in
 from ibrun.options.settings import as_typed, flatten
 
@@ -221,6 +222,33 @@ def test_a_copy_of_a_shipped_file_means_the_same(ibrun_in, group):
     copy, original = settings(ibrun_in, f"--config-dir own {group}=copy"), settings(ibrun_in, f"{group}={name}")
     assert copy[0] | {"protocol": ""} == original[0] | {"protocol": ""}
     assert "copy" in ibrun_in("--config-dir own --help")[1]
+
+
+@pytest.mark.parametrize(
+    "line",
+    [
+        "protocol=saxe architecture=tapered estimator.bins=10 optimizer.lr=1e-5 seed=3",
+        "experiment=compression_bound theory.delta=0.2",
+        "experiment=generalization_bounds optimizer=adam",
+        "dataset=file dataset.path=a.csv objective=vib batch=full",
+    ],
+)
+def test_printed_settings_are_an_experiment_that_gives_the_same_job(ibrun_in, line):
+    first = ibrun_in(f"{line} --cfg")[1].split("---\n")[0]
+    own_file("experiment/shared", first)
+    assert ibrun_in("--config-dir own experiment=shared --cfg")[:2] == (0, first)
+
+
+def test_a_finished_jobs_config_is_an_experiment_that_reuses_the_job(ibrun_in):
+    assert ibrun_in("protocol=released epochs=2 repeats=1 figure.formats=[] output=out")[0] == 0
+    own_file("experiment/shared", GLOBAL + ibrun.load("out").config)
+    assert "Reusing 1 of 1" in ibrun_in("--config-dir own experiment=shared figure.formats=[] output=out")[1]
+
+
+def test_the_first_screen_of_help_is_enough_to_start(ibrun_in):
+    screen = "\n".join(ibrun_in("--help")[1].splitlines()[:24])
+    for words in ("experiment=tishby_12bit", "depth=1,2,3", "ibrun paper", "ibrun plot", "ibrun compare", "outputs/"):
+        assert words in screen
 
 
 def test_a_file_without_a_target_changes_a_shipped_option(ibrun_in):

@@ -20,11 +20,13 @@ import ibrun
 from ibrun.cli.compose import compose
 from ibrun.cli.config_files import opening
 from ibrun.options.building import shipped_names
-from ibrun.plane.captions import followed_protocol, plane_caption
+from ibrun.plane.captions import plane_caption
 from ibrun.plane.figures.plane import TOGETHER, _groups, label_ends
 from ibrun.plotting.captions import caption
 from ibrun.plotting.rendering import figure_files
 from ibrun.plotting.style import epoch_axis
+from ibrun.results.stored import stored_captions
+from ibrun.runner.task import build_task
 
 FORMAT_1 = Path(__file__).parent / "fixtures" / "format_1"
 
@@ -40,7 +42,10 @@ def with_keys(stored):
 
     def relabelled(keys, **attributes):
         with opening(None) as files:
-            return stored.assign_attrs(config=json.dumps(compose(files, keys).job), **attributes)
+            settings = compose(files, keys).settings
+        task = build_task(settings)
+        captions = task.captions(task.load_data())
+        return stored.assign_attrs(config=json.dumps(settings), captions=json.dumps(captions), **attributes)
 
     return relabelled
 
@@ -72,7 +77,7 @@ def test_a_repeated_command_draws_only_what_changed(ibrun_in, drawn, monkeypatch
     assert redrawn("figure.formats=[]") == []
     assert Path("out/data_processing.csv").exists()
     monkeypatch.setattr("ibrun.studies.products.tabulate", None)
-    monkeypatch.setattr("ibrun.runner.job.run_job", None)
+    monkeypatch.setattr("ibrun.runner.launching.run_job", None)
 
     assert redrawn() == ["job", "data_processing"]
     assert redrawn() == []
@@ -105,13 +110,14 @@ def test_a_bad_figure_key_is_refused(ibrun_in, command, key):
 
 @pytest.mark.parametrize("protocol", shipped_names("protocol"))
 def test_a_protocol_is_named_only_if_it_was_followed(with_keys, protocol):
-    assert followed_protocol(with_keys({"protocol": protocol, "architecture.activation": "relu"})) == protocol
+    assert stored_captions(with_keys({"protocol": protocol, "architecture.activation": "relu"}))["protocol"] == protocol
     changes = {"optimizer.lr": 0.3, "optimizer.clip": 1, "batch.size": 7, "sample.fraction": 0.3, "estimator": "exact"}
     for key, value in changes.items():
-        assert followed_protocol(with_keys({"protocol": protocol, key: value})) is None
+        assert not stored_captions(with_keys({"protocol": protocol, key: value}))["protocol"]
 
 
-def test_a_caption_lists_what_differs(stored, with_keys):
+def test_a_caption_lists_what_differs(with_keys):
+    stored = with_keys({})
     assert "protocol text" in plane_caption([stored])
     assert "seed" not in plane_caption([stored])
 

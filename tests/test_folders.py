@@ -14,7 +14,7 @@ from ibrun.cli import main
 from ibrun.estimators.binning import Binning
 from ibrun.plotting.rendering import figure_files
 from ibrun.plotting.settings import figure_settings
-from ibrun.runner import source_code
+from ibrun.runner import job as source_code
 
 TINY = "epochs=5 repeats=2"
 UNDRAWN = f"{TINY} figure.formats=[]"
@@ -203,14 +203,14 @@ def test_a_measurement_that_was_stopped_goes_on_by_itself(ibrun_in, monkeypatch,
     ibrun_in(f"{UNDRAWN} estimator=adaptive output=direct")
     advance = Measuring.advance
 
-    def stop_after_one_stretch(work):
+    def stop_after_one_chunk(work):
         if work.records.length:
             raise KeyboardInterrupt
         return advance(work)
 
     with monkeypatch.context() as patch:
         patch.setattr("ibrun.runner.checkpoint.SECONDS_BETWEEN", 0)
-        patch.setattr(Measuring, "advance", stop_after_one_stretch)
+        patch.setattr(Measuring, "advance", stop_after_one_chunk)
         assert ibrun_in(f"{UNDRAWN} estimator=binning,adaptive output=out")[0] == 130
     assert list(Path("out").glob("*adaptive*/.partial/state.npz"))
     if trainer_is_deleted:

@@ -3,7 +3,6 @@
 import ast
 import importlib.metadata
 import os
-import pickle
 import re
 import signal
 import sys
@@ -19,7 +18,6 @@ from processes import EAGER, TINY, assert_same, start, wait_for
 
 import ibrun
 from ibrun.runner import resources as memory
-from ibrun.runner.job import Job
 from ibrun.runner.launching import Launcher, TooManyJobs
 
 pytestmark = pytest.mark.usefixtures("no_figures")
@@ -108,12 +106,6 @@ def test_a_job_with_no_requeues_left_says_so_and_keeps_its_checkpoint(ibrun_in, 
     assert status == 1
     assert "reached its time limit" in err
     assert list(Path("out").glob("*/.partial/state.npz"))
-
-
-def test_a_pickled_job_holds_nothing_that_was_built_from_it():
-    job = Job({"seed": 1}, Path("folder"), "identity", "checksum")
-    vars(job)["task"] = lambda: "cannot be pickled"
-    assert pickle.loads(pickle.dumps(job)) == job
 
 
 @pytest.mark.parametrize(
@@ -258,7 +250,7 @@ SWALLOWERS = {
     "busy thread": "threading.Thread(target=time.sleep, args=[60]).start(); press()",
 }
 SWALLOWING = """
-import contextlib, ctypes, subprocess, threading, time, ibrun.cli.main, ibrun.cli.main
+import contextlib, ctypes, subprocess, threading, time, ibrun.cli.main
 ibrun.cli.main.GRACE_SECONDS = 0.1
 def press():
     signal.raise_signal(signal.SIGINT)

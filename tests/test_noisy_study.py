@@ -11,7 +11,7 @@ import ibrun
 from ibrun import theory
 from ibrun.datasets.load import load_dataset
 from ibrun.plane.paths import by_label, frame
-from ibrun.plane.runs import Run
+from ibrun.results.run import Run
 from ibrun.studies import noisy_networks, paper
 from ibrun.studies.common.claims import Experiment
 from ibrun.studies.common.tables import Tables

@@ -14,12 +14,11 @@ from hypothesis import strategies as st
 from PIL import Image
 
 from ibrun.compare.figures import outcomes
-from ibrun.plane import paths, phases, summary
+from ibrun.plane import paths, phases, presentation, summary
 from ibrun.plane.captions import gradient_caption, plane_caption
 from ibrun.plane.figures.plane import planes
-from ibrun.plane.presentation import PRESENTATION
-from ibrun.plane.runs import Run
 from ibrun.plotting.rendering import finish
+from ibrun.results.run import Run
 from ibrun.results.stored import read_results
 from ibrun.training.schedule import log_spaced
 
@@ -286,7 +285,7 @@ def test_a_sweeps_row_leaves_out_rare_events_and_a_hidden_layer_that_is_not_ther
 
 
 def test_the_epoch_table_has_the_mean_and_spread_of_the_networks_that_did_not_diverge(mixed):
-    table = summary.epoch_table(mixed).set_index(["epoch", "layer"])
+    table = summary.table(mixed).set_index(["epoch", "layer"])
     last = table.loc[10_000, 1]
     assert len(table) == 2 * len(EPOCHS)
     assert (last.mi_xt_mean, last.mi_xt_std, last.train_accuracy_mean) == pytest.approx((2, 1, 0.8))
@@ -340,7 +339,10 @@ def test_the_caption_marks_fitted_settings():
 
 def test_the_caption_says_how_the_networks_were_trained():
     folders = sorted(Path(__file__).parent.glob("fixtures/format_1/sweep/depth=*"))
-    text = plane_caption([phases.prepared(read_results(folder)) for folder in folders])
+    jobs = [phases.prepared(read_results(folder)) for folder in folders]
+    for results in jobs:
+        results.attrs["captions"] = json.dumps(json.loads(results.captions) | {"protocol": "text"})
+    text = plane_caption(jobs)
     assert text.startswith("symmetric_12bit · protocol text · SGD 0.004 · batch 256 · 3,482 examples · hidden widths")
     assert text.count("hidden widths") == 2
 
@@ -348,16 +350,16 @@ def test_the_caption_says_how_the_networks_were_trained():
 @pytest.mark.parametrize("missing", [{"hidden": np.nan}, {"hidden": np.nan, "output": np.nan}])
 def test_layers_without_an_estimate_are_shown_as_having_none(missing):
     results = job(snr=2, **missing).isel(epoch=[0, 100, -1])
-    assert PRESENTATION.describe(PRESENTATION.summarise(results)).splitlines()[4].split()[2:] == ["none"] * 3
+    assert presentation.describe(presentation.summarise(results)).splitlines()[4].split()[2:] == ["none"] * 3
 
-    plane = PRESENTATION.draw(results)[PRESENTATION.main_figure]
+    plane = presentation.draw(results)["information_plane"]
     finish(plane)
     labels = [text.get_text() for text in plane.figure.axes[0].texts]
     assert labels == ([] if "output" in missing else ["out"])
 
 
 def test_the_animation_has_a_frame_for_each_epoch():
-    gif = PRESENTATION.animate(job(2).isel(epoch=[0, 100, -1]))
+    (gif,) = presentation.animations(job(2).isel(epoch=[0, 100, -1])).values()
     assert Image.open(io.BytesIO(gif)).n_frames == 3
 
 

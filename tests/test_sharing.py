@@ -6,7 +6,7 @@ from types import SimpleNamespace
 import pytest
 from processes import assert_same
 
-from ibrun.runner import launching, sharing
+from ibrun.runner import launching
 from ibrun.runner.job import Job
 from ibrun.runner.task import Needs
 
@@ -14,15 +14,15 @@ from ibrun.runner.task import Needs
 @pytest.fixture
 def grouped(monkeypatch):
     """Group jobs of (cores, seconds) on 16 cores, and give each group as (its jobs' numbers, its workers)."""
-    monkeypatch.setattr(sharing, "thread_count", lambda: 16)
-    monkeypatch.setattr(sharing, "free_memory", lambda: SimpleNamespace(free=100))
+    monkeypatch.setattr(launching, "thread_count", lambda: 16)
+    monkeypatch.setattr(launching, "free_memory", lambda: SimpleNamespace(free=100))
 
     def group(loads, memory=1, settings=None, source=None):
-        jobs = [Job(settings or {}, Path(str(number)), "", "", source) for number in range(len(loads))]
+        jobs = [Job(settings or {}, Path(str(number)), source=source) for number in range(len(loads))]
         needs = [Needs(memory, 0, cores=cores, seconds=seconds) for cores, seconds in loads]
         return [
             ([int(job.folder.name) for job in jobs], launcher and launcher.local_jobs)
-            for jobs, launcher in sharing.share_cores(jobs, needs)
+            for jobs, launcher in launching.share_cores(jobs, needs)
         ]
 
     return group
@@ -51,10 +51,12 @@ def test_shared_jobs_give_the_same_numbers_and_others_measure_their_weights(ibru
     assert ibrun_in(f"{line} output=serial")[0] == 0
 
     launched = []
-    launch = sharing._launch
-    monkeypatch.setattr(sharing, "_launch", lambda workers, calls: launch(workers, launched.extend(calls) or calls))
-    monkeypatch.setattr(sharing, "thread_count", lambda: 2)
-    monkeypatch.setattr(sharing, "WORTHWHILE_SECONDS", 0)
+    launch = launching._call_in_workers
+    monkeypatch.setattr(
+        launching, "_call_in_workers", lambda workers, calls: launch(workers, launched.extend(calls) or calls)
+    )
+    monkeypatch.setattr(launching, "thread_count", lambda: 2)
+    monkeypatch.setattr(launching, "WORTHWHILE_SECONDS", 0)
     assert ibrun_in(f"{line} output=shared")[0] == 0
     assert len(launched) == 2
     assert_same("serial", "shared")
@@ -68,11 +70,11 @@ def test_shared_jobs_give_the_same_numbers_and_others_measure_their_weights(ibru
 
 
 def test_a_launched_job_shows_how_far_it_has_come(tmp_path, monkeypatch):
-    job = Job({}, tmp_path, "", "")
+    job = Job({}, tmp_path)
     job.mark_due()
     assert launching._fraction_done(job) == 0
 
-    monkeypatch.setattr(launching, "attempt", lambda _, progress: progress(0.25))
-    launching._attempt_elsewhere(job, None)
+    monkeypatch.setattr(launching, "run_job", lambda _, progress: progress(0.25))
+    launching._run_in_worker(job, None)
     assert launching._fraction_done(job) == 0.25
     assert not list(job.scratch.iterdir())  # Windows could not delete a file there while the command reads it

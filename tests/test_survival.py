@@ -99,7 +99,7 @@ def test_killed_runs_end_with_the_numbers_of_an_unbroken_one(ibrun_in, resumed, 
 
 @pytest.mark.slow
 def test_the_workers_of_a_killed_sweep_end_with_it(ibrun_in):
-    side_by_side = "import ibrun.runner.sharing as sharing; sharing.thread_count = lambda: 2"
+    side_by_side = "import ibrun.runner.launching as sharing; sharing.thread_count = lambda: 2"
     process = start("epochs=10000000 repeats=1 measure.points=2 seed=0,1 output=out", before=side_by_side)
     wait_for(lambda: len(list(Path("out").glob("*/.progress"))) == 2, process)
     workers = psutil.Process(process.pid).children(recursive=True)

@@ -7,8 +7,8 @@ import pandas as pd
 import pytest
 from test_phases import job
 
+from ibrun.compare.comparison import curves_of, grid_of
 from ibrun.compare.figures import curves
-from ibrun.compare.sweep import curves_of, grid_of
 from ibrun.compare.table import sweep_text
 from ibrun.plane import summary
 from ibrun.results.index import Entry

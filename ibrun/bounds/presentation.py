@@ -15,7 +15,7 @@ from ibrun.plotting.intervals import ENDS, Interval
 from ibrun.plotting.rendering import Drawing
 from ibrun.plotting.tables import text_table
 from ibrun.results.stored import stored_captions, stored_settings
-from ibrun.runner.task import Presentation, Summary
+from ibrun.runner.task import Summary
 
 MAIN_FIGURE = "generalization_bounds"
 
@@ -335,8 +335,3 @@ def draw(results: xr.Dataset) -> dict[str, Drawing]:
         drawings["guessing_game"] = Drawing(figures.guessing(results), _caption(results, games))
 
     return drawings
-
-
-PRESENTATION = Presentation(
-    summarise=summarise, describe=describe, sweep_row=sweep_row, table=table, draw=draw, main_figure=MAIN_FIGURE
-)

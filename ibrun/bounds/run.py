@@ -3,7 +3,6 @@
 import json
 from collections.abc import Callable
 from itertools import islice
-from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
@@ -15,6 +14,7 @@ from ibrun.bounds.trials import ESTIMATE, Measured, Sampler, Trial
 from ibrun.datasets.dataset import Dataset
 from ibrun.errors import UserError
 from ibrun.runner.checkpoint import Checkpoint, ChunkSize, Progress, State, Work, run_resumably
+from ibrun.runner.job import Job
 from ibrun.training.ensemble import Ensemble
 from ibrun.training.schedule import steps_per_epoch
 
@@ -37,8 +37,8 @@ METHODS = (
 )
 
 
-def run_job(task: GeneralizationBounds, data: Dataset, scratch: Path, progress: Progress) -> xr.Dataset:
-    """Compute a job's results, going on from the checkpoint in ``scratch`` if there is one."""
+def run(task: GeneralizationBounds, job: Job, data: Dataset, progress: Progress) -> xr.Dataset:
+    """Compute a job's results, going on from the checkpoint in ``job.scratch`` if there is one."""
     sampler = Sampler(task, data)
     engine = f"{sampler.engine.name} on {sampler.engine.device}"
 
@@ -48,7 +48,7 @@ def run_job(task: GeneralizationBounds, data: Dataset, scratch: Path, progress: 
     trials = [trial for plan in plans for trial in plan]
 
     # Train and measure them.
-    checkpoint = Checkpoint(scratch, f"trials by {engine}")
+    checkpoint = Checkpoint(job.scratch, f"trials by {engine}")
     work = Trials(sampler, trials, checkpoint)
     run_resumably(work, checkpoint, lambda fraction: progress(TRAINING_SHARE * fraction))
 

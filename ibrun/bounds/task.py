@@ -1,7 +1,7 @@
 """The settings of a generalisation-bounds job, and the checks that come before any training."""
 
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, ClassVar, NamedTuple
+from typing import ClassVar, NamedTuple
 
 from ibrun.bounds.population import overlap_note, population_of, sample_sizes
 from ibrun.datasets.dataset import Dataset
@@ -10,18 +10,13 @@ from ibrun.models.feedforward import Feedforward
 from ibrun.options.building import declared_keys
 from ibrun.options.option import Option
 from ibrun.options.settings import as_typed, setting
-from ibrun.runner.task import BASE_MEMORY, Needs, Presentation, Task
+from ibrun.runner.job import Job
+from ibrun.runner.task import BASE_MEMORY, Needs, Task
 from ibrun.training.objectives.cross_entropy import CrossEntropy
 from ibrun.training.optimizers.adam import Adam
 from ibrun.training.optimizers.sgd import SGD
 from ibrun.training.optimizers.sgld import SGLD
 from ibrun.training.settings import TrainingSettings
-
-if TYPE_CHECKING:
-    import xarray as xr
-
-    from ibrun.runner.checkpoint import Progress
-    from ibrun.runner.job import Job
 
 # The keys under ``bounds`` and ``measure``.
 
@@ -39,7 +34,7 @@ NOISE_LIMITS = (1e-9, 1000)
 
 
 @dataclass(frozen=True, kw_only=True)
-class Measure:
+class BoundEpochs:
     """When the networks are measured."""
 
     points: int = setting(12, "log-spaced epochs at which results are given", between=(2, 10**4))
@@ -174,7 +169,7 @@ class GeneralizationBounds(Task, TrainingSettings):
     name: ClassVar[str] = "generalization_bounds"
 
     bounds: Bounds
-    measure: Measure
+    measure: BoundEpochs
 
     @property
     def chosen(self) -> ChosenParts:
@@ -207,14 +202,3 @@ class GeneralizationBounds(Task, TrainingSettings):
         memory += _ENSEMBLES_IN_MEMORY * ensemble_bytes
         memory += _BYTES_PER_EXAMPLE * networks * examples
         return Needs(memory=memory, disk=_ENSEMBLES_ON_DISK * ensemble_bytes + _RESULT_BYTES, notes=notes)
-
-    def run(self, job: Job, data: Dataset, progress: Progress) -> xr.Dataset:
-        from ibrun.bounds.run import run_job
-
-        return run_job(self, data, job.scratch, progress)
-
-    @staticmethod
-    def presentation() -> Presentation:
-        from ibrun.bounds.presentation import PRESENTATION
-
-        return PRESENTATION

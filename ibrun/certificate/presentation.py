@@ -14,7 +14,7 @@ from ibrun.plotting.rendering import Drawing
 from ibrun.plotting.style import BLACK, BLUE, ORANGE, RED, SKY, legend_above, panels
 from ibrun.plotting.tables import filled_columns, text_table
 from ibrun.results.stored import stored_captions, stored_settings
-from ibrun.runner.task import Presentation, Summary
+from ibrun.runner.task import Summary
 
 # Each classifier's certified error, beside its errors on the sample and on test rows.
 
@@ -216,8 +216,3 @@ def draw(results: xr.Dataset) -> dict[str, Drawing]:
 
     figure = draw_certificates(table(results), bool(results.attrs["exhaustive"]), _published_error(results))
     return {FIGURE: Drawing(figure, caption([facts]))}
-
-
-PRESENTATION = Presentation(
-    summarise=summarise, describe=describe, sweep_row=sweep_row, table=table, draw=draw, main_figure=FIGURE
-)

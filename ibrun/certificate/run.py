@@ -13,11 +13,16 @@ from ibrun.certificate.candidate import Candidate, Problem
 from ibrun.certificate.linear import linear_features, plan_linear, radial_features
 from ibrun.certificate.picked import PickedCandidate
 from ibrun.certificate.sample import PICKED, CountedSample
+from ibrun.certificate.task import Certificate
 from ibrun.coding.computation import run_computations, seeded
 from ibrun.coding.sent_weights import SentModel, plan_subspace, plan_two_part_and_compression
 from ibrun.coding.settings import CodingSettings
 from ibrun.coding.variational import GaussianNetwork, plan_posterior
+from ibrun.datasets.dataset import Dataset
 from ibrun.runner.checkpoint import Progress
+from ibrun.runner.job import Job
+from ibrun.threads import thread_count
+from ibrun.training.devices import device_for_small_networks
 
 # The codes that send a network's weights, as classifiers with a prior.
 #
@@ -60,6 +65,13 @@ def plan_variational_network(problem: Problem, settings: CodingSettings, seed: i
 
 
 Candidates = dict[str, Candidate | PickedCandidate]
+
+
+def run(task: Certificate, job: Job, data: Dataset, progress: Progress) -> xr.Dataset:
+    """Draw the job's sample, train the classifiers, and return their guarantees."""
+    torch.set_num_threads(thread_count())
+    device = device_for_small_networks(task.device)
+    return certify(task.counted_sample(data), task.seed, device, job.scratch, progress)
 
 
 def certify(sample: CountedSample, seed: int, device: str, scratch: Path, progress: Progress) -> xr.Dataset:

@@ -1,20 +1,15 @@
 """The settings of a certificate job, and what it needs of the machine."""
 
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, ClassVar
+from typing import ClassVar
 
 from ibrun.certificate.sample import NEED_IMAGES, PICKED, CertificateSettings, CountedSample, draw_counted_sample
 from ibrun.datasets.dataset import Dataset
 from ibrun.errors import UserError
-from ibrun.runner.task import Needs, Presentation, Task
+from ibrun.runner.job import Job
+from ibrun.runner.task import Needs, Task
 from ibrun.threads import thread_count
 from ibrun.training.schedule import Sample
-
-if TYPE_CHECKING:
-    import xarray as xr
-
-    from ibrun.runner.checkpoint import Progress
-    from ibrun.runner.job import Job
 
 # What a job needs at most. A table of logits holds a float32 for each row and class.
 FIXED_MEMORY_BYTES = 8e8  # torch and the networks
@@ -72,21 +67,3 @@ class Certificate(Task):
         features = PICKED_IMAGE_FEATURES if data.image_shape else data.inputs.shape[1]
         memory += picked_at_once * rows * (features + sample.most_picks) * FLOAT_BYTES
         return Needs(memory=memory, disk=FIXED_DISK_BYTES + state_bytes, notes=notes)
-
-    def run(self, job: Job, data: Dataset, progress: Progress) -> xr.Dataset:
-        """Train the classifiers, and return their guarantees."""
-        import torch
-
-        from ibrun.certificate.run import certify
-        from ibrun.training.devices import device_for_small_networks
-
-        torch.set_num_threads(thread_count())
-        device = device_for_small_networks(self.device)
-        return certify(self.counted_sample(data), self.seed, device, job.scratch, progress)
-
-    @staticmethod
-    def presentation() -> Presentation:
-        """Return the functions that show the guarantees."""
-        from ibrun.certificate.presentation import PRESENTATION
-
-        return PRESENTATION

@@ -23,7 +23,7 @@ Choices = dict[str, list[Any]]  # each key's values; more than one is a sweep
 
 
 def parse(arguments: Iterable[str]) -> Choices:
-    """Read each key's values."""
+    """Read ``key=value`` arguments into the values of each key."""
     choices: Choices = {}
     for argument in arguments:
         key, equals, text = argument.lstrip("+").partition("=")

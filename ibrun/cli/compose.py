@@ -1,41 +1,33 @@
-"""From the files' keys and the typed ones to checked settings."""
+"""Composing one job from the config files and the typed keys, and the catalogue of all keys."""
 
-from dataclasses import dataclass
-from pathlib import Path
-from typing import Any
+import dataclasses
+from collections.abc import Iterator
+from typing import Any, NamedTuple
 
 from omegaconf import OmegaConf
 from omegaconf.errors import OmegaConfBaseException
 
 from ibrun.cli.config_files import OVERLAYS, ConfigFiles
 from ibrun.errors import UserError
-from ibrun.options.building import SOURCE, TARGET, Settings, build, complete, shipped_names
+from ibrun.options.building import (
+    SOURCE,
+    TARGET,
+    Settings,
+    build,
+    complete,
+    declared_keys,
+    is_section,
+    shipped_class,
+    shipped_names,
+)
+from ibrun.options.option import Option
 from ibrun.options.settings import flatten
-from ibrun.runner.job import CommandSettings
-from ibrun.runner.task import build_task, complete_task
+from ibrun.runner.job import CommandSettings, Job
+from ibrun.runner.task import Task, build_task, complete_task
 from ibrun.studies.study import Study
 
-_CHOICE_KEYS = ("name", TARGET, SOURCE)  # they say which option of a group is meant
-_THEORY_KEYS = ("delta", "finite_sample_constant")  # the shipped studies take these from the section theory
-
-
-@dataclass(frozen=True)
-class Composed:
-    """The checked settings for one value of each typed key."""
-
-    job: Settings
-    study: Settings | None
-    command: Settings
-    values: dict[str, Any]  # all of those by dotted key, less the keys that have no effect
-    users_keys: dict[str, Path]  # what the user's files set
-
-    def takes(self, key: str) -> bool:
-        """Say whether a key or a group, as a user writes it, has an effect on these settings."""
-        if key in ("experiment", "study"):
-            return True
-        if key.rpartition(".")[2] in _CHOICE_KEYS and key not in self.values:
-            key = key.rpartition(".")[0]
-        return key in self.values or any(name.startswith(f"{key}.") for name in self.values)
+_CHOICE_KEYS = ("name", TARGET, SOURCE)  # These say which option of a group is meant
+_THEORY_KEYS = ("delta", "finite_sample_constant")  # Users set these keys of shipped studies as theory.KEY.
 
 
 def study_key(field: str) -> str:
@@ -43,23 +35,22 @@ def study_key(field: str) -> str:
     return f"theory.{field}" if field in _THEORY_KEYS else f"study.{field}"
 
 
-def compose(files: ConfigFiles, chosen: dict[str, Any], stored: Settings | None = None) -> Composed:
-    """Work out the settings for one value of each typed key, on top of a finished job's ``stored`` settings, if any.
+def compose(files: ConfigFiles, chosen: dict[str, Any], stored: Settings | None = None) -> Job:
+    """Make the job for one value of each typed key, on top of a finished job's ``stored`` settings, if any.
 
     Later sources win: a class's defaults, the option's file, the protocol, the experiment, the stored settings, the
     file of a typed option, and the typed keys.
     """
     groups = {group: chosen[group] for group in chosen if group in files.groups and group != "study"}
     composition = files.compose(groups)
-    keys = composition.keys
-    if stored is not None:
-        keys = _under_stored(files, stored)
+    keys = composition.keys if stored is None else _under_stored(files, stored)
 
+    # A typed option replaces the group's option, and keeps the keys that its own file does not set.
     for group in groups.keys() - set(OVERLAYS):
         own = files.compose({group: groups[group]}).keys[group]
         shared = keys[group] if isinstance(keys.get(group), dict) else {}
-        if group == "estimator":
-            shared = _kept_by_estimator(groups[group], shared)
+        if group == "estimator":  # Null marks an unused key, and any key such as bins would override auto.
+            shared = {key: value for key, value in shared.items() if value is not None and groups[group] != "auto"}
         keys[group] = {key: value for key, value in shared.items() if key not in _CHOICE_KEYS} | own
 
     keys["study"] = _study_keys(files, chosen.get("study", keys.get("study")))
@@ -72,32 +63,36 @@ def compose(files: ConfigFiles, chosen: dict[str, Any], stored: Settings | None 
     study = complete(Study, keys["study"] | keys.get("theory", {}), "study") if has_study else None
     if study is not None:
         keys = build(Study, study, "study").adjust(keys)
-    job = complete_task(keys)
+    settings = complete_task(keys)
     command = complete(CommandSettings, keys, "")
 
-    values = flatten(job | command)
-    for field, value in flatten(study or {}).items():
-        values[f"study.{field}" if TARGET in (study or {}) else study_key(field)] = value
-    for key in build_task(job).idle_keys():
-        values.pop(key, None)
-
-    # What an experiment sets for the option that it expected is no mistake once another has been typed.
+    # An experiment's keys for the option that it expected are no mistake once another option has been typed.
     users_keys = {}
     for key, path in composition.users_keys.items():
         if path.parent.name not in OVERLAYS or key.partition(".")[0] not in chosen:
-            users_keys[key] = path
-    return Composed(job, study, command, values, users_keys)
+            is_shipped_study = key.startswith("study.") and "name" in (study or {})
+            users_keys[study_key(key.removeprefix("study.")) if is_shipped_study else key] = path
+    return Job(settings, study=study, command=command, users_keys=users_keys)
 
 
-def _kept_by_estimator(name: str, keys: dict[str, Any]) -> dict[str, Any]:
-    """Pick the keys of a protocol or a stored run that still hold once the estimator ``name`` has been typed."""
-    if name == "auto":  # any key, such as bins, would choose another estimator
-        return {}
-    return {key: value for key, value in keys.items() if value is not None}  # null marks a key that was not in use
+def keys_in_effect(job: Job) -> dict[str, Any]:
+    """Return the job's values by dotted key, without the keys that have no effect."""
+    values = flatten(job.settings | job.command)
+    for name, value in flatten(job.study or {}).items():
+        values[f"study.{name}" if TARGET in (job.study or {}) else study_key(name)] = value
+    idle = build_task(job.settings).idle_keys()
+    return {key: value for key, value in values.items() if key not in idle}
+
+
+def takes(values: dict[str, Any], key: str) -> bool:
+    """Say whether a key or a group, as a user writes it, is among the ``values`` that are in effect."""
+    if key.rpartition(".")[2] in _CHOICE_KEYS and key not in values:
+        key = key.rpartition(".")[0]
+    return key in ("experiment", "study", *values) or any(name.startswith(f"{key}.") for name in values)
 
 
 def _under_stored(files: ConfigFiles, stored: Settings) -> dict[str, Any]:
-    """Return stored settings as keys. Their protocol adds what it sets for other estimators than the stored one."""
+    """Return stored settings as keys. Their protocol's keys for other estimators are added."""
     protocol = stored["protocol"] if stored["protocol"] in files.groups["protocol"] else "text"
     spare = files.compose({"protocol": protocol}).keys["estimator"]
     spare = {key: value for key, value in spare.items() if key not in (*_CHOICE_KEYS, *stored["estimator"])}
@@ -145,3 +140,39 @@ def _interpolated(keys: dict[str, Any]) -> dict[str, Any]:
     except OmegaConfBaseException as error:
         raise UserError(f"Bad setting {error.full_key or ''}: {str(error).splitlines()[0]}.") from error
     return resolved
+
+
+class Key(NamedTuple):
+    """A key that users can set."""
+
+    field: dataclasses.Field[Any]
+    takers: list[str]  # the options that take it, as in "estimator=kde"; empty for the command's own keys
+
+
+def all_keys() -> dict[str, Key]:
+    """Collect the keys by their dotted names. This imports every shipped option."""
+    found = [*_keys_of(CommandSettings, "", ""), *_keys_of(Task, "", "")]
+    found += [(study_key(name), field, taker) for name, field, taker in _keys_of(Study, "", "")]
+
+    # Where several options declare a key, the first declaration is kept, and that should be the default task's.
+    found.sort(key=lambda entry: entry[2] not in ("", "task=plane"))
+    keys: dict[str, Key] = {}
+    for name, field, taker in found:
+        takers = keys.setdefault(name, Key(field, [])).takers
+        if taker and taker not in takers:
+            takers.append(taker)
+    return keys
+
+
+def _keys_of(kind: type, prefix: str, taker: str) -> Iterator[tuple[str, dataclasses.Field[Any], str]]:
+    """Yield (name, field, the option that takes it) for a dataclass, or for each option of a group's base class."""
+    options = {taker: kind}
+    if issubclass(kind, Option):
+        options = {f"{kind.group}={name}": shipped_class(kind, name) for name in shipped_names(kind.group)}
+
+    for option, option_class in options.items():
+        for field, field_type in declared_keys(option_class):
+            if is_section(field_type):
+                yield from _keys_of(field_type, f"{prefix}{field.name}.", option)
+            else:
+                yield f"{prefix}{field.name}", field, option

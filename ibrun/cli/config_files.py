@@ -24,9 +24,9 @@ from ibrun.options.settings import as_typed, flatten
 from ibrun.options.user_code import importing_from
 
 OVERLAYS = ("experiment", "protocol")  # groups whose files set keys of the others
-_CLOSE = 0.8  # the similarity at which a word passes for a slip of another
+_CLOSE = 0.8  # the similarity at which a word counts as a typo for another
 _SHORTEST_START = 4  # letters that may stand for a longer name
-_GLOBAL = "# @package _global_"
+GLOBAL_HEADER = "# @package _global_"
 
 
 @dataclass(frozen=True)
@@ -38,23 +38,21 @@ class Composition:
     users_keys: dict[str, Path]  # the dotted keys and the groups that the user's files set, each with its file
 
 
-# Hydra takes a tenth of a second over each. The shipped files do not change, so a process composes them once.
+# Each composition takes a tenth of a second. The shipped files do not change, so a process composes them once.
 _shipped_compositions: dict[tuple[str, ...], Composition] = {}
 
 
 def suggestion(word: str, known: Sequence[str]) -> str:
     """Return a sentence that offers the nearest known word, if one is near."""
     word = word.lower()
+    end = word.rpartition(".")[2]
     close = difflib.get_close_matches(word, list(known), cutoff=_CLOSE)
-    close = [name for name in close if _ends_alike(word, name)]
+
+    # The last parts of dotted keys must be close too, or a long group name would make any key look like a typo.
+    close = [name for name in close if difflib.get_close_matches(end, [name.rpartition(".")[2]], cutoff=_CLOSE)]
     if not close and len(word) >= _SHORTEST_START:
         close = [name for name in known if name.startswith(word)]
     return f" Did you mean {close[0]}?" if close else ""
-
-
-def _ends_alike(word: str, other: str) -> bool:
-    """Say whether the last parts of two dotted keys are close. A long group's name alone makes no key a slip."""
-    return difflib.SequenceMatcher(None, word.rpartition(".")[2], other.rpartition(".")[2]).ratio() >= _CLOSE
 
 
 def all_options(config_dir: Path | None) -> dict[str, list[str]]:
@@ -71,8 +69,8 @@ def all_options(config_dir: Path | None) -> dict[str, list[str]]:
             path = config_dir / group / f"{name}.yaml"
             if name in groups[group]:
                 raise UserError(f"{path} has the name of a shipped {group}, which would hide it. Rename it.")
-            if group in OVERLAYS and not path.read_bytes().startswith(_GLOBAL.encode()):
-                raise UserError(f"{path} must start with the line '{_GLOBAL}', saved as UTF-8 with no BOM.")
+            if group in OVERLAYS and not path.read_bytes().startswith(GLOBAL_HEADER.encode()):
+                raise UserError(f"{path} must start with the line '{GLOBAL_HEADER}', saved as UTF-8 with no BOM.")
         groups[group] = [*groups[group], *names]
     return groups
 
@@ -85,7 +83,7 @@ def opening(config_dir: Path | None) -> Iterator[ConfigFiles]:
 
 
 class ConfigFiles:
-    """Composes each choice of groups once."""
+    """The shipped config files and the user's. Each choice of groups is composed only once."""
 
     def __init__(self, config_dir: Path | None) -> None:
         self.folder = config_dir
@@ -93,7 +91,7 @@ class ConfigFiles:
         self._composed = _shipped_compositions if config_dir is None else {}
 
     def compose(self, chosen: dict[str, Any]) -> Composition:
-        """Compose the options that ``chosen`` names for some of the groups. Its other keys are passed over."""
+        """Compose the options that ``chosen`` names for some of the groups. Its other keys are ignored."""
         for group in chosen.keys() & self.groups.keys():
             self.check_option(group, chosen[group])
         selection = tuple(f"{group}={chosen[group]}" for group in self.groups if group in chosen)
@@ -125,6 +123,7 @@ class ConfigFiles:
     def _compose(self, overrides: list[str]) -> Composition:
         """Have Hydra compose the files."""
         users_keys = {}
+        selection = overrides
         if self.folder is not None:
             place = QuotedString(f"file://{self.folder.resolve()}", Quote.single).with_quotes()
             overrides = [*overrides, f"hydra.searchpath=[{place}]"]
@@ -132,6 +131,11 @@ class ConfigFiles:
 
         composed = hydra.compose("config", overrides, return_hydra_config=True)
         keys: Any = OmegaConf.to_container(OmegaConf.masked_copy(composed, [str(k) for k in composed if k != "hydra"]))
+
+        # Saved settings name their protocol in a key, which chooses it as an entry under ``defaults`` would.
+        if "protocol" in keys and not any(word.startswith("protocol=") for word in selection):
+            self.check_option("protocol", keys["protocol"])
+            return self._compose([*selection, f"protocol={keys['protocol']}"])
         keys["protocol"] = composed.hydra.runtime.choices["protocol"]
         swept = composed.hydra.sweeper.params or {}
         return Composition(keys, parse(f"{key}={values}" for key, values in swept.items()), users_keys)

@@ -18,8 +18,8 @@ from hydra.core.singleton import Singleton
 from hydra.core.utils import JobRuntime
 
 from ibrun.cli.arguments import TEXT_KEYS
-from ibrun.cli.catalogue import all_keys
-from ibrun.cli.dispatch import dispatch
+from ibrun.cli.compose import all_keys
+from ibrun.cli.main import dispatch
 from ibrun.cli.plan import DEFAULT_EXPERIMENT
 from ibrun.errors import JobsFailed, UserError
 from ibrun.options.building import SHIPPED, options_in
@@ -29,11 +29,55 @@ from ibrun.results.load import load
 from ibrun.threads import prepare_environment, thread_count
 from ibrun.training.devices import usual_torch_settings
 
-# Writing the keyword arguments of ``ibrun.run`` as the words of a command line.
+_running = threading.RLock()  # Hydra, sys.path and torch's settings belong to the whole process, so calls take turns
+_is_forked = False
+
+
+def run(*words: str | Path, config_dir: str | Path | None = None, **keys: Any) -> Any:
+    """Do what the ``ibrun`` command does with these words, and return the results as ``ibrun.load`` does.
+
+    The same call again reuses what has finished. Several experiments with sweeps of their own, as in
+    ``ibrun.run("paper")``, give a dict of results by experiment. Calls from several threads run one after another.
+
+    Args:
+        words: The words of a command line, one to an argument, with no quoting for the shell.
+        config_dir: A folder with configs and code of your own, as ``--config-dir``.
+        keys: Keys as Python values. A dict holds a group's keys. A list sweeps a key, unless the key takes a list.
+
+    Raises:
+        UserError: For bad input, before anything trains.
+        JobsFailed: If any job failed. The others have finished by then, and ``ibrun.load`` opens them.
+
+    Example:
+        ``ibrun.run("experiment=tishby_12bit", architecture={"depth": [1, 3]}, epochs=500, output="out")``
+    """
+    arguments = [*map(str, words), *as_words(keys)] or [f"experiment={DEFAULT_EXPERIMENT}"]
+    if config_dir is not None:
+        arguments.append(f"--config-dir={config_dir}")
+
+    if "torch" not in sys.modules:  # once it has loaded, the variables would reach only the caller's other programs
+        prepare_environment()
+    with _running, _own_hydra(), _keeping_thread_limit(), usual_torch_settings():
+        if _is_forked:
+            _use_one_core()
+        outcome = dispatch(arguments)
+
+    if outcome.failures:
+        raise JobsFailed("\n".join(outcome.failure_lines()), outcome.failures)
+    if outcome.folder is None:
+        return None
+
+    experiments = [sweep.experiment for sweep in read_index(outcome.folder).sweeps]
+    if len(experiments) == 1:
+        return load(outcome.folder)
+    return {name: load(outcome.folder, name) for name in experiments}
 
 
 def as_words(keywords: Mapping[str, Any], prefix: str = "") -> Iterator[str]:
-    """Yield ``key=value`` for each keyword. A dict holds a group's keys, among which "name" chooses its option."""
+    """Yield ``key=value`` for each keyword. A dict holds a group's keys, among which "name" chooses its option.
+
+    Keywords become text because the output folder records a command line that repeats the run.
+    """
     for name, value in keywords.items():
         key = prefix.removesuffix(".") if prefix and name == "name" else f"{prefix}{name}"
         if isinstance(value, Mapping):
@@ -89,50 +133,6 @@ def _as_item(value: Any) -> str:
 def _quoted(text: str) -> str:
     """Put text in quotes."""
     return QuotedString(text, Quote.double).with_quotes()
-
-
-_running = threading.RLock()  # Hydra, sys.path and torch's settings belong to the whole process, so calls take turns
-_is_forked = False
-
-
-def run(*words: str | Path, config_dir: str | Path | None = None, **keys: Any) -> Any:
-    """Do what the ``ibrun`` command does with these words, and return the results as ``ibrun.load`` does.
-
-    The same call again reuses what has finished. Several experiments with sweeps of their own, as in
-    ``ibrun.run("paper")``, give a dict of results by experiment. Calls from several threads run one after another.
-
-    Args:
-        words: The words of a command line, one to an argument, with no quoting for the shell.
-        config_dir: A folder with configs and code of your own, as ``--config-dir``.
-        keys: Keys as Python values. A dict holds a group's keys. A list sweeps a key, unless the key takes a list.
-
-    Raises:
-        UserError: For bad input, before anything trains.
-        JobsFailed: If any job failed. The others have finished by then, and ``ibrun.load`` opens them.
-
-    Example:
-        ``ibrun.run("experiment=tishby_12bit", architecture={"depth": [1, 3]}, epochs=500, output="out")``
-    """
-    arguments = [*map(str, words), *as_words(keys)] or [f"experiment={DEFAULT_EXPERIMENT}"]
-    if config_dir is not None:
-        arguments.append(f"--config-dir={config_dir}")
-
-    if "torch" not in sys.modules:  # once it has loaded, the variables would reach only the caller's other programs
-        prepare_environment()
-    with _running, _own_hydra(), _keeping_thread_limit(), usual_torch_settings():
-        if _is_forked:
-            _use_one_core()
-        outcome = dispatch(arguments)
-
-    if outcome.failures:
-        raise JobsFailed("\n".join(outcome.failure_lines()), outcome.failures)
-    if outcome.folder is None:
-        return None
-
-    experiments = [sweep.experiment for sweep in read_index(outcome.folder).sweeps]
-    if len(experiments) == 1:
-        return load(outcome.folder)
-    return {name: load(outcome.folder, name) for name in experiments}
 
 
 def _after_fork() -> None:

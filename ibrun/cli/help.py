@@ -6,8 +6,7 @@ from itertools import groupby
 from pathlib import Path
 from typing import Any
 
-from ibrun.cli.catalogue import Key, all_keys
-from ibrun.cli.compose import compose
+from ibrun.cli.compose import Key, all_keys, compose, keys_in_effect
 from ibrun.cli.config_files import all_options, opening
 from ibrun.options.building import SHIPPED, shipped_names
 from ibrun.options.settings import as_typed
@@ -19,22 +18,28 @@ _NAME_WIDTH = 34
 
 _HEAD = """\
 ibrun: experiments in the information theory of deep learning
+It trains networks, measures each layer's I(X;T) and I(T;Y) as they learn, and draws the information plane.
 
-usage:
-  ibrun experiment=NAME [KEY=VALUE ...]   train, measure and draw
-  ibrun dataset=file dataset.path=FILE    the same, on a table of your own
-  ibrun paper [KEY=VALUE ...]             every figure of the paper, and a report on its claims
+start here:
+  ibrun experiment=tishby_12bit                            Shwartz-Ziv & Tishby's experiment
+  ibrun experiment=tishby_12bit architecture.depth=1,2,3   a sweep of depth: values with commas sweep any key
+  ibrun paper                                              every figure of the paper, and a report on its claims
+
+other commands:
+  ibrun experiment=NAME [KEY=VALUE ...]   any experiment, with any of the keys below
+  ibrun dataset=file dataset.path=FILE    train, measure and draw on a table of your own
   ibrun plot DIR [KEY=VALUE ...]          redraw from stored results
   ibrun measure DIR KEY=VALUE ...         measure stored weights again, as with estimator=kde
   ibrun compare DIR DIR ...               set finished runs side by side
 
-Values with commas sweep: architecture.depth=1,2,3. The same command again resumes, or reuses what has finished.
-ibrun COMMAND --help says more about a command.
+Results go to a folder under outputs/ that is named after the command, or to output=DIR.
+For a quick look, add repeats=10 epochs=2000. The same command again resumes, or reuses what has finished.
+ibrun COMMAND --help says more about a command. The experiments, groups and keys follow.
 """
 _FLAGS = """\
 flags:
   -m, --multirun          optional: commas always sweep
-  -c, --cfg               print each job's settings, and stop
+  -c, --cfg               print each job's settings as an experiment's file, and stop
   -cd, --config-dir DIR   a folder with configs and code of your own, such as DIR/experiment/NAME.yaml
   -h, --help, --version
 
@@ -88,7 +93,7 @@ def usage(config_dir: Path | None, command: str | None = None) -> str:
     groups = all_options(config_dir)
     keys = {name: key for name, key in all_keys().items() if name not in groups}
     with opening(None) as files:
-        defaults = compose(files, {}).values
+        defaults = keys_in_effect(compose(files, {}))
 
     if command in _COMMANDS:
         text, starts = _COMMANDS[command]

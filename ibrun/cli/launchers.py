@@ -26,10 +26,10 @@ from ibrun.threads import thread_count
 
 Call = Callable[[], object]
 
-_EXTRAS = {"joblib": "joblib", "submitit_local": "slurm", "submitit_slurm": "slurm"}  # that install each launcher
+_EXTRAS = {"joblib": "joblib", "submitit_local": "slurm", "submitit_slurm": "slurm"}  # each launcher's pip extra
 _QUIET = ["hydra.output_subdir=null", "hydra/job_logging=none", "hydra/hydra_logging=none", "hydra.mode=MULTIRUN"]
-_REQUEUES = "hydra.launcher.max_num_timeout=20"  # after time limits; the plugin's own default is never to requeue
-_TOO_MANY = re.compile("array|MaxSubmit|job submit limit", re.IGNORECASE)  # in sbatch's refusals
+_REQUEUES = "hydra.launcher.max_num_timeout=20"  # By default the plugin never requeues a job at its time limit.
+_TOO_MANY = re.compile("array|MaxSubmit|job submit limit", re.IGNORECASE)  # matches sbatch's refusals
 
 
 def make_launcher(arguments: list[str], output: Path, config_dir: Path | None) -> Launcher | None:

@@ -1,7 +1,7 @@
-"""Defaults that suit a user's own data, or a network that samples.
+"""Defaults that suit a user's own data, or a network with stochastic layers.
 
-The paper's network ends in three units, and its batches hold 256 examples. Ten classes do not fit through the one,
-and 150 rows do not fill the other. Bounds on information also cost far more than counting bins does, so fewer networks
+The paper's network ends in three units, and its batches hold 256 examples. Three units are too few for ten classes,
+and a table of 150 rows does not fill one batch. Variational bounds also cost far more than binning, so fewer networks
 are measured at fewer epochs.
 
 These defaults lie beneath the experiment's keys and the typed ones, so a key that is set replaces only its own default.
@@ -33,12 +33,12 @@ WIDEST = 128
 FEWEST_BATCHES = 8  # in an epoch, so that their gradients have a spread
 LARGEST_BATCH = 256
 LEARNING_RATE = 0.001
-STEPS = 5000  # about; enough to fit such data, and to see what follows
+STEPS = 5000  # About this many steps fit such data, and show what follows the fit.
 FEWEST_EPOCHS = 20
 MOST_NETWORKS = 50
 TEST_ROWS = 1000  # over all networks, for a mean test accuracy that is good to about 0.01
 MEASURED_EPOCHS = 50
-SAMPLED_EPOCHS = 30  # at which layers that sample are measured
+SAMPLED_EPOCHS = 30  # at which stochastic layers are measured
 
 
 def suited_keys(data: Dataset, examples: int, usual_examples: int) -> dict[str, Any]:
@@ -100,7 +100,7 @@ def keys_for_own_data(files: ConfigFiles, chosen: dict[str, Any], settings: Sett
 
 
 def keys_for_sampling(files: ConfigFiles, chosen: dict[str, Any], settings: Settings) -> dict[str, Any]:
-    """Return the keys that suit a network with layers that sample, whose information is the dearest to measure."""
+    """Return the keys that suit a network with stochastic layers, whose information is the slowest to measure."""
     if settings["task"] != "plane":
         return {}
     samples = settings["architecture"].get("noise") or settings["objective"].get("name") == "vib"

@@ -14,7 +14,7 @@ from ibrun.plotting.rendering import Drawing
 from ibrun.plotting.style import COLOURS, GREY, panels
 from ibrun.plotting.tables import text_table
 from ibrun.results.stored import stored_captions
-from ibrun.runner.task import Presentation, Summary
+from ibrun.runner.task import Summary
 
 # Description lengths, and what each label costs as more are seen.
 
@@ -169,8 +169,3 @@ def draw(results: xr.Dataset) -> dict[str, Drawing]:
         "classes": f"{results.classes} classes",
     }
     return {FIGURE: Drawing(draw_codes(results), caption([facts]))}
-
-
-PRESENTATION = Presentation(
-    summarise=summarise, describe=describe, sweep_row=sweep_row, table=table, draw=draw, main_figure=FIGURE
-)

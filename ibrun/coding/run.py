@@ -20,7 +20,7 @@ from ibrun.training.devices import device_for_small_networks
 IN_BITS = {"units": "bits"}
 
 
-def run_job(task: DescriptionLength, job: Job, data: Dataset, progress: Progress) -> xr.Dataset:
+def run(task: DescriptionLength, job: Job, data: Dataset, progress: Progress) -> xr.Dataset:
     """Send a sample's labels by each code, and return the lengths."""
     rows = rows_to_send(data, task.sample.size(data.n_train), task.seed)
     torch.set_num_threads(thread_count())

@@ -1,18 +1,13 @@
 """The settings of a description-length job, and what it needs of the machine."""
 
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, ClassVar
+from typing import ClassVar
 
 from ibrun.coding.settings import CodingSettings
 from ibrun.datasets.dataset import Dataset
-from ibrun.runner.task import Needs, Presentation, Task
+from ibrun.runner.job import Job
+from ibrun.runner.task import Needs, Task
 from ibrun.training.schedule import Sample
-
-if TYPE_CHECKING:
-    import xarray as xr
-
-    from ibrun.runner.checkpoint import Progress
-    from ibrun.runner.job import Job
 
 # What a job needs at most. A table of logits holds a float32 for each row and class.
 FIXED_MEMORY_BYTES = 1.2e9  # torch, the networks and the regressions' covariances
@@ -56,16 +51,3 @@ class DescriptionLength(Task):
         return Needs(
             memory=FIXED_MEMORY_BYTES + logit_bytes + copied_bytes, disk=FIXED_DISK_BYTES + logit_bytes, notes=notes
         )
-
-    def run(self, job: Job, data: Dataset, progress: Progress) -> xr.Dataset:
-        """Send the labels by each code, and return the lengths."""
-        from ibrun.coding.run import run_job
-
-        return run_job(self, job, data, progress)
-
-    @staticmethod
-    def presentation() -> Presentation:
-        """Return the functions that show the lengths."""
-        from ibrun.coding.presentation import PRESENTATION
-
-        return PRESENTATION

@@ -1,4 +1,4 @@
-"""A sweep's outcomes, job beside job."""
+"""Figures of jobs' outcomes: a line for each job, or curves against a numeric key."""
 
 import math
 import re
@@ -52,6 +52,17 @@ LEAST_PANEL_WIDTH = 1.2
 LETTER_WIDTH = 0.08
 AXIS_HEIGHT = 1.0
 JOB_HEIGHT = 0.24
+
+# These lay out the curves against a numeric key.
+_BY_LAYER = {"compressed_bits": "compression (bits)", "mi_xt": f"final {MI_XT}", "mi_ty": f"final {MI_TY}"}
+_LOGARITHMIC_SPAN = 8  # the least ratio of the largest value to the smallest, on a logarithmic axis
+_MOST_TICKS = 7  # more values than this do not get a tick each
+_MOST_ACROSS = 3  # panels, unless each row of the figure stands for some of the jobs
+_ROW_NAME_CHARACTERS = 24
+_KEY_CHARACTERS_PER_INCH = 8  # of a panel's width; a longer key is broken after its group
+_PANEL = (3.3, 2.7)  # inches
+_PANEL_IN_A_ROW = (2.5, 2.2)
+_LEAST_PANEL = (1.6, 1.6)
 
 
 def _draw_outcome(axes: Axes, table: pd.DataFrame, column: str) -> None:
@@ -137,19 +148,6 @@ def outcomes(table: pd.DataFrame, labels: list[str]) -> Figure:
             grid[0].plot([], [], " ", label=f"{tick}: {label}")
         legend_above(figure, grid)
     return figure
-
-
-# A sweep's outcomes as curves against a numeric key.
-
-_BY_LAYER = {"compressed_bits": "compression (bits)", "mi_xt": f"final {MI_XT}", "mi_ty": f"final {MI_TY}"}
-_LOGARITHMIC_SPAN = 8  # the least ratio of the largest value to the smallest, on a logarithmic axis
-_MOST_TICKS = 7  # more values than this do not get a tick each
-_MOST_ACROSS = 3  # panels, unless each row of the figure stands for some of the jobs
-_ROW_NAME_CHARACTERS = 24
-_KEY_CHARACTERS_PER_INCH = 8  # of a panel's width; a longer key is broken after its group
-_PANEL = (3.3, 2.7)  # inches
-_PANEL_IN_A_ROW = (2.5, 2.2)
-_LEAST_PANEL = (1.6, 1.6)
 
 
 def curves(table: pd.DataFrame, key: str, lines: list[str], rows: list[str]) -> Figure:

@@ -1,4 +1,4 @@
-"""How jobs differ: in their settings, and in their outcomes."""
+"""The tables that compare jobs' outcomes and settings, and their text for the terminal."""
 
 import textwrap
 
@@ -12,15 +12,48 @@ from ibrun.plane import phases
 from ibrun.plane.by_network import select_layer
 from ibrun.plotting.intervals import Interval, bootstrap, welch
 from ibrun.plotting.tables import filled_columns, readable, text_table, text_width
-from ibrun.results.index import short_names
-from ibrun.results.load import Placed
-from ibrun.results.stored import stored_settings
+from ibrun.results.index import Entry, short_names
+from ibrun.results.run import Run
+from ibrun.runner.task import Summary, presentation_of
 
 NOT_TAKEN = "-"
 _SWITCHED_OFF = {NOT_TAKEN, "null", "[]", "0.0", "false"}  # a key at such a value does as little as one that is absent
+_WIDEST_CELL = 40  # characters
+
+# The columns of a plane sweep's first block, each with its heading and its decimals.
+_LEARNING = {
+    "train_accuracy": ("train", 3),
+    "test_accuracy": ("test", 3),
+    "generalization_gap": ("gap", 3),
+    "transition_epoch": ("transition", None),
+    "onset_epoch": ("onset", None),
+}
+# Each of these gets a block with a column for each layer.
+_BY_LAYER = {
+    "compressed_bits": ("Bits compressed", 2),
+    "mi_xt": ("Final I(X;T), bits", 2),
+    "mi_ty": ("Final I(T;Y), bits", 3),
+}
+_MOST_JOBS_BY_LAYER = 16  # the blocks of more jobs would push the first one off the screen
 
 
-def differing_settings(jobs: dict[str, Placed]) -> pd.DataFrame:
+def outcome_table(jobs: list[Entry], summaries: dict[str, Summary]) -> pd.DataFrame:
+    """Make the table of ``comparison.csv``, with a row for each job that has a summary."""
+    rows = []
+    for job in jobs:
+        if job.folder in summaries:
+            summary = summaries[job.folder]
+            swept = {
+                key: as_typed(value) if isinstance(value, bool) else value for key, value in job.coordinates.items()
+            }
+            rows.append(swept | presentation_of(summary["task"]).sweep_row(summary) | {"folder": job.folder})
+
+    # A deeper network's further layers would otherwise come after the folder.
+    table = pd.DataFrame(rows)
+    return table[sorted(table, key=lambda name: name == "folder")]
+
+
+def differing_settings(jobs: dict[str, Run]) -> pd.DataFrame:
     """Return a row for each key whose value is not the same in all jobs, with a column for each job's label."""
     values = [_typed_settings(job) for job in jobs.values()]
     rows = []
@@ -38,28 +71,28 @@ def differing_settings(jobs: dict[str, Placed]) -> pd.DataFrame:
     return pd.DataFrame(rows, columns=["differing setting", *jobs])
 
 
-def _typed_settings(job: Placed) -> dict[str, str]:
+def _typed_settings(job: Run) -> dict[str, str]:
     """Return a job's settings as a user would type them, so that the option of a group is under the group's name."""
     typed = {}
-    for key, value in flatten(stored_settings(job.results)).items():
+    for key, value in flatten(job.settings).items():
         name = key.removesuffix(".name").removesuffix(f".{TARGET}").replace(f".{SOURCE}", " code")
         typed[name] = " ".join(as_typed(value).split())  # a recorded model's description has several lines
     return typed
 
 
-def outcome_differences(jobs: dict[str, Placed]) -> pd.DataFrame:
+def outcome_differences(jobs: dict[str, Run]) -> pd.DataFrame:
     """Return a row for each outcome of each later plane job: its mean over networks minus the first job's.
 
     Network i of a job draws its sample, weights and batches from (seed, i), and from nothing else. So if two jobs have
     one seed, their networks of equal number are dependent and form a pair, whatever else differs between the jobs.
     """
     (baseline, first), *others = jobs.items()
-    first_seed = stored_settings(first.results).get("seed")  # a recording has none
+    first_seed = first.settings.get("seed")  # a recording has none
     first_outcomes = _outcomes(first.results)
 
     rows = []
     for label, job in others:
-        paired = first_seed is not None and stored_settings(job.results).get("seed") == first_seed
+        paired = first_seed is not None and job.settings.get("seed") == first_seed
         for outcome, values in _outcomes(job.results).items():
             difference, counts = mean_difference(first_outcomes[outcome], values, paired)
             if min(counts):
@@ -100,25 +133,6 @@ def _outcomes(results: xr.Dataset) -> dict[str, pd.Series]:
     return {name: values.to_series().astype(float) for name, values in outcomes.items()}
 
 
-# A sweep's table for the terminal, in blocks that fit its width.
-
-# The columns of a plane sweep's first block, each with its heading and its decimals.
-_LEARNING = {
-    "train_accuracy": ("train", 3),
-    "test_accuracy": ("test", 3),
-    "generalization_gap": ("gap", 3),
-    "transition_epoch": ("transition", None),
-    "onset_epoch": ("onset", None),
-}
-# Each of these gets a block with a column for each layer.
-_BY_LAYER = {
-    "compressed_bits": ("Bits compressed", 2),
-    "mi_xt": ("Final I(X;T), bits", 2),
-    "mi_ty": ("Final I(T;Y), bits", 3),
-}
-_MOST_JOBS_BY_LAYER = 16  # the blocks of more jobs would push the first one off the screen
-
-
 def sweep_text(table: pd.DataFrame, keys: list[str], width: int) -> str:
     """Lay out a sweep's table in lines of at most ``width`` characters, unless a single column is wider.
 
@@ -140,8 +154,11 @@ def sweep_text(table: pd.DataFrame, keys: list[str], width: int) -> str:
 
     paragraphs = []
     for title, block in blocks.items():
-        for part in _cut_to_width(jobs, block, width):
-            paragraphs.append(f"{title}\n{text_table(part)}" if title else text_table(part))
+        text = text_table(pd.concat([jobs, block], axis=1))
+        if max(map(len, text.splitlines())) > width:  # pandas wraps the columns, and repeats the index in each part
+            indexed = readable(block).set_axis(pd.MultiIndex.from_frame(jobs))
+            text = indexed.to_string(line_width=width - len("  \\"), sparsify=False)
+        paragraphs.append(f"{title}\n{text}" if title else text)
     if remark := bounds_remark(outcomes):
         paragraphs.append(textwrap.fill(f"Here {remark}.", width))
     return "\n\n".join(paragraphs)
@@ -174,13 +191,28 @@ def _cells(values: pd.Series, digits: int | None) -> pd.Series:
     return values if digits is None else values.map(f"{{:z.{digits}f}}".format, na_action="ignore")
 
 
-def _cut_to_width(jobs: pd.DataFrame, block: pd.DataFrame, width: int) -> list[pd.DataFrame]:
-    """Put a block's columns beside those that name the jobs, in as many tables as it takes to fit the width."""
-    parts: list[pd.DataFrame] = []
-    for name in block:
-        widened = pd.concat([parts[-1], block[name]], axis=1) if parts else None
-        if widened is not None and text_width(widened) <= width:
-            parts[-1] = widened
-        else:
-            parts.append(pd.concat([jobs, block[name]], axis=1))
-    return parts
+def settings_text(differences: pd.DataFrame) -> str:
+    """Lay the differing settings out for the terminal. A long value is cut here, and whole in the file."""
+    if differences.empty:
+        return "The settings are the same."
+    return text_table(differences.map(lambda text: text if len(text) <= _WIDEST_CELL else f"…{text[-_WIDEST_CELL:]}"))
+
+
+def differences_text(differences: pd.DataFrame) -> str:
+    """Lay out each job's differences from the first, with their intervals and what those were taken over."""
+    blocks = []
+    for label, rows in differences.groupby("run", sort=False):
+        first = rows.iloc[0]
+        method = "paired by network, as they share a seed" if first.paired else "not paired, as they share no seed"
+        cells = [_difference_cells(row) for _, row in rows.iterrows()]
+        blocks.append(f"{label} minus {first.baseline}, {method}:\n{text_table(pd.DataFrame(cells))}")
+    return "\n\n".join(blocks)
+
+
+def _difference_cells(row: pd.Series) -> dict[str, str]:
+    """Write one row of the differences as text."""
+    digits = 1 if row.outcome.endswith("_epoch") else 3
+    cells = {"outcome": row.outcome, "mean difference [95% interval]": Interval.of(row, "difference").text(digits)}
+    if row.paired:
+        return cells | {"pairs": str(row.networks)}
+    return cells | {"networks": f"{row.networks} and {row.baseline_networks}"}

@@ -20,52 +20,11 @@ from ibrun.options.option import Option, Wrapper
 from ibrun.options.settings import checked_value
 from ibrun.options.user_code import blaming, import_target, is_shipped, signature_of, source_digest
 
-# The YAML files that come with ibrun, read without Hydra.
-
-SHIPPED = Path(str(files("ibrun.configs")))
-
-
-def options_in(folder: Path) -> dict[str, list[str]]:
-    """List the groups in a folder of configs, each with the names of its options."""
-    groups = {}
-    for group in sorted(folder.glob("*/")):
-        names = sorted(path.stem for path in group.glob("[!_]*.yaml"))
-        if names:
-            groups[group.name] = names
-    return groups
-
-
-@cache
-def _read(name: str) -> dict[str, Any]:
-    """Read one shipped file, given by its path within the configs."""
-    return yaml.safe_load((SHIPPED / f"{name}.yaml").read_bytes())
-
-
-@cache
-def shipped_names(group: str) -> list[str]:
-    """List a group's shipped options. A study is declared by the experiment of the same name."""
-    if group != "study":
-        return options_in(SHIPPED).get(group, [])
-    return [name for name in shipped_names("experiment") if isinstance(_read(f"experiment/{name}").get("study"), dict)]
-
-
-def shipped_option(group: str, name: str | None) -> dict[str, Any]:
-    """Return the keys of a shipped option, with its ``_target_``. Without a name it is the group's default."""
-    if name is None:
-        defaults = [entry for entry in _read("config")["defaults"] if isinstance(entry, dict)]
-        name = next((entry[group] for entry in defaults if group in entry), None)
-    if name not in shipped_names(group):
-        raise UserError(f"There is no {group}={name}. The options are {', '.join(shipped_names(group))}.")
-
-    if group == "study":
-        return dict(_read(f"experiment/{name}")["study"])
-    return dict(_read(f"{group}/{name}"))
-
-
 Settings = dict[str, Any]
 
 TARGET = "_target_"
 SOURCE = "_source_"  # the digest of the code that a user's target runs
+SHIPPED = Path(str(files("ibrun.configs")))  # the YAML files that come with ibrun
 
 
 def complete(kind: type, given: dict[str, Any], path: str) -> Settings:
@@ -128,6 +87,43 @@ def from_keys[Kind](kind: type[Kind], given: dict[str, Any], path: str) -> Kind:
     return build(kind, settings, path)
 
 
+def options_in(folder: Path) -> dict[str, list[str]]:
+    """List the groups in a folder of configs, each with the names of its options."""
+    groups = {}
+    for group in sorted(folder.glob("*/")):
+        names = sorted(path.stem for path in group.glob("[!_]*.yaml"))
+        if names:
+            groups[group.name] = names
+    return groups
+
+
+@cache
+def _read(name: str) -> dict[str, Any]:
+    """Read one shipped file, given by its path within the configs."""
+    return yaml.safe_load((SHIPPED / f"{name}.yaml").read_bytes())
+
+
+@cache
+def shipped_names(group: str) -> list[str]:
+    """List a group's shipped options. A study is declared by the experiment of the same name."""
+    if group != "study":
+        return options_in(SHIPPED).get(group, [])
+    return [name for name in shipped_names("experiment") if isinstance(_read(f"experiment/{name}").get("study"), dict)]
+
+
+def shipped_option(group: str, name: str | None) -> dict[str, Any]:
+    """Return the keys of a shipped option, with its ``_target_``. Without a name it is the group's default."""
+    if name is None:
+        defaults = [entry for entry in _read("config")["defaults"] if isinstance(entry, dict)]
+        name = next((entry[group] for entry in defaults if group in entry), None)
+    if name not in shipped_names(group):
+        raise UserError(f"There is no {group}={name}. The options are {', '.join(shipped_names(group))}.")
+
+    if group == "study":
+        return dict(_read(f"experiment/{name}")["study"])
+    return dict(_read(f"{group}/{name}"))
+
+
 def shipped_class[Kind](kind: type[Kind], name: str | None) -> type[Kind]:
     """Return the class of a shipped option. No user's code is imported."""
     assert issubclass(kind, Option)
@@ -175,7 +171,7 @@ def _option_class(kind: type[Option], found: Callable[..., Any], target: str) ->
     return found
 
 
-def _is_section(kind: Any) -> bool:
+def is_section(kind: Any) -> bool:
     """Say whether a field of this type holds keys of its own."""
     return isinstance(kind, type) and dataclasses.is_dataclass(kind)
 
@@ -189,7 +185,7 @@ def _complete_fields(kind: type, given: dict[str, Any], path: str) -> Settings:
     settings = {}
     for field, field_type in declared_keys(kind):
         key = _join(path, field.name)
-        if _is_section(field_type):
+        if is_section(field_type):
             section = given.get(field.name) or {}
             if not isinstance(section, dict):
                 raise UserError(f"{key} is a group of keys, and cannot be {section}. Set one of them: {key}.KEY=VALUE.")
@@ -222,7 +218,7 @@ def _build_fields(kind: type, settings: Settings, path: str) -> dict[str, Any]:
     arguments = {}
     for field, field_type in declared_keys(kind):
         key = _join(path, field.name)
-        if _is_section(field_type):
+        if is_section(field_type):
             arguments[field.name] = build(field_type, settings[field.name], key)
         else:
             arguments[field.name] = checked_value(key, settings[field.name], field_type, field)

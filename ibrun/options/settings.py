@@ -48,9 +48,13 @@ def checked_value(key: str, value: Any, kind: Any, field: dataclasses.Field[Any]
         kind = others[0]
 
     if typing.get_origin(kind) in (tuple, list):
-        return _items(key, value, typing.get_args(kind)[0], field)
+        if not isinstance(value, list | tuple):
+            raise UserError(f'{key} takes a list, not {as_typed(value)}. Use brackets: "{key}=[A,B]".')
+        return tuple(checked_value(key, item, typing.get_args(kind)[0], field) for item in value)
     if kind is bool:
-        return _truth(key, value)
+        if value not in (True, False):  # 1 and 0 are equal to these
+            raise UserError(f"{key} takes true or false, not {as_typed(value)}.")
+        return bool(value)
     if kind in (int, float):
         return _number(key, value, kind, field.metadata.get("between"))
     if kind is str:
@@ -78,20 +82,6 @@ def flatten(tree: dict[str, Any], prefix: str = "") -> dict[str, Any]:
         else:
             flat[f"{prefix}{key}"] = value
     return flat
-
-
-def _items(key: str, value: Any, kind: Any, field: dataclasses.Field[Any]) -> tuple[Any, ...]:
-    """Check each item of a list."""
-    if not isinstance(value, list | tuple):
-        raise UserError(f'{key} takes a list, not {as_typed(value)}. Use brackets: "{key}=[A,B]".')
-    return tuple(checked_value(key, item, kind, field) for item in value)
-
-
-def _truth(key: str, value: Any) -> bool:
-    """Accept true and false, also written as 1 and 0."""
-    if value not in (True, False):
-        raise UserError(f"{key} takes true or false, not {as_typed(value)}.")
-    return bool(value)
 
 
 def _number(key: str, value: Any, kind: type, between: tuple[float, float] | None) -> Any:

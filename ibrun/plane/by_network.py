@@ -1,4 +1,6 @@
-"""``ibrun.phases`` and ``ibrun.summary``: what each network did, where the terminal gives only the ensemble's mean."""
+"""``ibrun.select_layer``, ``ibrun.phases`` and ``ibrun.summary``, which analyse results network by network."""
+
+from dataclasses import replace
 
 import pandas as pd
 import xarray as xr
@@ -8,8 +10,8 @@ from ibrun.plane import phases as definitions
 from ibrun.plane.runs import Results, as_dataset, plane_jobs
 from ibrun.results.load import stack
 
-# ``ibrun.select_layer``: the same layer of networks whose depths differ.
-
+_FINAL = ("train_accuracy", "test_accuracy", "train_loss", "test_loss")
+_DESCRIPTION = ("config", "folder", "attributes")
 _FROM_THE_END = {"output": 1, "last_hidden": 2}
 
 
@@ -41,10 +43,6 @@ def select_layer(run: xr.Dataset, which: str) -> xr.Dataset:
     return selected.assign(selected[by_layer].where(position >= 0))
 
 
-_FINAL = ("train_accuracy", "test_accuracy", "train_loss", "test_loss")
-_DESCRIPTION = ("config", "folder", "attributes")
-
-
 def phases(run: Results) -> xr.Dataset:
     """Return each network's gradient signal-to-noise ratio and its phases, over the same dimensions as ``run``.
 
@@ -59,7 +57,7 @@ def phases(run: Results) -> xr.Dataset:
         ``ibrun.phases(run).network_snr.median("network").plot(xscale="log", yscale="log")``
     """
     results = as_dataset(run)
-    jobs = [job._replace(results=_phases_of(job.results)) for job in plane_jobs(results)]
+    jobs = [replace(job, results=_phases_of(job.results)) for job in plane_jobs(results)]
     swept = results.config.dims if "config" in results else ()
     axes = {str(key): results[key].values.tolist() for key in swept}
     return stack(jobs, axes).drop_vars(_DESCRIPTION, errors="ignore").drop_attrs(deep=False)

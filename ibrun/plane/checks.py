@@ -1,20 +1,17 @@
 """What is checked before a plane job starts: that it can be trained and measured, and what it will take."""
 
-from pathlib import Path
-
 import numpy as np
 
 from ibrun.datasets.split import repeated_test_rows
 from ibrun.errors import UserError
 from ibrun.estimators.estimator import check_sampling, split_layers
 from ibrun.estimators.labels import arrange_labels
-from ibrun.models.model import Model
 from ibrun.options.building import SOURCE
 from ibrun.options.user_code import blaming
 from ibrun.plane.meter import estimate_layers
 from ibrun.plane.records import record_type
 from ibrun.plane.task import Plane, Setup
-from ibrun.results.stored import RESULTS, damaged_weights, read_results, read_weights, weights_checksum
+from ibrun.results.stored import RESULTS, check_weights, read_results
 from ibrun.runner.job import SCRATCH, Job
 from ibrun.runner.resources import size_text
 from ibrun.runner.task import BASE_MEMORY, Needs
@@ -25,12 +22,12 @@ from ibrun.training.objectives.vib import Vib
 from ibrun.training.settings import is_large
 
 _FLOAT = 4  # bytes
-_ENSEMBLE_COPIES = 24  # in memory: parameters, gradients, Adam's moments, snapshots, tallies and a checkpoint
-_CHECKPOINT_COPIES = 7  # on disk: parameters, Adam's moments, and a tally in double precision
+_ENSEMBLE_COPIES = 24  # in memory: parameters, gradients, Adam's moments, snapshots, gradient sums and a checkpoint
+_CHECKPOINT_COPIES = 7  # on disk: parameters, Adam's moments, and the gradient sums in double precision
 _RECORD_COPIES = 4  # in memory, as records become a dataset and then a file
 _ROW_BYTES = 24  # for each network and row: its number, class and group, and its place in the order of the labels
 _MARGINAL_COPIES = 6  # of the tensor (row, component, dimension), in a forward and a backward pass
-_TORCH_BYTES = 3e8  # that torch and its optimisers take once they are imported
+_TORCH_BYTES = 3e8  # taken by torch and its optimisers once they are imported
 _FIGURE_BYTES = 2e6
 _ANNOUNCED_BYTES = 1e9  # of weights
 _TRIAL_ROWS = 500
@@ -52,28 +49,6 @@ def check_job(task: Plane, job: Job, setup: Setup) -> Needs:
             raise UserError("The data is not what these networks were trained on. Name the original dataset.path.")
         check_weights(job.source, setup.model)
     return _needs(task, setup, trains=job.source is None)
-
-
-def check_weights(folder: Path, model: Model) -> None:
-    """Raise a UserError unless a finished job's weights are the ones behind its results."""
-    results = read_results(folder)
-    place = folder / results.attrs["weights_folder"]
-    weights = read_weights(place)
-    if "weights_checksum" in results.attrs:
-        if weights_checksum(place) != results.attrs["weights_checksum"]:
-            raise damaged_weights(place)
-        return
-
-    # Format 1 has no checksum, but its results hold the weights' norms.
-    kept = results.attrs["weight_epochs"]
-    if weights.shape != (len(kept), results.sizes["network"], model.size):
-        raise damaged_weights(place)
-    for epoch, ensemble in zip(kept, weights, strict=True):
-        if epoch in results.epoch:
-            stored = results.weight_norm.sel(epoch=epoch).values
-            sound = np.isfinite(stored)
-            if not np.allclose(model.weight_norms(ensemble)[sound], stored[sound], rtol=1e-5):
-                raise damaged_weights(place)
 
 
 def _check_unseen_rows(setup: Setup) -> None:

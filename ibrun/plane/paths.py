@@ -7,8 +7,8 @@ import pandas as pd
 import xarray as xr
 
 from ibrun.plane import phases
-from ibrun.plane.runs import Run
 from ibrun.plane.summary import are_bounds, ceiling_name, label_entropy
+from ibrun.results.run import Run
 from ibrun.training.schedule import nearest_epochs
 
 ANIMATION_FRAMES = 100

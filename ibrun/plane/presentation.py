@@ -4,7 +4,6 @@ from pathlib import Path
 
 import xarray as xr
 
-from ibrun.plane import summary
 from ibrun.plane.captions import gradient_caption, plane_caption
 from ibrun.plane.figures.animation import animate
 from ibrun.plane.figures.information import information_by_epoch, information_curves, layer_profile
@@ -12,20 +11,17 @@ from ibrun.plane.figures.plane import planes
 from ibrun.plane.figures.training import gradients, learning_curves
 from ibrun.plane.paths import animation_frames, gradient_paths, mean_paths, stacked
 from ibrun.plane.phases import prepared
-from ibrun.plane.runs import Run
+from ibrun.plane.summary import describe, summarise, sweep_row, table
 from ibrun.plotting.rendering import Drawing
+from ibrun.results.run import Run
 from ibrun.results.stored import stored_settings
-from ibrun.runner.task import Presentation
 
-
-def _lone_run(results: xr.Dataset) -> Run:
-    """Treat results as a run that belongs to no sweep, and so has no label."""
-    return Run(folder=Path(), coordinates={}, results=prepared(results))
+__all__ = ["animations", "describe", "draw", "summarise", "sweep_row", "table"]
 
 
 def draw(results: xr.Dataset) -> dict[str, Drawing]:
     """Draw a job's information, gradient statistics and learning curves, by the stems of their files."""
-    run = _lone_run(results)
+    run = Run(Path(), {}, prepared(results))
     caption = plane_caption([run.results])
     drawings = {"information_plane": Drawing(planes(stacked(mean_paths, [run])), caption)}
 
@@ -44,18 +40,7 @@ def draw(results: xr.Dataset) -> dict[str, Drawing]:
     return drawings
 
 
-def draw_animation(results: xr.Dataset) -> bytes:
+def animations(results: xr.Dataset) -> dict[str, bytes]:
     """Draw a job's information plane as a GIF."""
-    run = _lone_run(results)
-    return animate(animation_frames(run), plane_caption([run.results]))
-
-
-PRESENTATION = Presentation(
-    summarise=summary.summarise,
-    describe=summary.describe,
-    sweep_row=summary.sweep_row,
-    table=summary.epoch_table,
-    draw=draw,
-    main_figure="information_plane",
-    animate=draw_animation,
-)
+    run = Run(Path(), {}, prepared(results))
+    return {"information_plane.gif": animate(animation_frames(run), plane_caption([run.results]))}

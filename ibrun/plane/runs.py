@@ -1,43 +1,23 @@
-"""A sweep's finished plane jobs, opened for comparison."""
+"""Opening plane jobs for studies and figures, from a sweep's folder or from what ``ibrun.load`` returned."""
 
-from dataclasses import dataclass
+from dataclasses import replace
 from functools import lru_cache
 from pathlib import Path
 
 import xarray as xr
 
 from ibrun.errors import UserError
-from ibrun.options.building import Settings
 from ibrun.plane.phases import prepared
-from ibrun.results.index import Coordinates, Entry, Sweep, label
-from ibrun.results.load import RUN, Folder, Placed, load, unstack
+from ibrun.results.index import Entry, Sweep
+from ibrun.results.load import Folder, load, unstack
+from ibrun.results.run import Run
 from ibrun.results.stored import RESULTS, read_results, stored_settings
 
-_REMEMBERED = 40  # jobs; the paper's studies and claims open the same ones again and again
+Results = xr.Dataset | Folder | list[Folder] | dict[str, Folder]  # loaded, or anything that ``load`` takes
 
-
-@dataclass(frozen=True)
-class Run:
-    """A finished job, at its place in a sweep."""
-
-    folder: Path
-    coordinates: Coordinates
-    results: xr.Dataset  # as ``phases.prepared`` leaves them
-
-    @property
-    def label(self) -> str:
-        """Its swept values, as in "depth=3"."""
-        return label(self.coordinates)
-
-    @property
-    def settings(self) -> Settings:
-        """The settings that produced it."""
-        return stored_settings(self.results)
-
-    @property
-    def final(self) -> xr.Dataset:
-        """Its results at the last epoch."""
-        return self.results.isel(epoch=-1, drop=True)
+_DIMENSIONS = ("network", "epoch", "layer")
+_NEEDED = ("mi_xt", "mi_ty", "at_ceiling", "layer_width", "diverged_at")
+_CACHED_JOBS = 40  # The paper's studies and claims open the same jobs many times.
 
 
 def open_run(folder: Path, job: Entry) -> Run | None:
@@ -56,21 +36,13 @@ def open_runs(folder: Path, sweep: Sweep) -> list[Run]:
     return [run for run in runs if run is not None]
 
 
-@lru_cache(maxsize=_REMEMBERED)
+@lru_cache(maxsize=_CACHED_JOBS)
 def _opened(folder: Path, *_version: int) -> xr.Dataset | None:
     """Read and prepare a job's results, once for each version of the file."""
     results = read_results(folder)
     if stored_settings(results)["task"] != "plane" or results.diverged_at.notnull().all():
         return None
     return prepared(results)
-
-
-# The plane jobs within whatever ``ibrun.load`` returned, or within a selection from it.
-
-Results = xr.Dataset | Folder | list[Folder] | dict[str, Folder]  # loaded, or anything that ``load`` takes
-
-_DIMENSIONS = ("network", "epoch", "layer")
-_NEEDED = ("mi_xt", "mi_ty", "at_ceiling", "layer_width", "diverged_at")
 
 
 def as_dataset(run: Results) -> xr.Dataset:
@@ -84,8 +56,8 @@ def as_dataset(run: Results) -> xr.Dataset:
     return results
 
 
-def plane_jobs(run: Results) -> list[Placed]:
-    """Return each job's results over (network, epoch, layer), without the gaps that a sweep's grid added."""
+def plane_jobs(run: Results) -> list[Run]:
+    """Return each job's results over (network, epoch, layer), without the padding that a sweep's grid added."""
     results = as_dataset(run)
     if "layer" not in results.dims:
         raise UserError("This needs all of a run's layers. Pass the run from before a layer was selected.")
@@ -97,7 +69,7 @@ def plane_jobs(run: Results) -> list[Placed]:
         curves = [name for name in results if str(name).startswith("curve_")]
         results = results.drop_vars([*curves, "noise"]).merge(results[curves].expand_dims("noise", axis=-1))
 
-    jobs = [job._replace(results=_without_gaps(job.results)) for job in unstack(results)]
+    jobs = [replace(job, results=_without_padding(job.results)) for job in unstack(results)]
     jobs = [job for job in jobs if all(job.results.sizes[dimension] for dimension in _DIMENSIONS)]
     if not jobs:
         raise UserError("This selection holds no results. Select a finished job, and epochs that it measured.")
@@ -106,29 +78,12 @@ def plane_jobs(run: Results) -> list[Placed]:
 
 def plane_runs(run: Results) -> list[Run]:
     """Return the jobs as figures take them. A job whose networks all diverged has nothing to draw, and is left out."""
-    runs = [as_run(job) for job in plane_jobs(run) if job.results.diverged_at.isnull().any()]
+    runs = [
+        replace(job, results=prepared(job.results)) for job in plane_jobs(run) if job.results.diverged_at.isnull().any()
+    ]
     if not runs:
         raise UserError("Every network diverged, so there is nothing to draw. Lower optimizer.lr.")
     return runs
-
-
-def job_label(coordinates: Coordinates) -> str:
-    """Name a job by its folder, if several were opened, and by its swept values, as in "relu, depth=3"."""
-    swept = label({key: value for key, value in coordinates.items() if key != RUN})
-    return ", ".join(filter(None, [str(coordinates.get(RUN) or ""), swept]))
-
-
-class _LoadedRun(Run):
-    """A job that may be one of several folders'."""
-
-    @property
-    def label(self) -> str:
-        return job_label(self.coordinates)
-
-
-def as_run(job: Placed) -> Run:
-    """Prepare a job's results for its figures."""
-    return _LoadedRun(Path(job.folder), job.coordinates, prepared(job.results))
 
 
 def _with_dimension(results: xr.Dataset, dimension: str) -> xr.Dataset:
@@ -144,9 +99,9 @@ def _with_dimension(results: xr.Dataset, dimension: str) -> xr.Dataset:
     return varying.assign({name: results[name].drop_vars(dimension) for name in fixed if name in results})
 
 
-def _without_gaps(results: xr.Dataset) -> xr.Dataset:
+def _without_padding(results: xr.Dataset) -> xr.Dataset:
     """Leave out the networks, epochs and layers that only other jobs have."""
-    is_own = results.at_ceiling.notnull()  # a truth value, which is missing only in a gap
+    is_own = results.at_ceiling.notnull()  # a truth value, which is missing only in the padding
     kept = {}
     for dimension in _DIMENSIONS:
         kept[dimension] = is_own.any([other for other in _DIMENSIONS if other != dimension]).values

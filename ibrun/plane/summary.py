@@ -219,7 +219,7 @@ def _describe_not_learned(not_learned: list[int], networks: int) -> str:
     )
 
 
-def epoch_table(results: xr.Dataset) -> pd.DataFrame:
+def table(results: xr.Dataset) -> pd.DataFrame:
     """Return ``results.csv``: the mean and standard deviation over networks, with a row for each epoch and layer.
 
     Every measured epoch is kept. Networks that diverged are left out, and so are the layers' curves.

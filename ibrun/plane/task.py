@@ -1,6 +1,7 @@
 """The settings of a plane job, and what they imply once the data is known."""
 
-from dataclasses import dataclass
+from contextlib import suppress
+from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, ClassVar
 
 import numpy as np
@@ -9,21 +10,23 @@ from ibrun.datasets.dataset import Dataset
 from ibrun.errors import UserError
 from ibrun.estimators.estimator import DataFacts, Estimator
 from ibrun.models.model import Model
-from ibrun.options.building import Settings
+from ibrun.options.building import Settings, build, complete, declared_keys, shipped_names, shipped_option
 from ibrun.options.settings import setting
-from ibrun.runner.task import Needs, Presentation, Task
+from ibrun.runner.checkpoint import Progress
+from ibrun.runner.job import Job
+from ibrun.runner.task import Needs, Task
 from ibrun.training.schedule import Epochs, Sample, log_spaced, steps_per_epoch, within_first_epochs
 from ibrun.training.settings import TrainingSettings
 
 if TYPE_CHECKING:
     import xarray as xr
 
-    from ibrun.runner.checkpoint import Progress
-    from ibrun.runner.job import Job
+
+_PROTOCOL_GROUPS = ("objective", "optimizer", "batch", "sample", "estimator")
 
 
 @dataclass(frozen=True, kw_only=True)
-class Measure:
+class MeasureSettings:
     """When, and on which rows, the networks are measured."""
 
     points: int = setting(300, "log-spaced epochs, at which weights are kept", between=(2, 10**4))
@@ -42,7 +45,7 @@ class Setup:
     examples: int  # in each training sample
     batch: int
     measured_on: str  # "train", "test" or "all"
-    estimator: Estimator  # the one that suits this data
+    estimator: Estimator  # with ``auto`` resolved for this data
 
     @property
     def rows(self) -> int:
@@ -63,7 +66,7 @@ class Plane(Task, TrainingSettings):
 
     sample: Sample
     estimator: Estimator
-    measure: Measure
+    measure: MeasureSettings
 
     def weight_epochs(self, setup: Setup) -> Epochs:
         """Return the epochs at which weights are kept. Where an epoch has many steps, the first are fractions."""
@@ -102,22 +105,38 @@ class Plane(Task, TrainingSettings):
         return setup
 
     def training_settings(self, settings: Settings) -> Settings | None:
-        if self.measure.every is not None:  # its epochs are not among those whose weights are kept
+        if self.measure.every is not None:  # weights are not kept at the measured epochs
             return None
         return settings | {"estimator": None, "protocol": None, "measure": self.measure.points}
 
     def check(self, job: Job, data: Dataset) -> Needs:
-        from ibrun.plane.checks import check_job
-
-        return check_job(self, job, self.set_up(data))
+        return self.module("checks").check_job(self, job, self.set_up(data))
 
     def run(self, job: Job, data: Dataset, progress: Progress) -> xr.Dataset:
-        from ibrun.plane.run import run_job
+        return self.module("run").run_job(self, job, self.set_up(data), progress)
 
-        return run_job(self, job, self.set_up(data), progress)
+    def captions(self, data: Dataset) -> dict[str, str]:
+        return super().captions(data) | {"protocol": self.protocol if self.follows_protocol(data) else ""}
 
-    @staticmethod
-    def presentation() -> Presentation:
-        from ibrun.plane.presentation import PRESENTATION
+    def follows_protocol(self, data: Dataset) -> bool:
+        """Say whether a shipped protocol's objective, optimiser, batch, sample, init and estimator were all kept."""
+        if self.protocol not in shipped_names("protocol"):
+            return False
+        protocol = shipped_option("protocol", self.protocol)
+        names: dict[str, str] = {}
+        for entry in protocol.get("defaults", []):
+            names |= {group.removeprefix("override /"): name for group, name in entry.items()}
 
-        return PRESENTATION
+        expected = {}
+        for field, kind in declared_keys(Plane):
+            if field.name in _PROTOCOL_GROUPS:
+                keys = shipped_option(field.name, names.get(field.name)) | protocol.get(field.name, {})
+                expected[field.name] = build(kind, complete(kind, keys, field.name), field.name)
+        usual = replace(self, estimator=expected.pop("estimator"))
+
+        init = protocol.get("architecture", {}).get("init", "fan_in")
+        if getattr(self.architecture, "init", None) != init or usual != replace(usual, **expected):
+            return False
+        with suppress(UserError):  # the protocol's estimator may refuse this network
+            return usual.set_up(data).estimator == self.set_up(data).estimator
+        return False

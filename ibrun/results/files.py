@@ -1,10 +1,13 @@
-"""Writing files so that a kill or a second command cannot damage them."""
+"""Naming files, and writing them so that a kill or a second command cannot damage them."""
 
+import hashlib
 import json
 import math
 import os
+import re
 from collections.abc import Iterator
 from contextlib import contextmanager
+from itertools import count
 from pathlib import Path
 from typing import Any, BinaryIO
 
@@ -14,6 +17,7 @@ from ibrun.errors import UserError
 
 Files = dict[str, bytes]  # the contents of files that are yet to be written, by name
 LOCK = ".ibrun-lock"
+_LONGEST_NAME = 80  # characters
 
 
 @contextmanager
@@ -77,3 +81,20 @@ def _finite(value: Any) -> Any:
     if isinstance(value, float) and not math.isfinite(value):
         return None
     return value
+
+
+def slug(text: str) -> str:
+    """Turn any text into one short file name."""
+    safe = re.sub(r"[^\w.,=-]+", "_", text.replace(", ", ","), flags=re.ASCII)
+    return safe.strip("._-")[:_LONGEST_NAME]
+
+
+def checksum(content: bytes) -> str:
+    """Hash a file's content, to know it again."""
+    return hashlib.sha256(content).hexdigest()[:16]
+
+
+def next_earlier_folder(folder: Path) -> Path:
+    """Return the first of ``earlier/1``, ``earlier/2`` and so on that does not yet exist in a folder."""
+    places = (folder / "earlier" / str(number) for number in count(1))
+    return next(place for place in places if not place.exists())

@@ -1,8 +1,10 @@
 """Migrations from format 1, in which version 0.1.0 stored its results. They add what it lacked, and change nothing."""
 
 import json
-from pathlib import PurePath
+from pathlib import Path, PurePath
 from typing import TYPE_CHECKING, Any
+
+from ibrun.results.files import checksum, slug
 
 if TYPE_CHECKING:
     import xarray as xr
@@ -66,10 +68,24 @@ def _captions(config: dict[str, Any]) -> dict[str, str]:
     return {"dataset": dataset, "architecture": f"{shape} · {activation}", "optimizer": optimizer}
 
 
-def written_names(stored_index: dict[str, Any], stems: list[str]) -> list[str]:
-    """List the files that 0.1.0 wrote beside an index, which it did not record. ``stems`` has one for each sweep."""
+def migrate_index(folder: Path, stored: dict[str, Any]) -> dict[str, Any]:
+    """Add the record of written files, give each study its name as its settings, and truth values their type."""
+    truth = {"true": True, "false": False}
+    for sweep in stored["sweeps"]:
+        for job in sweep["jobs"]:
+            job["coordinates"] = {key: truth.get(value, value) for key, value in job["coordinates"].items()}
+
+    names = _written_names(stored)
+    files = {name: [checksum((folder / name).read_bytes())] for name in names if (folder / name).is_file()}
+    sweeps = [sweep | {"study": sweep["study"] and {"name": sweep["study"]}} for sweep in stored["sweeps"]]
+    return stored | {"sweeps": sweeps, "files": files, "jobs": {}, "trainings": {}}
+
+
+def _written_names(stored_index: dict[str, Any]) -> list[str]:
+    """List the files that 0.1.0 wrote beside an index, which it did not record."""
     names = ["report.html", "claims.csv"] if stored_index["report"] else []
-    for sweep, stem in zip(stored_index["sweeps"], stems, strict=True):
+    for sweep in stored_index["sweeps"]:
+        stem = slug(sweep["experiment"])
         figures = []
         jobs = len(sweep["jobs"])
         if sweep["study"]:
@@ -80,7 +96,7 @@ def written_names(stored_index: dict[str, Any], stems: list[str]) -> list[str]:
             figures.append(stem)
 
         if jobs > 1 and not stored_index["report"]:
-            comparison = "comparison" if len(stems) == 1 else f"comparison_{stem}"
+            comparison = "comparison" if len(stored_index["sweeps"]) == 1 else f"comparison_{stem}"
             names.append(f"{comparison}.csv")
             pages = ["", *(f"_{page}" for page in range(2, (jobs - 1) // _PANELS_PER_PAGE + 2))]
             figures += [f"{comparison}{part}{page}" for part in ("", "_outcomes") for page in pages]

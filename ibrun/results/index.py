@@ -1,11 +1,8 @@
 """``ibrun.json``: which jobs make up an output folder, and which of its files ibrun wrote."""
 
-import hashlib
 import json
-import re
 from collections.abc import Iterable
 from dataclasses import asdict, dataclass, field, replace
-from itertools import count
 from pathlib import Path
 from typing import Any
 
@@ -13,18 +10,17 @@ from ibrun.errors import UserError
 from ibrun.options.building import Settings
 from ibrun.options.settings import as_typed
 from ibrun.results import format_1
-from ibrun.results.files import Files, json_bytes, write_files
+from ibrun.results.files import Files, checksum, json_bytes, next_earlier_folder, slug, write_files
 from ibrun.results.stored import FORMAT_VERSION, RESULTS, check_format
 
 INDEX = "ibrun.json"
-_LONGEST_NAME = 80  # characters
 
 Coordinates = dict[str, Any]  # a job's value of each swept key; None where its options do not take the key
 
 
 @dataclass(frozen=True)
 class Entry:
-    """A job's place in a sweep."""
+    """A job's line in the index."""
 
     folder: str  # relative to the index
     coordinates: Coordinates
@@ -60,12 +56,6 @@ class Index:
     trainings: dict[str, list[str]] = field(default_factory=dict)  # a training's identity: its jobs' folders
 
 
-def slug(text: str) -> str:
-    """Turn any text into one short file name."""
-    safe = re.sub(r"[^\w.,=-]+", "_", text.replace(", ", ","), flags=re.ASCII)
-    return safe.strip("._-")[:_LONGEST_NAME]
-
-
 def as_coordinate(value: Any) -> Any:
     """Return a swept value as it is stored: with its own type, except that null and lists are text."""
     return value if isinstance(value, int | float | str) else as_typed(value)
@@ -90,11 +80,6 @@ def label(coordinates: Coordinates) -> str:
     return ", ".join(parts)
 
 
-def checksum(content: bytes) -> str:
-    """Hash a file's content, to know it again."""
-    return hashlib.sha256(content).hexdigest()[:16]
-
-
 def write_index(folder: Path, index: Index) -> None:
     """Store the index in its folder."""
     write_files(folder, {INDEX: json_bytes({"format_version": FORMAT_VERSION, **asdict(index)})})
@@ -112,11 +97,11 @@ def read_index(folder: Path) -> Index:
         stored = json.loads(path.read_bytes())
         check_format(path, stored["format_version"])
         if stored["format_version"] == 1:
-            stored = _from_format_1(folder, stored)
+            stored = format_1.migrate_index(folder, stored)
         sweeps = []
         for sweep in stored["sweeps"]:
             sweeps.append(Sweep(sweep["experiment"], sweep["study"], [Entry(**job) for job in sweep["jobs"]]))
-        # A name with a folder in it is none that ibrun wrote, and must never be moved.
+        # ibrun records no names with folders in them, so such a file must never be moved.
         files = {name: checksums for name, checksums in stored["files"].items() if Path(name).name == name}
         return Index(stored["command"], sweeps, stored["report"], files, stored["jobs"], stored["trainings"])
     except (ValueError, KeyError, TypeError, AttributeError) as error:
@@ -125,32 +110,11 @@ def read_index(folder: Path) -> Index:
         ) from error
 
 
-def _from_format_1(folder: Path, stored: dict[str, Any]) -> dict[str, Any]:
-    """Add the record of written files, give each study its name as its settings, and truth values their type."""
-    truth = {"true": True, "false": False}
-    for sweep in stored["sweeps"]:
-        for job in sweep["jobs"]:
-            job["coordinates"] = {key: truth.get(value, value) for key, value in job["coordinates"].items()}
-
-    names = format_1.written_names(stored, [slug(sweep["experiment"]) for sweep in stored["sweeps"]])
-    files = {name: [checksum((folder / name).read_bytes())] for name in names if (folder / name).is_file()}
-    sweeps = [sweep | {"study": sweep["study"] and {"name": sweep["study"]}} for sweep in stored["sweeps"]]
-    return stored | {"sweeps": sweeps, "files": files, "jobs": {}, "trainings": {}}
-
-
-# An output folder. ibrun replaces or moves only those files in it that it wrote itself, and that are unchanged.
-
-EARLIER = "earlier"
-
-
-def next_earlier_folder(folder: Path) -> Path:
-    """Return the first of ``earlier/1``, ``earlier/2`` and so on that does not yet exist in a folder."""
-    places = (folder / EARLIER / str(number) for number in count(1))
-    return next(place for place in places if not place.exists())
-
-
 class OutputFolder:
-    """The folder of a command, with its index. Whoever writes holds the folder's lock."""
+    """The folder of a command, with its index. The caller must hold the folder's lock in order to write.
+
+    ibrun replaces or moves only those files that it wrote itself, and that are unchanged.
+    """
 
     def __init__(self, path: Path) -> None:
         self.path = path

@@ -3,9 +3,10 @@
 import json
 import os
 from collections.abc import Iterable, Mapping
+from dataclasses import replace
 from itertools import product
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -13,17 +14,50 @@ import xarray as xr
 
 from ibrun.errors import UserError
 from ibrun.results.index import Coordinates, Sweep, read_index
-from ibrun.results.stored import read_results, stored_settings
+from ibrun.results.run import RUN, Run
+from ibrun.results.stored import read_results
 
-# Several jobs' results as one dataset with a dimension for each swept key, and the way back.
+Folder = str | os.PathLike[str]
+
+_PER_TRAINING = ("weights_folder", "weights_checksum")  # attributes that are untrue of pooled ensembles
 
 
-class Placed(NamedTuple):
-    """A job's results, at its place in a sweep."""
+def load(
+    folder: Folder | Iterable[Folder] | Mapping[str, Folder],
+    experiment: str | None = None,
+    *,
+    ensemble: bool | None = None,
+) -> xr.Dataset:
+    """Open a job, or a whole sweep with each swept key as a dimension. No code of the run's author is imported.
 
-    coordinates: Coordinates
-    folder: str
-    results: xr.Dataset
+    Several folders lie along the dimension ``run``, under their names or under the keys of a dict. Where jobs differ
+    in layers, epochs or networks, or one is unfinished, the missing values are NaN.
+
+    Args:
+        folder: An output folder, a job's folder inside one, or a list or dict of such folders.
+        experiment: Which experiment to open, in a folder that holds several, as ``ibrun paper`` makes.
+        ensemble: Whether to pool the networks of all the jobs into one ensemble. By default only a list of single jobs
+            with equal data and settings and different seeds is pooled. Recordings need ``True``, because ibrun cannot
+            tell how their models were trained.
+
+    Example:
+        ``ibrun.load("outputs/tishby_12bit").mi_xt.mean("network")`` is I(X;T) in bits, by epoch and layer.
+    """
+    if isinstance(folder, str | os.PathLike):
+        if ensemble:
+            return _one_ensemble(open_jobs(by_name([folder]), experiment))
+        path = Path(folder).expanduser()
+        sweep = _chosen_sweep(path, experiment)
+        jobs = [Run(Path(job.folder), job.coordinates, read_results(path / job.folder)) for job in sweep.finished(path)]
+        return stack(jobs, axes_of([job.coordinates for job in sweep.jobs]))
+
+    named = folder if isinstance(folder, Mapping) else by_name(folder)
+    jobs = open_jobs(named, experiment)
+    if ensemble is None:
+        ensemble = not isinstance(folder, Mapping) and _differ_only_in_seed(jobs)
+    if ensemble:
+        return _one_ensemble(jobs)
+    return stack(jobs, axes_of([job.coordinates for job in jobs]))
 
 
 def axes_of(places: list[Coordinates]) -> dict[str, list[Any]]:
@@ -36,8 +70,8 @@ def axes_of(places: list[Coordinates]) -> dict[str, list[Any]]:
     return {key: list(values) for key, values in axes.items()}
 
 
-def stack(jobs: list[Placed], axes: dict[str, list[Any]]) -> xr.Dataset:
-    """Put jobs on a grid. Gaps are NaN, and a job that does not take a key stands at each of that key's values."""
+def stack(jobs: list[Run], axes: dict[str, list[Any]]) -> xr.Dataset:
+    """Give each swept key a dimension, padded with NaN. A job that does not take a key stands at all its values."""
     if not axes:
         return jobs[0].results
 
@@ -57,14 +91,14 @@ def stack(jobs: list[Placed], axes: dict[str, list[Any]]) -> xr.Dataset:
     return grid.assign_coords({key: pd.Index(values) for key, values in axes.items()}).transpose(*axes, ...)
 
 
-def unstack(grid: xr.Dataset) -> list[Placed]:
-    """Take each job out of a grid, or out of a selection from one. The gaps of unequal jobs stay in."""
+def unstack(grid: xr.Dataset) -> list[Run]:
+    """Take each job out of a grid, or out of a selection from one. The padding of unequal jobs stays in."""
     if "attributes" not in grid:
-        return [Placed({}, "", grid)]
+        return [Run(Path(), {}, grid)]
 
     keys = [str(key) for key in grid.attributes.dims]
     values = {key: grid[key].values.tolist() for key in keys}
-    jobs: dict[str, Placed] = {}
+    jobs: dict[str, Run] = {}
     for position in np.ndindex(grid.attributes.shape):
         selection = dict(zip(keys, position, strict=True))
         cell = grid.isel(selection, drop=True)
@@ -76,18 +110,18 @@ def unstack(grid: xr.Dataset) -> list[Placed]:
         if folder in jobs:  # it stands at several values of a key that it does not take
             first = jobs[folder]
             shared = {key: value if value == first.coordinates[key] else None for key, value in place.items()}
-            jobs[folder] = first._replace(coordinates=shared)
+            jobs[folder] = replace(first, coordinates=shared)
         else:
-            jobs[folder] = Placed(place, folder, _as_described(cell))
+            jobs[folder] = Run(Path(folder), place, _as_described(cell))
     return list(jobs.values())
 
 
-def _with_own_description(job: Placed) -> xr.Dataset:
+def _with_own_description(job: Run) -> xr.Dataset:
     """Keep in variables what a grid would lose: the job's attributes, and which variables are its own."""
     attributes = {name: np.asarray(value).tolist() for name, value in job.results.attrs.items()}
     config = attributes.pop("config")
     attributes["variables"] = [str(name) for name in job.results.data_vars]
-    return job.results.assign(config=config, folder=job.folder, attributes=json.dumps(attributes))
+    return job.results.assign(config=config, folder=job.folder.as_posix(), attributes=json.dumps(attributes))
 
 
 def _as_described(cell: xr.Dataset) -> xr.Dataset:
@@ -99,50 +133,6 @@ def _as_described(cell: xr.Dataset) -> xr.Dataset:
     return results
 
 
-Folder = str | os.PathLike[str]
-
-RUN = "run"  # the dimension along which several folders lie
-_PER_TRAINING = ("weights_folder", "weights_checksum")  # attributes that are untrue of joined ensembles
-
-
-def load(
-    folder: Folder | Iterable[Folder] | Mapping[str, Folder],
-    experiment: str | None = None,
-    *,
-    ensemble: bool | None = None,
-) -> xr.Dataset:
-    """Open a job, or a whole sweep with each swept key as a dimension. No code of the run's author is imported.
-
-    Several folders lie along the dimension ``run``, under their names or under the keys of a dict. Where jobs differ
-    in layers, epochs or networks, or one is unfinished, the gaps are NaN.
-
-    Args:
-        folder: An output folder, a job's folder inside one, or a list or dict of such folders.
-        experiment: Which experiment to open, in a folder that holds several, as ``ibrun paper`` makes.
-        ensemble: Whether to pool the networks of all the jobs into one ensemble. By default only a list of single jobs
-            with equal data and settings and different seeds is pooled. Recordings need ``True``, because ibrun cannot
-            tell how their models were trained.
-
-    Example:
-        ``ibrun.load("outputs/tishby_12bit").mi_xt.mean("network")`` is I(X;T) in bits, by epoch and layer.
-    """
-    if isinstance(folder, str | os.PathLike):
-        if ensemble:
-            return _one_ensemble(open_jobs(by_name([folder]), experiment))
-        path = Path(folder).expanduser()
-        sweep = _chosen_sweep(path, experiment)
-        jobs = [Placed(job.coordinates, job.folder, read_results(path / job.folder)) for job in sweep.finished(path)]
-        return stack(jobs, axes_of([job.coordinates for job in sweep.jobs]))
-
-    named = folder if isinstance(folder, Mapping) else by_name(folder)
-    jobs = open_jobs(named, experiment)
-    if ensemble is None:
-        ensemble = not isinstance(folder, Mapping) and _differ_only_in_seed(jobs)
-    if ensemble:
-        return _one_ensemble(jobs)
-    return stack(jobs, axes_of([job.coordinates for job in jobs]))
-
-
 def by_name(folders: Iterable[Folder]) -> dict[str, Folder]:
     """Name each folder by as few of the last parts of its path as tell them all apart."""
     paths = list(dict.fromkeys(Path(folder).expanduser().resolve() for folder in folders))
@@ -152,18 +142,18 @@ def by_name(folders: Iterable[Folder]) -> dict[str, Folder]:
     return {Path(*path.parts[-length:]).as_posix(): path for path in paths}
 
 
-def open_jobs(folders: Mapping[str, Folder], experiment: str | None) -> list[Placed]:
+def open_jobs(folders: Mapping[str, Folder], experiment: str | None) -> list[Run]:
     """Read the finished jobs of several folders. Each has its folder's name as the coordinate ``run``."""
     jobs = []
     for name, folder in folders.items():
         path = Path(folder).expanduser()
         for job in _chosen_sweep(path, experiment).finished(path):
             own = path / job.folder
-            jobs.append(Placed({RUN: name} | job.coordinates, os.path.normpath(own), read_results(own)))
+            jobs.append(Run(Path(os.path.normpath(own)), {RUN: name} | job.coordinates, read_results(own)))
     if not jobs:
         raise UserError("There is no folder to open. Give at least one.")
 
-    tasks = sorted({stored_settings(job.results)["task"] for job in jobs})
+    tasks = sorted({job.settings["task"] for job in jobs})
     if len(tasks) > 1:
         raise UserError(f"These folders hold different tasks ({', '.join(tasks)}). Give folders of one task.")
     return jobs
@@ -185,9 +175,9 @@ def _chosen_sweep(folder: Path, experiment: str | None) -> Sweep:
     return sweeps[0]
 
 
-def _differ_only_in_seed(jobs: list[Placed]) -> bool:
+def _differ_only_in_seed(jobs: list[Run]) -> bool:
     """Say whether these are single plane jobs with equal data and settings, each with a seed of its own."""
-    settings = [stored_settings(job.results) for job in jobs]
+    settings = [job.settings for job in jobs]
     if any(list(job.coordinates) != [RUN] for job in jobs) or settings[0]["task"] != "plane":
         return False
     if len(jobs) == 1:
@@ -214,14 +204,14 @@ def _measurement(results: xr.Dataset) -> dict[str, Any]:
     }
 
 
-def _one_ensemble(jobs: list[Placed]) -> xr.Dataset:
+def _one_ensemble(jobs: list[Run]) -> xr.Dataset:
     """Pool the networks of several jobs, and number them anew. The attributes are those of the first job."""
     first = jobs[0]
-    if stored_settings(first.results)["task"] != "plane":
+    if first.settings["task"] != "plane":
         raise UserError("ensemble=True pools only runs of the information plane. Leave it out.")
 
     expected = _measurement(first.results)
-    trainings: dict[str, Placed] = {}
+    trainings: dict[str, Run] = {}
     for job in jobs:
         differences = [name for name, value in _measurement(job.results).items() if value != expected[name]]
         if differences:

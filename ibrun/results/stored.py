@@ -9,7 +9,6 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
-import xarray as xr
 from numpy.typing import NDArray
 
 from ibrun.errors import UserError, explain
@@ -21,49 +20,12 @@ from ibrun.version import VERSION
 if TYPE_CHECKING:
     import xarray as xr
 
-# Records that are saved one by one, beside a ``results.nc`` that would take too long to write again for each.
-#
-# The journal has a line of JSON for each record, with the values of the variables that a record can change.
-
-JOURNAL = "records.jsonl"
-
-
-def append_to_journal(folder: Path, latest: xr.Dataset) -> None:
-    """Add results of a single epoch to the folder's journal."""
-    values = {name: each.values.tolist() for name, each in latest.variables.items() if "epoch" in each.dims}
-    values["diverged_at"] = latest.variables["diverged_at"].values.tolist()
-    with (folder / JOURNAL).open("a", encoding="utf-8") as file:
-        file.write(json.dumps(values) + "\n")
-
-
-def with_journal(results: xr.Dataset, folder: Path) -> xr.Dataset:
-    """Extend stored results by the later records of the folder's journal, if it has one."""
-    try:
-        text = (folder / JOURNAL).read_text("utf-8")
-    except FileNotFoundError:
-        return results
-
-    *whole_lines, _ = text.split("\n")  # a kill may have cut the last one short
-    records = [json.loads(line) for line in whole_lines]
-    records = [record for record in records if record["epoch"][0] > results.epoch.values[-1]]
-    if not records:
-        return results
-
-    epochs = np.concatenate([results.epoch.values, *(record["epoch"] for record in records)])
-    extended = results.reindex(epoch=epochs)
-    for name, variable in results.data_vars.items():
-        if "epoch" in variable.dims:
-            parts = [variable.values, *(np.array(record[name], variable.dtype) for record in records)]
-            extended[name] = (variable.dims, np.concatenate(parts, variable.dims.index("epoch")), variable.attrs)
-
-    diverged_at = np.fmin.reduce([results.diverged_at.values, *(record["diverged_at"] for record in records)])
-    return extended.assign(diverged_at=results.diverged_at.copy(data=diverged_at))
-
 
 FORMAT_VERSION = 2
 RESULTS = "results.nc"
 WEIGHTS = "weights.npy"
 SUMMARY = "summary.json"
+JOURNAL = "records.jsonl"
 _LIBRARIES = ("numpy", "numba", "torch", "scipy", "xarray")
 
 
@@ -93,7 +55,7 @@ def write_results(
 
 def read_results(folder: Path) -> xr.Dataset:
     """Read a job's results, of this format or an earlier one."""
-    import xarray as xr  # which takes longer than planning a command
+    import xarray as xr  # imported late, as it takes longer than planning a command
 
     path = folder / RESULTS
     try:
@@ -124,7 +86,7 @@ def stored_settings(results: xr.Dataset) -> Settings:
 
 
 def stored_captions(results: xr.Dataset) -> dict[str, str]:
-    """Return what each of the job's options said of itself, by group."""
+    """Return the caption of each of the job's options, by group."""
     return json.loads(results.attrs["captions"])
 
 
@@ -142,6 +104,63 @@ def read_weights(folder: Path) -> NDArray[np.float32]:
         raise damaged_weights(folder) from error
 
 
+def check_weights(folder: Path, model: Any) -> None:
+    """Raise a UserError unless a finished job's weights are the ones behind its results."""
+    results = read_results(folder)
+    place = folder / results.attrs["weights_folder"]
+    weights = read_weights(place)
+    if "weights_checksum" in results.attrs:
+        if weights_checksum(place) != results.attrs["weights_checksum"]:
+            raise damaged_weights(place)
+        return
+
+    # Format 1 has no checksum, but its results hold the weights' norms.
+    kept = results.attrs["weight_epochs"]
+    if weights.shape != (len(kept), results.sizes["network"], model.size):
+        raise damaged_weights(place)
+    for epoch, ensemble in zip(kept, weights, strict=True):
+        if epoch in results.epoch:
+            stored = results.weight_norm.sel(epoch=epoch).values
+            sound = np.isfinite(stored)
+            if not np.allclose(model.weight_norms(ensemble)[sound], stored[sound], rtol=1e-5):
+                raise damaged_weights(place)
+
+
 def damaged_weights(folder: Path) -> UserError:
     """Make the error for weights that are not the ones that a job stored."""
     return UserError(f"{folder / WEIGHTS} is missing, damaged or from another training. Train again with fresh=true.")
+
+
+def append_to_journal(folder: Path, latest: xr.Dataset) -> None:
+    """Add results of a single epoch to the folder's journal, as one line of JSON.
+
+    A ``Recorder`` saves each record in this way, because writing ``results.nc`` again every time would be slow.
+    """
+    values = {name: each.values.tolist() for name, each in latest.variables.items() if "epoch" in each.dims}
+    values["diverged_at"] = latest.variables["diverged_at"].values.tolist()
+    with (folder / JOURNAL).open("a", encoding="utf-8") as file:
+        file.write(json.dumps(values) + "\n")
+
+
+def with_journal(results: xr.Dataset, folder: Path) -> xr.Dataset:
+    """Extend stored results by the later records of the folder's journal, if it has one."""
+    try:
+        text = (folder / JOURNAL).read_text("utf-8")
+    except FileNotFoundError:
+        return results
+
+    *whole_lines, _ = text.split("\n")  # a kill may have cut the last line short
+    records = [json.loads(line) for line in whole_lines]
+    records = [record for record in records if record["epoch"][0] > results.epoch.values[-1]]
+    if not records:
+        return results
+
+    epochs = np.concatenate([results.epoch.values, *(record["epoch"] for record in records)])
+    extended = results.reindex(epoch=epochs)
+    for name, variable in results.data_vars.items():
+        if "epoch" in variable.dims:
+            parts = [variable.values, *(np.array(record[name], variable.dtype) for record in records)]
+            extended[name] = (variable.dims, np.concatenate(parts, variable.dims.index("epoch")), variable.attrs)
+
+    diverged_at = np.fmin.reduce([results.diverged_at.values, *(record["diverged_at"] for record in records)])
+    return extended.assign(diverged_at=results.diverged_at.copy(data=diverged_at))

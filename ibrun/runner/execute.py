@@ -1,109 +1,31 @@
-"""Carrying out a plan: check every job, run those that are due, then make the tables and figures."""
+"""Carrying out a plan: give each job its folder, check all jobs, run those that are due, and present the results."""
 
 import sys
-from dataclasses import dataclass, replace
+from collections.abc import Iterable
+from copy import deepcopy
+from dataclasses import replace
 from pathlib import Path
 
-from ibrun.compare.sweep import comparison_names
+from ibrun.compare.comparison import comparison_names
+from ibrun.datasets.source import DataSource
 from ibrun.datasets.wording import data_name
 from ibrun.errors import UserError, explain
 from ibrun.options.building import TARGET, build
 from ibrun.plotting.settings import drawing_with
 from ibrun.progress import with_progress
-from ibrun.results.files import locked
-from ibrun.results.index import Entry, Index, OutputFolder, Sweep, label, slug
+from ibrun.results.files import locked, slug
+from ibrun.results.index import Entry, Index, OutputFolder, Sweep, label
 from ibrun.results.stored import RESULTS, WEIGHTS, read_results
-from ibrun.runner.job import SCRATCH, Experiment, Job, Plan, Point, job_identity, training_identity
-from ibrun.runner.launching import Group, Launcher, run_jobs
-from ibrun.runner.ledger import Ledger, fingerprint
-from ibrun.runner.present import Failures, present_folder
+from ibrun.runner.job import MEASURING, PRESENTING, SCRATCH, Failures, Job, Plan, code_checksum, identity
+from ibrun.runner.job_files import Ledger, fingerprint
+from ibrun.runner.launching import Launcher, run_jobs, share_cores
+from ibrun.runner.present import present_folder
 from ibrun.runner.resources import check_memory, check_resources
-from ibrun.runner.sharing import share_cores
-from ibrun.runner.task import Needs, Task, build_task
+from ibrun.runner.task import Needs, build_task
 from ibrun.studies import products
 from ibrun.studies.report import REPORT_FILES
 from ibrun.studies.study import Study
 from ibrun.training.devices import resolve_device
-
-# Giving each distinct job of a plan its folder, and deciding which jobs train and which measure another's weights.
-
-
-@dataclass(frozen=True)
-class Layout:
-    """A plan's jobs on disk."""
-
-    index: Index
-    jobs: dict[str, Job]  # by their folder within the output
-    due: list[Job]  # those that have to run
-
-
-def lay_out(plan: Plan, earlier: Index) -> Layout:
-    """Place the plan's jobs. ``earlier`` is the output folder's present index, whose jobs are found again."""
-    output = plan.output.absolute()
-    folders = dict(earlier.jobs)
-    trainings = {training: list(names) for training, names in earlier.trainings.items()}
-    jobs: dict[str, Job] = {}
-    sweeps = []
-
-    for experiment in plan.experiments:
-        entries = []
-        for point in with_progress(experiment.points, "laying out"):
-            task = build_task(point.settings)
-            data = task.load_data()
-            identity = job_identity(task, point.settings, data, _weights_identity(point.source))
-            name = folders.setdefault(identity, _folder_name(plan, experiment, point, identity))
-            jobs.setdefault(name, Job(point.settings, output / name, identity, data.checksum, point.source))
-            entries.append(Entry(name, point.coordinates))
-
-            training = training_identity(task, point.settings, data)
-            if training and point.source is None and name not in trainings.setdefault(training, []):
-                trainings[training].append(name)
-        sweeps.append(Sweep(experiment.name, experiment.points[0].study, entries))
-
-    due = {name: job for name, job in jobs.items() if plan.settings.fresh or not job.finished}
-    for names in trainings.values():
-        trainer = _trainer(output, names, due, plan.settings.fresh)
-        for name in names:
-            if name in due and name != trainer:
-                due[name] = replace(due[name], source=output / trainer)
-
-    index = Index(plan.command, sweeps, plan.report, jobs=folders, trainings=trainings)
-    return Layout(index, jobs, list(due.values()))
-
-
-def _trainer(output: Path, names: list[str], due: dict[str, Job], fresh: bool) -> str:
-    """Among the jobs of one training, choose the one whose weights the others measure."""
-    with_weights = [name for name in names if (output / name / WEIGHTS).exists()]
-    finished = [name for name in with_weights if (output / name / RESULTS).exists()]
-    finished = [name for name in finished if not (output / name / SCRATCH).exists()]
-    if finished and not fresh:
-        return finished[0]
-
-    # One of the due jobs must train: best the one that has started to, or whose weights other results refer to.
-    started = [name for name in names if (output / name / SCRATCH / WEIGHTS).exists()]
-    return next((name for name in (*started, *with_weights, *names) if name in due), names[0])
-
-
-def _weights_identity(source: Path | None) -> str | None:
-    """Identify the weights of a finished job. In format 1, which has no checksum, its folder's name does."""
-    if source is None:
-        return None
-    attributes = read_results(source).attrs
-    return attributes.get("weights_checksum", (source / attributes["weights_folder"]).resolve().name)
-
-
-def _folder_name(plan: Plan, experiment: Experiment, point: Point, identity: str) -> str:
-    """Name a job's folder after its swept values, or else its data file or experiment, and after its identity."""
-    own = {key: value for key, value in point.coordinates.items() if not key.startswith(("study.", "theory."))}
-    if len(plan.experiments) == 1:
-        dataset = point.settings["dataset"]
-        name = data_name(dataset["path"]) if dataset.get("name") == "file" else experiment.name
-        return f"{slug(label(own) or name) or 'job'}-{identity}"
-    words = ",".join(filter(None, [experiment.name, label(own)]))
-    return f"jobs/{slug(words)}-{identity}"
-
-
-Members = list[tuple[Entry, Study, Task]]  # the points of one experiment that has a study
 
 
 def execute(plan: Plan, launcher: Launcher | None) -> Failures:
@@ -111,116 +33,160 @@ def execute(plan: Plan, launcher: Launcher | None) -> Failures:
     if (plan.output / RESULTS).exists():
         raise UserError(f"{plan.output} is a job's own folder. Choose another output, such as the folder above it.")
 
-    # Nothing is written until every check has passed.
+    # Find each job's folder, and the jobs that have no results yet.
     output = OutputFolder(plan.output)
-    layout = lay_out(plan, output.index)
-    studies = _studies(plan, layout)
+    plan, index = _place_jobs(plan, output.index)
+    jobs = {job.folder: job for sweep in plan.experiments.values() for job in sweep}
+    due = _due_jobs(plan, index, jobs)
+    studies = {
+        name: build(Study, first.study, "study") for name, (first, *_) in plan.experiments.items() if first.study
+    }
+
+    # Nothing is written until every check has passed.
     with drawing_with(plan.settings.figure):
-        _check_files(output, layout, studies)
-    _check_studies(studies)
-    needs = _check_jobs(plan, layout, launcher)
-    for note in dict.fromkeys(note for need in needs for note in need.notes):
-        print(note, file=sys.stderr)
-    groups = [Group(layout.due, launcher)] if launcher else share_cores(layout.due, needs)
+        _check_files(output, index, studies, jobs.values())
+    for name in studies:
+        for job in plan.experiments[name]:
+            task = build_task(job.settings)
+            check_memory(build(Study, job.study or {}, "study").check(task, task.load_data()))
+    needs = _check_jobs(due, plan.output, launcher, is_sweep=len(jobs) > 1)
 
     with locked(plan.output):
         output = OutputFolder(plan.output)  # another command may have finished meanwhile
-        output.begin(layout.index)
-        failures = _run_due_jobs(plan, layout, groups)
-        failures |= _tabulate(output, studies)
-        drawn = {name: members[0][1] for name, members in studies.items()}
-        return present_folder(output, drawn, failures, plan.settings, again=False)
+        output.begin(index)
+        for job in due:
+            job.mark_due()
+        if len(due) < len(jobs):
+            print(f"Reusing {len(jobs) - len(due)} of {len(jobs)} jobs; fresh=true would run them again.", flush=True)
+
+        failed = run_jobs([(due, launcher)] if launcher else share_cores(due, needs))
+        failures = {folder.relative_to(plan.output.absolute()).as_posix(): cause for folder, cause in failed.items()}
+        failures |= _tabulate(output, plan)
+        return present_folder(output, studies, failures, plan.settings, again=False)
 
 
-def _studies(plan: Plan, layout: Layout) -> dict[str, Members]:
-    """Build the study of each point, by experiment."""
-    studies: dict[str, Members] = {}
-    for experiment, sweep in zip(plan.experiments, layout.index.sweeps, strict=True):
-        for point, entry in zip(experiment.points, sweep.jobs, strict=True):
-            if point.study is not None:
-                member = (entry, build(Study, point.study, "study"), layout.jobs[entry.folder].task)
-                studies.setdefault(experiment.name, []).append(member)
-    return studies
+def _place_jobs(plan: Plan, earlier: Index) -> tuple[Plan, Index]:
+    """Return the plan with a folder for each job, and its index. The jobs of the ``earlier`` index keep their folders.
+
+    A training is identified by the settings that decide its weights, and a job by a training and a way of measuring
+    it. Each identity includes the data and the ibrun code that computes it. Neither includes a study or a figure key.
+    """
+    index = Index(plan.command, [], plan.report, jobs=dict(earlier.jobs), trainings=deepcopy(earlier.trainings))
+    placed: dict[str, list[Job]] = {}
+    for experiment, jobs in plan.experiments.items():
+        entries = []
+        for job in with_progress(jobs, "laying out"):
+            task = build_task(job.settings)
+            data = task.load_data()
+            weights = _weights_identity(job.source) if job.source else None
+            code = code_checksum(without=PRESENTING)
+            digest = identity(job.settings, data, code, task.dataset.caption(), data.classes, weights)
+            name = index.jobs.setdefault(digest, f"{_folder_name(plan, experiment, job)}-{digest}")
+            entries.append(Entry(name, job.coordinates))
+            folder = plan.output.absolute() / name
+            placed.setdefault(experiment, []).append(replace(job, folder=folder, data_checksum=data.checksum))
+
+            training = task.training_settings(job.settings)
+            if training and job.source is None:
+                digest = identity(training, data, code_checksum(without=PRESENTING + MEASURING))
+                if name not in index.trainings.setdefault(digest, []):
+                    index.trainings[digest].append(name)
+        index.sweeps.append(Sweep(experiment, jobs[0].study, entries))
+    return replace(plan, experiments=placed), index
 
 
-def _check_files(output: OutputFolder, layout: Layout, studies: dict[str, Members]) -> None:
+def _weights_identity(source: Path) -> str:
+    """Identify the weights of a finished job by their checksum, or in format 1 by the name of their folder."""
+    attributes = read_results(source).attrs
+    return attributes.get("weights_checksum", (source / attributes["weights_folder"]).resolve().name)
+
+
+def _folder_name(plan: Plan, experiment: str, job: Job) -> str:
+    """Name a job's folder after its swept values, or else after its data file or its experiment."""
+    swept = label({key: value for key, value in job.coordinates.items() if not key.startswith(("study.", "theory."))})
+    if len(plan.experiments) > 1:
+        return "jobs/" + slug(",".join(filter(None, [experiment, swept])))
+    dataset = job.settings["dataset"]
+    name = data_name(dataset["path"]) if dataset.get("name") == "file" else experiment
+    return slug(swept or name) or "job"
+
+
+def _due_jobs(plan: Plan, index: Index, jobs: dict[Path, Job]) -> list[Job]:
+    """List the jobs that must run. Of the jobs that share a training, one trains and the others measure its weights."""
+    due = {folder: job for folder, job in jobs.items() if plan.settings.fresh or not job.finished}
+    for names in index.trainings.values():
+        folders = [plan.output.absolute() / name for name in names]
+        with_weights = [folder for folder in folders if (folder / WEIGHTS).exists()]
+        finished = [folder for folder in with_weights if Job({}, folder).finished and not plan.settings.fresh]
+        started = [folder for folder in folders if (folder / SCRATCH / WEIGHTS).exists()]
+
+        # The best job to train is one that has started to, and next one whose weights other results refer to.
+        trainers = finished + [folder for folder in (*started, *with_weights, *folders) if folder in due]
+        for folder in folders:
+            if folder in due and folder != trainers[0]:
+                due[folder] = replace(due[folder], source=trainers[0])
+    return list(due.values())
+
+
+def _check_files(output: OutputFolder, index: Index, studies: dict[str, Study], jobs: Iterable[Job]) -> None:
     """Refuse a command that would replace a file that is not ibrun's, or move the data that it reads."""
-    index = layout.index
     names = list(REPORT_FILES) if index.report else []
     for sweep in index.sweeps:
         names += comparison_names(index, sweep)
         if sweep.experiment in studies:
-            names += products.file_names(studies[sweep.experiment][0][1], sweep)
+            names += products.file_names(studies[sweep.experiment], sweep)
     output.check_free(names)
 
     own = {(output.path / name).resolve() for name in output.index.files if output.owns(name)}
-    for job in layout.jobs.values():
-        for file in job.task.dataset.files():
+    for job in jobs:
+        for file in build(DataSource, job.settings["dataset"], "dataset").files():
             if file.resolve() in own:
                 raise UserError(f"The data {file} is an earlier command's result, and would be moved. Copy it first.")
 
 
-def _check_studies(studies: dict[str, Members]) -> None:
-    """Refuse a study that could not be made of its jobs."""
-    for members in studies.values():
-        for _, study, task in members:
-            check_memory(study.check(task, task.load_data()))
-
-
-def _check_jobs(plan: Plan, layout: Layout, launcher: Launcher | None) -> list[Needs]:
-    """Refuse jobs that could not run, and return what each due job needs."""
+def _check_jobs(due: list[Job], output: Path, launcher: Launcher | None, *, is_sweep: bool) -> list[Needs]:
+    """Refuse jobs that could not run, print their notes, and return what each needs."""
     local_jobs = launcher.local_jobs if launcher else 1
-    if local_jobs and any(job.task.device == "cuda" for job in layout.due):
+    if local_jobs and any(job.settings["device"] == "cuda" for job in due):
         if launcher and launcher.hides_gpus:
             raise UserError("device=cuda, but this launcher hides the GPU. Add hydra.launcher.gpus_per_node=1.")
         resolve_device("cuda")
 
     needs = []
-    for job in with_progress(layout.due, "checking"):
+    notes = []
+    for job in with_progress(due, "checking"):
         try:
-            needs.append(_needs(job))
+            task = build_task(job.settings)
+            data = task.load_data()
+            need = task.check(job, data)
         except UserError as error:
-            if len(layout.jobs) == 1:
+            if not is_sweep:
                 raise
             raise UserError(f"{job.folder.name.rpartition('-')[0]}: {error}") from error
-    check_resources(needs, plan.output, local_jobs)
+        written = sum(path.stat().st_size for path in job.scratch.glob("*"))  # by a run that was stopped
+        needs.append(replace(need, disk=max(0, need.disk - written)))
+        notes += [*data.notes, *need.notes]
+
+    check_resources(needs, output, local_jobs)
+    for note in dict.fromkeys(notes):
+        print(note, file=sys.stderr)
     return needs
 
 
-def _needs(job: Job) -> Needs:
-    """Check one job. What a killed run has already written need not be found again on the disk."""
-    data = job.task.load_data()
-    needs = job.task.check(job, data)
-    written = sum(path.stat().st_size for path in job.scratch.glob("*"))
-    return replace(needs, disk=max(0, needs.disk - written), notes=[*data.notes, *needs.notes])
-
-
-def _run_due_jobs(plan: Plan, layout: Layout, groups: list[Group]) -> Failures:
-    """Run the jobs that have no results yet, and return the causes of those that fail."""
-    for job in layout.due:
-        job.mark_due()
-    reused = len(layout.jobs) - len(layout.due)
-    if reused:
-        print(f"Reusing {reused} of {len(layout.jobs)} jobs; fresh=true would run them again.", flush=True)
-
-    failed = run_jobs(groups)
-    return {folder.relative_to(plan.output.absolute()).as_posix(): cause for folder, cause in failed.items()}
-
-
-def _tabulate(output: OutputFolder, studies: dict[str, Members]) -> Failures:
+def _tabulate(output: OutputFolder, plan: Plan) -> Failures:
     """Write each study's tables, unless they are current. A user's own study, which may read anything, always runs."""
     failures = {}
     ledger = Ledger(output.path)
     for sweep in output.index.sweeps:
-        if sweep.experiment not in studies:
+        if sweep.study is None:
             continue
         product = f"tables of {sweep.experiment}"
         source = fingerprint([output.path / job.folder / RESULTS for job in sweep.jobs], sweep)
-        if ledger.is_current(product, source) and TARGET not in (sweep.study or {}):
+        if ledger.is_current(product, source) and TARGET not in sweep.study:
             continue
 
         try:
-            files = products.tabulate(output.path, sweep, studies[sweep.experiment])
+            files = products.tabulate(output.path, sweep, plan.experiments[sweep.experiment])
             output.write(files)
             ledger.record(product, source, files)
         except Exception as error:  # the other studies and the jobs' own files are still worth making

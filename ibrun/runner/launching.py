@@ -1,25 +1,35 @@
-"""Running jobs, here or through a launcher, under one progress bar."""
+"""Running jobs under one progress bar: in this process, in worker processes, or through a launcher."""
 
 import os
+import shutil
 import sys
 import threading
 import time
+import traceback
+from collections import defaultdict
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import cache, partial
 from pathlib import Path
-from typing import NamedTuple
 
 import psutil
+from joblib import Parallel, delayed, parallel_config
 from tqdm import tqdm
 
 from ibrun.errors import UserError, explain
+from ibrun.options.building import SOURCE
+from ibrun.options.settings import flatten
 from ibrun.progress import progress_bar
-from ibrun.runner.job import ERROR, Job, attempt
+from ibrun.results.files import locked
+from ibrun.results.stored import RESULTS, WEIGHTS, write_results
+from ibrun.runner.checkpoint import Progress
+from ibrun.runner.job import ERROR, Job
+from ibrun.runner.resources import free_memory
+from ibrun.runner.task import Needs, build_task
+from ibrun.threads import thread_count
 
-Failures = dict[Path, str]  # a job's folder, and why it failed
-
+WORTHWHILE_SECONDS = 10  # Workers take a few seconds to start, so they are used only if they save this many.
 _LONGEST_CAUSE = 600  # characters
 _WATCH_SECONDS = 0.5  # between two looks at another process
 
@@ -42,33 +52,107 @@ class Launcher:
     hides_gpus: bool = False  # whether its jobs cannot see this machine's GPUs
 
 
-class Group(NamedTuple):
-    """Jobs that run in one way."""
-
-    jobs: list[Job]
-    launcher: Launcher | None  # None runs them in this process
+Group = tuple[list[Job], Launcher | None]  # jobs with their launcher, or with None to run in this process
 
 
-def run_jobs(groups: list[Group]) -> Failures:
-    """Run one group after another, and in each the jobs that train before those that measure another's weights.
-
-    A failure stops no other job.
-    """
-    total = sum(len(group.jobs) for group in groups)
+def run_jobs(groups: list[Group]) -> dict[Path, str]:
+    """Run one group after another, and return the cause of each failure by folder. A failure stops no other job."""
+    total = sum(len(jobs) for jobs, _ in groups)
     if not total:
         return {}
 
-    failures: Failures = {}
+    failures: dict[Path, str] = {}
     done = 0
     with progress_bar(total, "running") as bar:
-        for unsorted, launcher in groups:
-            jobs = sorted(unsorted, key=lambda job: job.source is not None)
-            if launcher is None:
-                failures |= _run_here(jobs, bar, done)
-            else:
+        for jobs, launcher in groups:
+            if launcher:
                 failures |= _run_elsewhere(jobs, launcher, bar, done)
-            done += len(jobs)
+                done += len(jobs)
+                continue
+
+            # The jobs that train come before those that measure their weights.
+            for job in sorted(jobs, key=lambda job: job.source is not None):
+                if total > 1:
+                    bar.set_description_str(f"job {done + 1} of {total}", refresh=False)
+                if cause := run_job(job, partial(_show, bar, done)):
+                    failures[job.folder] = cause
+                done += 1
+                _show(bar, done)
     return failures
+
+
+def run_job(job: Job, progress: Progress) -> str | None:
+    """Take a job from any state of its folder to finished results.
+
+    If the job fails, the cause is returned, and is also left in ``error.txt`` with the traceback.
+    """
+    try:
+        with locked(job.folder, wait=True):
+            _publish(job)
+            if job.finished:  # another process may have finished it meanwhile
+                return None
+
+            task = build_task(job.settings)
+            data = task.load_data()
+            if data.checksum != job.data_checksum:
+                raise UserError("The data changed after the command started. Run the command again.")
+
+            results = task.run(job, data, progress)
+            write_results(job.scratch, results, job.settings, task.captions(data), data.checksum)
+            _publish(job)
+    except Exception as error:
+        cause = " ".join(explain(error).split())
+        with suppress(OSError):  # the disk may be full
+            (job.folder / ERROR).write_text(f"{cause}\n\n{traceback.format_exc()}", "utf-8")
+        return cause
+    return None
+
+
+def _publish(job: Job) -> None:
+    """Move finished results from the scratch folder into place. After a kill, a second call completes the move."""
+    if not (job.scratch / RESULTS).exists():
+        return
+
+    # Checkpoints go first, so that none can outlive the results that mark them as spent.
+    for path in sorted(job.scratch.rglob("*")):
+        if path.is_file() and path not in (job.scratch / RESULTS, job.scratch / WEIGHTS):
+            path.unlink()
+
+    for name in (WEIGHTS, RESULTS):
+        if (job.scratch / name).exists():
+            (job.scratch / name).replace(job.folder / name)
+    shutil.rmtree(job.scratch, ignore_errors=True)
+
+
+def share_cores(jobs: list[Job], needs: list[Needs]) -> list[Group]:
+    """Give worker processes to jobs that would each leave most of the cores idle. All other jobs come last.
+
+    Jobs that use equally many cores form a group, with as many workers as the cores and the memory allow. A job stays
+    in this process if it waits for another's weights, or has a user's code, which a worker could not import.
+    """
+    by_cores: dict[int, list[tuple[Job, Needs]]] = defaultdict(list)
+    for job, need in sorted(zip(jobs, needs, strict=True), key=lambda pair: -pair[1].seconds):
+        has_own_code = any(key.endswith(SOURCE) for key in flatten(job.settings))
+        if need.cores is not None and job.source is None and not has_own_code:
+            by_cores[need.cores].append((job, need))
+
+    groups: list[Group] = []
+    for cores, members in sorted(by_cores.items()):
+        seconds = [need.seconds for _, need in members]
+        memory = max(need.memory for _, need in members)
+        workers = min(len(members), thread_count() // cores, int(free_memory().free // memory))
+        if workers > 1 and sum(seconds) - max(sum(seconds) / workers, *seconds) >= WORTHWHILE_SECONDS:
+            launcher = Launcher(partial(_call_in_workers, workers), at_once=None, local_jobs=workers)
+            groups.append(([job for job, _ in members], launcher))
+
+    shared = {job.folder for group, _ in groups for job in group}
+    return [*groups, ([job for job in jobs if job.folder not in shared], None)]
+
+
+def _call_in_workers(workers: int, calls: Sequence[Callable[[], object]]) -> None:
+    """Make the calls in so many processes, each with its share of the cores."""
+    with parallel_config("loky", inner_max_num_threads=thread_count() // workers):
+        Parallel(workers, batch_size=1)(delayed(call)() for call in calls)
 
 
 def _show(bar: tqdm, finished: float, fraction: float = 0) -> None:
@@ -77,21 +161,8 @@ def _show(bar: tqdm, finished: float, fraction: float = 0) -> None:
     bar.update(max(0, ahead) * (1 - 1e-9))  # rounding must not carry the bar past its end
 
 
-def _run_here(jobs: list[Job], bar: tqdm, done: int) -> Failures:
-    """Run the jobs one after another in this process. ``done`` counts the jobs before them."""
-    failures = {}
-    for number, job in enumerate(jobs, start=done):
-        if bar.total > 1:
-            bar.set_description_str(f"job {number + 1} of {bar.total}", refresh=False)
-        cause = attempt(job, partial(_show, bar, number))
-        if cause:
-            failures[job.folder] = cause
-        _show(bar, number + 1)
-    return failures
-
-
-def _run_elsewhere(jobs: list[Job], launcher: Launcher, bar: tqdm, done: int) -> Failures:
-    """Hand the jobs to a launcher. Outcomes are read from their folders, since it loses them all if a worker dies."""
+def _run_elsewhere(jobs: list[Job], launcher: Launcher, bar: tqdm, done: int) -> dict[Path, str]:
+    """Hand the jobs to a launcher. A launcher loses all outcomes if a worker dies, so they are read from disk."""
     over = threading.Event()
 
     def watch() -> None:
@@ -102,7 +173,7 @@ def _run_elsewhere(jobs: list[Job], launcher: Launcher, bar: tqdm, done: int) ->
     watcher = threading.Thread(target=watch, daemon=True)
     watcher.start()
 
-    failures: Failures = {}
+    failures: dict[Path, str] = {}
     training = [job for job in jobs if job.source is None]
     measuring = [job for job in jobs if job.source is not None]
     try:
@@ -123,9 +194,9 @@ def _run_elsewhere(jobs: list[Job], launcher: Launcher, bar: tqdm, done: int) ->
     return failures
 
 
-def _launch_in_groups(jobs: list[Job], launcher: Launcher) -> Failures:
+def _launch_in_groups(jobs: list[Job], launcher: Launcher) -> dict[Path, str]:
     """Launch the jobs in groups as large as the launcher takes, one group after another."""
-    failures: Failures = {}
+    failures: dict[Path, str] = {}
     size = launcher.at_once or len(jobs)
     while jobs:
         group = jobs[:size]
@@ -139,7 +210,7 @@ def _launch_in_groups(jobs: list[Job], launcher: Launcher) -> Failures:
     return failures
 
 
-def _launch_with_retry(jobs: list[Job], launcher: Launcher) -> Failures:
+def _launch_with_retry(jobs: list[Job], launcher: Launcher) -> dict[Path, str]:
     """Launch jobs together. If a worker dies, each unfinished job gets a second try on its own."""
     if _launch(jobs, launcher) is None:
         return {}
@@ -157,7 +228,7 @@ def _launch(jobs: list[Job], launcher: Launcher) -> str | None:
     """Launch jobs together, and return the cause if the launcher loses one. A refusal to start them is raised."""
     command_id = os.getpid() if launcher.local_jobs else None  # jobs on a cluster outlive the command
     try:
-        launcher.launch([partial(_attempt_elsewhere, job, command_id) for job in jobs])
+        launcher.launch([partial(_run_in_worker, job, command_id) for job in jobs])
     except UserError:
         raise
     except Exception as error:
@@ -170,8 +241,8 @@ def _pending(job: Job) -> bool:
     return job.scratch.exists() and not (job.folder / ERROR).exists()
 
 
-def _attempt_elsewhere(job: Job, command_id: int | None) -> str | None:
-    """Attempt a job in a worker, and leave its progress in its folder for the command that launched it.
+def _run_in_worker(job: Job, command_id: int | None) -> str | None:
+    """Run a job in a worker, and leave its progress in its folder for the command that launched it.
 
     ``command_id`` is the command's process id, if it runs on the same machine.
     """
@@ -182,7 +253,7 @@ def _attempt_elsewhere(job: Job, command_id: int | None) -> str | None:
         with suppress(OSError):  # the progress bar is not worth a job
             (job.folder / _PROGRESS).write_text(f"{min(fraction, 1):.4f}")
 
-    return attempt(job, report)
+    return run_job(job, report)
 
 
 @cache

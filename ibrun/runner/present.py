@@ -9,27 +9,24 @@ from pathlib import Path
 
 from joblib import Parallel, delayed
 
-from ibrun.compare.sweep import compare, comparison_stem, is_compared, sweep_table
-from ibrun.compare.table import sweep_text
+from ibrun.compare.comparison import compare_sweep, comparison_stem, is_compared
+from ibrun.compare.table import outcome_table, sweep_text
 from ibrun.errors import UserError, explain
 from ibrun.options.building import TARGET, from_keys
 from ibrun.plotting.settings import FigureSettings, drawing_with, figure_settings
 from ibrun.results.files import Files, locked, read_json
 from ibrun.results.index import OutputFolder, Sweep, read_index
 from ibrun.results.stored import RESULTS, SUMMARY
-from ibrun.runner.job import CommandSettings
-from ibrun.runner.job_files import is_drawn, is_summarised, present_job, presentation_of
-from ibrun.runner.ledger import Ledger, fingerprint
-from ibrun.runner.task import Summary
+from ibrun.runner.job import CommandSettings, Failures
+from ibrun.runner.job_files import Ledger, fingerprint, is_drawn, is_summarised, present_job
+from ibrun.runner.task import Summary, presentation_of
 from ibrun.studies import products
 from ibrun.studies.report import REPORT_FILES, make_report, verdict_text
 from ibrun.studies.study import Study
 from ibrun.threads import thread_count
 
-Failures = dict[str, str]  # a job's folder or an experiment's name, and the cause
-
-_DRAWINGS_PER_WORKER = 2  # that make it worth starting a process
-_SUMMARIES_PER_DRAWING = 10  # that take as long as one job's figures
+_DRAWINGS_PER_WORKER = 2  # Fewer drawings do not repay the start of a process.
+_SUMMARIES_PER_DRAWING = 10  # So many summaries take as long as one job's figures.
 
 
 def present_folder(
@@ -48,13 +45,11 @@ def present_folder(
     with drawing_with(settings.figure):
         summaries = _present_jobs(output, studies, failures, animate=settings.animate, again=again)
         _present_sweeps(output, studies, summaries, failures, again=again)
-
-    if index.report:
-        with drawing_with(settings.figure):
+        if index.report:
             print(_present_report(output, failures, again=again))
-    else:
-        for sweep in index.sweeps:
-            _print_sweep(output.path, sweep, summaries, failures)
+        else:
+            for sweep in index.sweeps:
+                _print_sweep(output.path, sweep, summaries, failures)
 
     if summaries:
         only_job = len(index.sweeps) == len(index.sweeps[0].jobs) == 1 and not index.sweeps[0].study
@@ -88,7 +83,7 @@ def redraw(folder: Path, settings: CommandSettings) -> Failures:
 def _present_jobs(
     output: OutputFolder, studies: dict[str, Study], failures: Failures, *, animate: bool, again: bool
 ) -> dict[str, Summary]:
-    """Make each finished job's own files, and return the summaries of the sound ones."""
+    """Make each finished job's own files, and return the summaries of the jobs that did not fail."""
     folder = output.path.absolute()  # a worker process may have another working folder
     finished = [job.folder for sweep in output.index.sweeps for job in sweep.finished(folder)]
     names = [name for name in dict.fromkeys(finished) if name not in failures]
@@ -121,19 +116,19 @@ def _present_sweeps(
     users_own: dict[str, Callable[[], Files]] = {}  # worker processes could not import these
     sources: dict[str, str] = {}  # the fingerprint of what each is drawn from
     for sweep in output.index.sweeps:
-        sound = replace(sweep, jobs=[job for job in sweep.jobs if job.folder in summaries])
-        if not sound.jobs:
+        succeeded = replace(sweep, jobs=[job for job in sweep.jobs if job.folder in summaries])
+        if not succeeded.jobs:
             continue
-        inputs = [folder / job.folder / name for job in sound.jobs for name in (RESULTS, SUMMARY)]
+        inputs = [folder / job.folder / name for job in succeeded.jobs for name in (RESULTS, SUMMARY)]
         source = fingerprint(inputs, sweep, figure_settings())
 
         if sweep.experiment in studies and sweep.experiment not in failures and figure_settings().formats:
             calls = users_own if TARGET in (sweep.study or {}) else shipped
-            calls[sweep.experiment] = partial(products.draw, folder, sound, studies[sweep.experiment])
+            calls[sweep.experiment] = partial(products.draw, folder, succeeded, studies[sweep.experiment])
             sources[sweep.experiment] = source
         if is_compared(output.index, sweep):
             stem = comparison_stem(output.index, sweep)
-            shipped[stem] = partial(compare, folder, sweep, stem, summaries)
+            shipped[stem] = partial(compare_sweep, folder, sweep, stem, summaries)
             sources[stem] = source
 
     ledger = Ledger(folder)
@@ -157,7 +152,7 @@ def _present_report(output: OutputFolder, failures: Failures, *, again: bool) ->
         files, verdicts = make_report(output.path, index, failures)
         output.write(files)
         ledger.record("report", source, files, verdicts)
-    return ledger.message("report")
+    return ledger.products["report"]["message"]
 
 
 def _call_all[Result](calls: dict[str, Callable[[], Result]], failures: Failures, drawings: int) -> dict[str, Result]:
@@ -191,7 +186,7 @@ def _print_sweep(folder: Path, sweep: Sweep, summaries: dict[str, Summary], fail
         summary = summaries[sweep.jobs[0].folder]
         print(presentation_of(summary["task"]).describe(summary))
     elif names & summaries.keys():
-        table = sweep_table(sweep.jobs, summaries)
+        table = outcome_table(sweep.jobs, summaries)
         print(sweep_text(table, list(sweep.jobs[0].coordinates), width))
 
     for findings in (products.summary_text(folder, sweep, width), verdict_text(folder, sweep, failures)):

@@ -1,23 +1,34 @@
-"""A task: what a job computes, and how its results are shown."""
+"""The base class of tasks. A task is what a job computes, such as an information plane or a certificate.
+
+Each task is a package with three modules. Only the first is imported to check settings, which keeps start-up quick.
+
+``task``
+    The subclass of ``Task``, whose fields are the task's keys.
+``run``
+    ``run(task, job, data, progress)`` computes the results.
+``presentation``
+    The functions that show stored results, without torch or Numba. ``summarise(results)`` gives ``summary.json``, in
+    which a "failure" fails the job. ``describe(summary)`` gives the terminal's text, and ``sweep_row(summary)`` the
+    job's row in a comparison. ``table(results)`` gives ``results.csv``, and ``draw(results)`` the figures by the stems
+    of their files. An optional ``animations(results)`` gives GIFs by file name.
+"""
 
 from abc import abstractmethod
-from collections.abc import Callable
 from dataclasses import dataclass, field, fields
+from importlib import import_module
+from types import ModuleType
 from typing import TYPE_CHECKING, Any, ClassVar
 
 from ibrun.datasets.dataset import Dataset
 from ibrun.datasets.source import DataSource
-from ibrun.options.building import Settings, build, complete
+from ibrun.options.building import Settings, build, complete, shipped_class
 from ibrun.options.option import Option
 from ibrun.options.settings import setting
+from ibrun.runner.checkpoint import Progress
+from ibrun.runner.job import Job
 
-if TYPE_CHECKING:  # settings are checked before these are needed, and they are slow to import
-    import pandas as pd
+if TYPE_CHECKING:
     import xarray as xr
-
-    from ibrun.plotting.rendering import Drawing
-    from ibrun.runner.checkpoint import Progress
-    from ibrun.runner.job import Job
 
 Summary = dict[str, Any]
 
@@ -31,21 +42,8 @@ class Needs:
     memory: float
     disk: float
     notes: list[str] = field(default_factory=list)
-    cores: int | None = None  # that it keeps busy, if it may run beside other jobs
-    seconds: float = 0.0  # that it then takes, roughly
-
-
-@dataclass(frozen=True)
-class Presentation:
-    """How a task's stored results are shown. None of these functions imports torch or Numba."""
-
-    summarise: Callable[[xr.Dataset], Summary]  # the content of summary.json; a "failure" in it fails the job
-    describe: Callable[[Summary], str]  # the same for the terminal
-    sweep_row: Callable[[Summary], dict[str, Any]]  # the job's line in a sweep's table
-    table: Callable[[xr.Dataset], pd.DataFrame]  # results.csv
-    draw: Callable[[xr.Dataset], dict[str, Drawing]]  # the figures, by the stems of their files
-    main_figure: str  # the stem of a figure that every job of the task has
-    animate: Callable[[xr.Dataset], bytes] | None = None  # that figure as a GIF
+    cores: int | None = None  # the cores that the job keeps busy, if it may run beside other jobs
+    seconds: float = 0.0  # the job's estimated time on those cores
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -66,14 +64,14 @@ class Task(Option):
     def check(self, job: Job, data: Dataset) -> Needs:
         """Raise a UserError if the settings and the data do not go together. This runs before any job trains."""
 
-    @abstractmethod
     def run(self, job: Job, data: Dataset, progress: Progress) -> xr.Dataset:
         """Compute the results, going on from whatever a killed run left in ``job.scratch``."""
+        return self.module("run").run(self, job, data, progress)
 
-    @staticmethod
-    @abstractmethod
-    def presentation() -> Presentation:
-        """Return the functions that show this task's results."""
+    @classmethod
+    def module(cls, name: str) -> ModuleType:
+        """Import another module of the task's package."""
+        return import_module(f"{cls.__module__.rpartition('.')[0]}.{name}")
 
     def training_settings(self, settings: Settings) -> Settings | None:
         """Pick the settings that decide the stored weights, or return None if other jobs cannot use them."""
@@ -83,10 +81,15 @@ class Task(Option):
         """List the keys that the task takes, but that have no effect under its other settings."""
         return set()
 
-    def captions(self) -> dict[str, str]:
-        """Collect what each option says of itself, by group."""
+    def captions(self, data: Dataset) -> dict[str, str]:
+        """Collect each option's caption, by group. The results store these for their figures."""
         values = {entry.name: getattr(self, entry.name) for entry in fields(self)}
         return {group: value.caption() for group, value in values.items() if isinstance(value, Option)}
+
+
+def presentation_of(task: str) -> ModuleType:
+    """Return the module that shows the results of the task with this name."""
+    return shipped_class(Task, task).module("presentation")
 
 
 def complete_task(keys: dict[str, Any]) -> Settings:

@@ -8,10 +8,9 @@ from matplotlib.figure import Figure
 
 from ibrun.plane.figures.animation import animate
 from ibrun.plane.paths import animation_frames
-from ibrun.plane.runs import Run
 from ibrun.results.files import Files
+from ibrun.results.run import Run
 from ibrun.studies.common.tables import Tables
-from ibrun.studies.common.trained import TrainedRun
 from ibrun.studies.study import Study
 
 
@@ -22,7 +21,7 @@ class Animation(Study):
     name: ClassVar[str] = "animation"
     title: ClassVar[str] = "The plane in motion"
 
-    def tabulate(self, run: TrainedRun) -> pd.DataFrame:
+    def tabulate(self, run: Run) -> pd.DataFrame:
         return animation_frames(run)
 
     def draw(self, tables: Tables) -> Figure:

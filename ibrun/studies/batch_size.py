@@ -11,9 +11,9 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
 from ibrun.plane import phases
-from ibrun.plane.runs import Run
 from ibrun.plotting.intervals import Interval, bootstrap
 from ibrun.plotting.style import BLUE, GREY, MARKERS, RED, error_bars, legend_above, note, panels
+from ibrun.results.run import Run
 from ibrun.studies.common.claims import Claim, Control, Evidence, Experiment
 from ibrun.studies.common.evidence import (
     NO_FULL_BATCH_ONSET,
@@ -25,7 +25,6 @@ from ibrun.studies.common.evidence import (
 )
 from ibrun.studies.common.statistics import by_network, draw_fit, median_fit
 from ibrun.studies.common.tables import MAIN, SUMMARY, Tables
-from ibrun.studies.common.trained import TrainedRun
 from ibrun.studies.study import Study
 
 _COMPRESSED = "output_compressed_bits"
@@ -78,7 +77,7 @@ class BatchSize(Study):
         ),
     )
 
-    def tabulate(self, run: TrainedRun) -> pd.DataFrame:
+    def tabulate(self, run: Run) -> pd.DataFrame:
         row: dict[str, Any] = {
             "batch": run.batch,
             "steps_per_epoch": epoch_steps(run),
@@ -92,7 +91,7 @@ class BatchSize(Study):
         row |= bootstrap(phases.compression(run.results).isel(layer=-1)).columns(_COMPRESSED)
         return pd.DataFrame([row])
 
-    def compare(self, runs: list[TrainedRun], tables: dict[str, pd.DataFrame]) -> dict[str, pd.DataFrame]:
+    def compare(self, runs: list[Run], tables: dict[str, pd.DataFrame]) -> dict[str, pd.DataFrame]:
         fitted = _with_both_events(runs, tables[MAIN])
         transitions = by_network([phases.transition(run.results).to_series() for run in fitted])
         onsets = by_network([phases.onset(run.results).to_series() for run in fitted])

@@ -13,17 +13,16 @@ from scipy import stats
 from ibrun import theory
 from ibrun.options.building import TARGET
 from ibrun.options.settings import setting
-from ibrun.plane.runs import Run
 from ibrun.plane.task import Plane, Setup
 from ibrun.plotting.captions import SEPARATOR
 from ibrun.plotting.intervals import CONFIDENCE, Interval
 from ibrun.plotting.style import GREY, MI_TY, MI_XT, ORANGE, RED, legend_above, panels, series_colours
 from ibrun.results.index import label
+from ibrun.results.run import Run
 from ibrun.studies.common.claims import Claim, Evidence
 from ibrun.studies.common.curves import critical_points, curve_bytes, draw_frontier, frontier_table, solve_curve
 from ibrun.studies.common.evidence import no_evidence, over_networks
 from ibrun.studies.common.tables import MAIN, SUMMARY, Tables
-from ibrun.studies.common.trained import TrainedRun
 from ibrun.studies.study import Study
 from ibrun.training.objectives.vib import Vib
 
@@ -153,7 +152,7 @@ class BottleneckTraining(Study):
     def memory(self, task: Plane, setup: Setup) -> float:
         return curve_bytes(setup)
 
-    def tabulate(self, run: TrainedRun) -> dict[str, pd.DataFrame]:
+    def tabulate(self, run: Run) -> dict[str, pd.DataFrame]:
         objective = run.task.objective
         if not isinstance(objective, Vib):
             medians = run.final[["mi_xt", "mi_ty"]].median("network").to_dataframe()[["mi_xt", "mi_ty"]].reset_index()
@@ -166,7 +165,7 @@ class BottleneckTraining(Study):
         columns = {"trained": _trained(run), "label": label(own_keys), "beta": objective.beta, "network": run.networks}
         return {MAIN: pd.DataFrame(columns | {name: bottleneck[name].values for name in ("mi_xt", "mi_ty", "rate")})}
 
-    def compare(self, runs: list[TrainedRun], tables: dict[str, pd.DataFrame]) -> dict[str, pd.DataFrame]:
+    def compare(self, runs: list[Run], tables: dict[str, pd.DataFrame]) -> dict[str, pd.DataFrame]:
         main = tables[MAIN].reindex(columns=_COLUMNS)
         ordinary = tables.get("ordinary", pd.DataFrame()).reindex(columns=_ORDINARY_COLUMNS)
         theories: dict[str, list[pd.DataFrame]] = {"curve": [], "optimal": [], "critical": []}

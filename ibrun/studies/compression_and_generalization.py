@@ -11,14 +11,13 @@ from matplotlib.figure import Figure
 
 from ibrun.errors import UserError
 from ibrun.plane import phases
-from ibrun.plane.runs import Run
 from ibrun.plane.task import Plane, Setup
 from ibrun.plotting.intervals import Interval
 from ibrun.plotting.style import BLACK, GREEN, GREY, MARKERS, legend_above, panels, series_colours
+from ibrun.results.run import Run
 from ibrun.studies.common.claims import INCONCLUSIVE, NOT_REPRODUCED, REPRODUCED, Evidence, judge
 from ibrun.studies.common.statistics import rank_correlations, resampled_units
 from ibrun.studies.common.tables import MAIN, SUMMARY, Tables
-from ibrun.studies.common.trained import TrainedRun
 from ibrun.studies.study import Study
 
 
@@ -63,7 +62,7 @@ class CompressionAndGeneralization(Study):
         if setup.rows == setup.examples:
             raise UserError(f"The study {self.name} needs test rows for the gap. Lower sample.fraction.")
 
-    def tabulate(self, run: TrainedRun) -> pd.DataFrame:
+    def tabulate(self, run: Run) -> pd.DataFrame:
         final = run.final
         last_hidden = final.isel(layer=-2)
         return pd.DataFrame(
@@ -84,7 +83,7 @@ class CompressionAndGeneralization(Study):
             }
         )
 
-    def compare(self, runs: list[TrainedRun], tables: dict[str, pd.DataFrame]) -> dict[str, pd.DataFrame]:
+    def compare(self, runs: list[Run], tables: dict[str, pd.DataFrame]) -> dict[str, pd.DataFrame]:
         return tables | {SUMMARY: correlations(tables[MAIN])}
 
     def figure_caption(self, runs: list[Run]) -> str:

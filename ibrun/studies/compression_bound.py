@@ -16,9 +16,9 @@ from ibrun.options.settings import setting
 from ibrun.plane.task import Plane, Setup
 from ibrun.plotting.intervals import bootstrap
 from ibrun.plotting.style import GREY, error_bars, legend_above, panels
+from ibrun.results.run import Run
 from ibrun.studies.common.evidence import last_hidden
 from ibrun.studies.common.tables import Tables
-from ibrun.studies.common.trained import TrainedRun
 from ibrun.studies.study import CountedStudy
 from ibrun.training.ensemble import training_rows
 
@@ -46,7 +46,7 @@ class CompressionBound(CountedStudy):
                 "Lower sample.fraction."
             )
 
-    def tabulate(self, run: TrainedRun) -> pd.DataFrame:
+    def tabulate(self, run: Run) -> pd.DataFrame:
         rates = last_hidden(run.final.mi_xt).clip(min=0)  # a user's estimator may undershoot
         conjectured = theory.input_compression_bound(rates.values, run.examples, self.delta)
         row = {

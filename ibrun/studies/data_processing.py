@@ -9,8 +9,8 @@ from matplotlib.figure import Figure
 
 from ibrun import theory
 from ibrun.plotting.style import epoch_axis
+from ibrun.results.run import Run
 from ibrun.studies.common.tables import MAIN, SUMMARY, Tables, panels_for_each_run
-from ibrun.studies.common.trained import TrainedRun
 from ibrun.studies.study import CountedStudy
 
 TOLERANCE = 1e-5  # bits; a smaller rise is rounding
@@ -24,7 +24,7 @@ class DataProcessing(CountedStudy):
     title: ClassVar[str] = "The data-processing check"
     further_tables: ClassVar[tuple[str, ...]] = (SUMMARY,)
 
-    def tabulate(self, run: TrainedRun) -> dict[str, pd.DataFrame]:
+    def tabulate(self, run: Run) -> dict[str, pd.DataFrame]:
         table = pd.DataFrame({"epoch": run.results.epoch})
         totals = []
         for name in ("mi_xt", "mi_ty"):

@@ -14,15 +14,15 @@ from ibrun.errors import UserError
 from ibrun.models.feedforward import Network
 from ibrun.plane import phases
 from ibrun.plane.figures.plane import by_run
-from ibrun.plane.runs import Run
 from ibrun.plane.task import Plane, Setup
 from ibrun.plotting.intervals import bootstrap
 from ibrun.plotting.style import error_bars, note, panels
+from ibrun.results.run import Run
 from ibrun.studies.common.claims import Claim, Control, Evidence, Experiment
 from ibrun.studies.common.evidence import no_evidence, over_networks, several_runs
 from ibrun.studies.common.statistics import by_network, draw_fit, median_fit
 from ibrun.studies.common.tables import MAIN, SUMMARY, Tables
-from ibrun.studies.common.trained import TrainedRun, joint_bytes
+from ibrun.studies.common.trained import joint_bytes, joint_of
 from ibrun.studies.study import Study
 
 CONVERGED = 0.9  # a network has converged when its output holds this share of I(X;Y)
@@ -108,8 +108,8 @@ class DepthTime(Study):
     def memory(self, task: Plane, setup: Setup) -> float:
         return joint_bytes(setup)
 
-    def tabulate(self, run: TrainedRun) -> dict[str, pd.DataFrame]:
-        enough = CONVERGED * theory.mutual_information(run.joint())
+    def tabulate(self, run: Run) -> dict[str, pd.DataFrame]:
+        enough = CONVERGED * theory.mutual_information(joint_of(run))
         mi_ty = run.results.get("mi_ty_noiseless", run.results.mi_ty)
         reached = phases.first_epoch(mi_ty.isel(layer=-1) >= enough)
         times = reached.fillna(run.task.epochs).clip(min=1).values
@@ -123,7 +123,7 @@ class DepthTime(Study):
         }
         return {MAIN: pd.DataFrame([row]), "networks": pd.DataFrame({"network": run.networks, "epochs": times})}
 
-    def compare(self, runs: list[TrainedRun], tables: dict[str, pd.DataFrame]) -> dict[str, pd.DataFrame]:
+    def compare(self, runs: list[Run], tables: dict[str, pd.DataFrame]) -> dict[str, pd.DataFrame]:
         by_label = {label or "epochs": rows.set_index("network").epochs for label, rows in by_run(tables["networks"])}
         networks = pd.DataFrame(by_label)
         times = networks.to_numpy(float).T

@@ -15,13 +15,12 @@ from ibrun.options.building import TARGET
 from ibrun.plane import phases
 from ibrun.plane.paths import mean_paths
 from ibrun.plane.records import CEILING_MARGIN
-from ibrun.plane.runs import Run
 from ibrun.plotting.captions import SEPARATOR
 from ibrun.plotting.intervals import Interval, bootstrap
 from ibrun.plotting.style import BLUE, GREY, layer_name
 from ibrun.results.index import label
+from ibrun.results.run import Run
 from ibrun.studies.common.tables import MAIN, SUMMARY, Tables
-from ibrun.studies.common.trained import TrainedRun
 from ibrun.studies.study import Study
 
 THRESHOLD = 0.5  # bits, from a layer's peak to its end
@@ -85,7 +84,7 @@ class Estimators(Study):
             return keys
         return keys | {"architecture": keys["architecture"] | {"quantize_bits": None}}
 
-    def tabulate(self, run: TrainedRun) -> dict[str, pd.DataFrame]:
+    def tabulate(self, run: Run) -> dict[str, pd.DataFrame]:
         trained = label({key: value for key, value in run.coordinates.items() if not key.startswith("estimator")})
         method = label({key: value for key, value in run.coordinates.items() if key not in _BIN_KEYS})
 
@@ -106,7 +105,7 @@ class Estimators(Study):
                 rows.append(row)
         return {MAIN: pd.DataFrame(rows), "paths": mean_paths(run)}
 
-    def compare(self, runs: list[TrainedRun], tables: dict[str, pd.DataFrame]) -> dict[str, pd.DataFrame]:
+    def compare(self, runs: list[Run], tables: dict[str, pd.DataFrame]) -> dict[str, pd.DataFrame]:
         verdicts = []
         for (trained, layer), estimates in tables[MAIN].groupby(["trained", "layer"], sort=False):
             row = {

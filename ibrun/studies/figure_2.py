@@ -9,8 +9,8 @@ from matplotlib.figure import Figure
 from ibrun.plane import phases
 from ibrun.plane.figures.plane import by_run, draw_networks, frame_plane, mark_printed
 from ibrun.plane.paths import network_points
-from ibrun.plane.runs import Run
 from ibrun.plotting.style import epoch_name, legend_above, panels
+from ibrun.results.run import Run
 from ibrun.studies.common.claims import Claim, Control, Evidence, Experiment
 from ibrun.studies.common.evidence import (
     RISE_AND_FALL,
@@ -24,7 +24,6 @@ from ibrun.studies.common.evidence import (
 )
 from ibrun.studies.common.printed import PrintedLayers, beside_printed
 from ibrun.studies.common.tables import MAIN, PRINTED, Tables
-from ibrun.studies.common.trained import TrainedRun
 from ibrun.studies.study import Study
 from ibrun.training.schedule import at_shares
 
@@ -94,7 +93,7 @@ class Figure2(Study):
         ),
     )
 
-    def tabulate(self, run: TrainedRun) -> dict[str, pd.DataFrame]:
+    def tabulate(self, run: Run) -> dict[str, pd.DataFrame]:
         positions = at_shares(run.results.epoch.values, MOMENTS)
         return {MAIN: network_points(run, positions), PRINTED: beside_printed(PRINTED_POINTS, run)}
 

@@ -8,12 +8,11 @@ from matplotlib.figure import Figure
 
 from ibrun.plane import phases
 from ibrun.plane.paths import mean_paths
-from ibrun.plane.runs import Run
+from ibrun.results.run import Run
 from ibrun.studies.common.claims import Claim, Control, Evidence, Experiment
 from ibrun.studies.common.evidence import last_hidden, over_networks, unfitted
 from ibrun.studies.common.printed import TURN, PrintedLayers, beside_printed
 from ibrun.studies.common.tables import MAIN, PRINTED, Tables, planes_beside_printed
-from ibrun.studies.common.trained import TrainedRun
 from ibrun.studies.study import Study
 
 SMALL_SAMPLE = 0.1  # the largest share of the data that counts as small
@@ -66,7 +65,7 @@ class Figure3(Study):
         ),
     )
 
-    def tabulate(self, run: TrainedRun) -> dict[str, pd.DataFrame]:
+    def tabulate(self, run: Run) -> dict[str, pd.DataFrame]:
         return {MAIN: mean_paths(run), PRINTED: beside_printed(PRINTED_POINTS, run)}
 
     def draw(self, tables: Tables) -> Figure:

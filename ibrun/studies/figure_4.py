@@ -11,9 +11,9 @@ from matplotlib.figure import Figure
 from ibrun.plane import phases
 from ibrun.plane.figures.plane import by_run
 from ibrun.plane.figures.training import draw_snr, gradients
-from ibrun.plane.runs import Run
 from ibrun.plotting.intervals import bootstrap
 from ibrun.plotting.style import layer_colours, legend_above, panels
+from ibrun.results.run import Run
 from ibrun.studies.common.claims import Claim, Control, Evidence, Experiment
 from ibrun.studies.common.evidence import (
     NO_FULL_BATCH_ONSET,
@@ -36,7 +36,6 @@ from ibrun.studies.common.printed import (
     is_printed_setup,
 )
 from ibrun.studies.common.tables import MAIN, SUMMARY, Tables
-from ibrun.studies.common.trained import TrainedRun
 from ibrun.studies.study import Study
 
 # The first and the last layer's curves, which a model read from the image to about a tenth of a decade.
@@ -138,7 +137,7 @@ class Figure4(Study):
         ),
     )
 
-    def tabulate(self, run: TrainedRun) -> dict[str, pd.DataFrame]:
+    def tabulate(self, run: Run) -> dict[str, pd.DataFrame]:
         table = both_gradient_paths(run).merge(_printed_points(run), how="left", on=["epoch", "layer"])
         compared = table[table.printed_epoch >= COMPARED_FROM]
         summary = {

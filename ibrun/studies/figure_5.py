@@ -7,9 +7,9 @@ import pandas as pd
 from matplotlib.figure import Figure
 
 from ibrun.plane.paths import mean_paths
+from ibrun.results.run import Run
 from ibrun.studies.common.printed import PrintedLayers, beside_printed
 from ibrun.studies.common.tables import MAIN, PRINTED, Tables, planes_beside_printed
-from ibrun.studies.common.trained import TrainedRun
 from ibrun.studies.study import Study
 
 # The output's last place at each depth.
@@ -35,7 +35,7 @@ class Figure5(Study):
     )
     further_tables: ClassVar[tuple[str, ...]] = (PRINTED,)
 
-    def tabulate(self, run: TrainedRun) -> dict[str, pd.DataFrame]:
+    def tabulate(self, run: Run) -> dict[str, pd.DataFrame]:
         return {MAIN: mean_paths(run), PRINTED: beside_printed(PRINTED_POINTS, run)}
 
     def draw(self, tables: Tables) -> Figure:

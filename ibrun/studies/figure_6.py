@@ -14,16 +14,16 @@ from ibrun import theory
 from ibrun.errors import UserError
 from ibrun.plane.figures.plane import frame_plane
 from ibrun.plane.paths import end_points, frame
-from ibrun.plane.runs import Run
 from ibrun.plane.task import Plane, Setup
 from ibrun.plotting.intervals import Interval, bootstrap
 from ibrun.plotting.point_labels import label_point
 from ibrun.plotting.style import GREY, MI_XT, layer_colours, layer_name, note
+from ibrun.results.run import Run
 from ibrun.studies.common.claims import Claim, Control, Evidence, Experiment
 from ibrun.studies.common.curves import curve_bytes, distinct_targets, frontier_table, solve_curve
 from ibrun.studies.common.evidence import of_single_run, over_networks, unfitted
 from ibrun.studies.common.tables import MAIN, Tables, panels_for_each_run
-from ibrun.studies.common.trained import DOUBLE, FLOAT, TrainedRun
+from ibrun.studies.common.trained import DOUBLE, FLOAT, joint_of, layers_of, measured_rows_of
 from ibrun.studies.study import Study
 
 _FIT_COPIES = 6  # of the table of divergences, which has a cell for each distinct p(y|x) and each of a layer's codes
@@ -111,7 +111,7 @@ class Figure6(Study):
         fit = _FIT_COPIES * DOUBLE * distinct_targets(setup) * setup.measured_rows
         return curve_bytes(setup) + activations + fit
 
-    def tabulate(self, run: TrainedRun) -> dict[str, pd.DataFrame]:
+    def tabulate(self, run: Run) -> dict[str, pd.DataFrame]:
         curve = solve_curve(run)
         networks = frame(run.final[["mi_xt", "mi_ty"]])
         networks["beta"] = _fitted_betas(run, position=-1)
@@ -121,7 +121,7 @@ class Figure6(Study):
         layers = [rows for _, rows in networks.groupby("layer")]
         table = end_points(run)
         table["beta"] = [rows.beta.quantile(0.5, interpolation="lower") for rows in layers]
-        table["soft_labels"] = bool((np.count_nonzero(run.joint(), axis=1) > 1).any())
+        table["soft_labels"] = bool((np.count_nonzero(joint_of(run), axis=1) > 1).any())
         distances = pd.DataFrame([bootstrap(rows.distance).columns("distance") for rows in layers])
         return {
             MAIN: table.join(distances),
@@ -135,14 +135,14 @@ class Figure6(Study):
         return panels_for_each_run(tables, _draw_run, count=3)
 
 
-def _input_as_layer(run: TrainedRun, curve: theory.Curve) -> pd.DataFrame:
+def _input_as_layer(run: Run, curve: theory.Curve) -> pd.DataFrame:
     """Place T = X in the plane, at H(X) and I(X;Y), and give its distance from the curve."""
-    joint = run.joint()
+    joint = joint_of(run)
     place = pd.DataFrame({"mi_xt": [theory.entropy(joint.sum(axis=1))], "mi_ty": [theory.mutual_information(joint)]})
     return place.assign(distance=theory.distance_to_curve(curve, place.mi_xt, place.mi_ty))
 
 
-def _fitted_betas(run: TrainedRun, position: int) -> list[float]:
+def _fitted_betas(run: Run, position: int) -> list[float]:
     """Fit a β to the cells of each layer of each network in turn, at this position among the stored weights."""
     from ibrun.estimators.binning import Binning
     from ibrun.estimators.counting import grid_codes
@@ -153,9 +153,9 @@ def _fitted_betas(run: TrainedRun, position: int) -> list[float]:
 
     betas = []
     for network in run.networks:
-        rows = run.measured_rows(network)
+        rows = measured_rows_of(run, network)
         targets = run.data.targets[rows]
-        for layer in run.layers(engine, network, position, rows):
+        for layer in layers_of(run, engine, network, position, rows):
             counted = layer.with_prediction() if binning.keep_prediction else layer
             codes = grid_codes(counted.values[0], binning.grid(layer.layer.activation))
             betas.append(theory.fit_beta(codes, targets).beta)

@@ -13,12 +13,11 @@ from matplotlib.figure import Figure
 
 from ibrun.plane.figures.plane import by_run, frame_plane, label_ends, mark_printed
 from ibrun.plane.paths import end_points
-from ibrun.plane.runs import Run
 from ibrun.plotting.captions import SEPARATOR
 from ibrun.plotting.style import legend_above, panels, series_colours
+from ibrun.results.run import Run
 from ibrun.studies.common.printed import END, PrintedLayers, beside_printed
 from ibrun.studies.common.tables import MAIN, PRINTED, Tables
-from ibrun.studies.common.trained import TrainedRun
 from ibrun.studies.study import Study
 
 PRINTED_POINTS = (
@@ -41,7 +40,7 @@ class Figure7(Study):
     )
     further_tables: ClassVar[tuple[str, ...]] = (PRINTED,)
 
-    def tabulate(self, run: TrainedRun) -> dict[str, pd.DataFrame]:
+    def tabulate(self, run: Run) -> dict[str, pd.DataFrame]:
         ends = end_points(run).assign(fraction=run.task.sample.fraction)
         return {MAIN: ends, PRINTED: beside_printed(PRINTED_POINTS, run)}
 

@@ -10,8 +10,8 @@ from matplotlib.figure import Figure
 
 from ibrun.plane.figures.plane import by_run, draw_planes
 from ibrun.plane.paths import mean_paths
-from ibrun.plane.runs import Run
 from ibrun.plotting.style import GREY, legend_above, panels
+from ibrun.results.run import Run
 from ibrun.studies.common.claims import Claim, Evidence
 from ibrun.studies.common.evidence import RISE_AND_FALL, rise_and_fall, several_runs, with_shuffled_labels
 from ibrun.studies.common.printed import (
@@ -24,7 +24,6 @@ from ibrun.studies.common.printed import (
     is_printed_setup,
 )
 from ibrun.studies.common.tables import MAIN, PRINTED, Tables, mark_each_run, planes_over_gradients
-from ibrun.studies.common.trained import TrainedRun
 from ibrun.studies.study import Study
 
 _UNREADABLE = math.nan
@@ -78,7 +77,7 @@ class Figure8(Study):
         ),
     )
 
-    def tabulate(self, run: TrainedRun) -> dict[str, pd.DataFrame]:
+    def tabulate(self, run: Run) -> dict[str, pd.DataFrame]:
         gradients = both_gradient_paths(run).assign(printed_setup=is_printed_setup(run, dataset=_DATASET))
         return {MAIN: mean_paths(run), "gradients": gradients, PRINTED: beside_printed(PRINTED_POINTS, run)}
 

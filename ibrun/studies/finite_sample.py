@@ -12,9 +12,9 @@ from ibrun.options.settings import POSITIVE, setting
 from ibrun.plane.task import Plane, Setup
 from ibrun.plotting.intervals import Interval, bootstrap
 from ibrun.plotting.style import BLUE, GREY, RED
+from ibrun.results.run import Run
 from ibrun.studies.common.curves import curve_bytes, solve_curve
 from ibrun.studies.common.tables import MAIN, SUMMARY, Tables, panels_for_each_run
-from ibrun.studies.common.trained import TrainedRun
 from ibrun.studies.study import CountedStudy
 
 
@@ -31,7 +31,7 @@ class FiniteSample(CountedStudy):
     def memory(self, task: Plane, setup: Setup) -> float:
         return curve_bytes(setup)
 
-    def tabulate(self, run: TrainedRun) -> dict[str, pd.DataFrame]:
+    def tabulate(self, run: Run) -> dict[str, pd.DataFrame]:
         output = run.final.isel(layer=-1)
         curve = solve_curve(run)
         max_rate = max(curve.sufficient_rate, float(output.mi_xt.max())) + 1

@@ -8,9 +8,9 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
 from ibrun.plotting.style import GREY, note
+from ibrun.results.run import Run
 from ibrun.studies.common.claims import Claim
 from ibrun.studies.common.tables import MAIN, Tables, panels_for_each_run
-from ibrun.studies.common.trained import TrainedRun
 from ibrun.studies.weight_diffusion import FREE_DIFFUSION, WeightDiffusion, displacement, late_power_law
 
 
@@ -27,7 +27,7 @@ class FullBatch(WeightDiffusion):
     further_tables: ClassVar[tuple[str, ...]] = ()
     claims: ClassVar[tuple[Claim, ...]] = ()
 
-    def tabulate(self, run: TrainedRun) -> dict[str, pd.DataFrame]:
+    def tabulate(self, run: Run) -> dict[str, pd.DataFrame]:
         epochs = run.weight_epochs
         rows = []
         for network in run.networks:

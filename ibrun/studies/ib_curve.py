@@ -11,14 +11,14 @@ from matplotlib.figure import Figure
 
 from ibrun import theory
 from ibrun.datasets.dataset import one_hot
-from ibrun.plane.runs import Run
 from ibrun.plane.task import Plane, Setup
 from ibrun.plotting.captions import SEPARATOR
 from ibrun.plotting.point_labels import label_point
 from ibrun.plotting.style import COLOURS, MI_TY, MI_XT, RED
+from ibrun.results.run import Run
 from ibrun.studies.common.curves import critical_points, curve_bytes, draw_frontier, frontier_table, solve_curve
 from ibrun.studies.common.tables import MAIN, SUMMARY, Tables, panels_for_each_run
-from ibrun.studies.common.trained import TrainedRun, joint_bytes
+from ibrun.studies.common.trained import joint_bytes, joint_of
 from ibrun.studies.study import Study
 
 BRANCH_SIZES = (2, 3, 4)  # the numbers of values that T may take
@@ -37,8 +37,8 @@ class IbCurve(Study):
     def memory(self, task: Plane, setup: Setup) -> float:
         return curve_bytes(setup) + joint_bytes(setup)
 
-    def tabulate(self, run: TrainedRun) -> dict[str, pd.DataFrame]:
-        joint = run.joint()
+    def tabulate(self, run: Run) -> dict[str, pd.DataFrame]:
+        joint = joint_of(run)
         curve = solve_curve(run)
         hard_joint = joint.sum(axis=1, keepdims=True) * one_hot(joint.argmax(axis=1), joint.shape[1])
 

@@ -14,8 +14,9 @@ from ibrun.errors import UserError
 from ibrun.plane.paths import end_points
 from ibrun.plane.task import Plane, Setup
 from ibrun.plotting.style import COLOURS, MI_TY, layer_name
+from ibrun.results.run import Run
 from ibrun.studies.common.tables import MAIN, SUMMARY, Tables, panels_for_each_run
-from ibrun.studies.common.trained import DOUBLE, FLOAT, TrainedRun, joint_bytes
+from ibrun.studies.common.trained import DOUBLE, FLOAT, joint_bytes, joint_of, measured_rows_of
 from ibrun.studies.study import CountedStudy
 
 
@@ -40,8 +41,8 @@ class InformationMeasures(CountedStudy):
         inputs = (FLOAT + 2 * DOUBLE) * setup.measured_rows * setup.data.inputs.shape[1]
         return 2 * joint_bytes(setup) + inputs
 
-    def tabulate(self, run: TrainedRun) -> dict[str, pd.DataFrame]:
-        joint = run.joint()
+    def tabulate(self, run: Run) -> dict[str, pd.DataFrame]:
+        joint = joint_of(run)
         measures = [
             _Measure("H(X)", theory.entropy(joint.sum(axis=1))),
             _Measure("H(Y)", theory.entropy(joint.sum(axis=0))),
@@ -71,10 +72,10 @@ def _divergences(joint: NDArray[np.float64], classes: tuple[str, ...]) -> list[_
     return measures
 
 
-def _minimum_information(run: TrainedRun, order: int) -> _Measure:
+def _minimum_information(run: Run, order: int) -> _Measure:
     """Find the least I(X;Y) that the data's moments up to this order allow, or say why it cannot be had."""
     name = f"minimum information, order {order}"
-    rows = run.measured_rows(run.first_network)
+    rows = measured_rows_of(run, run.first_network)
     try:
         bound = theory.minimum_information(run.data.inputs[rows], run.data.targets[rows], order)
     except UserError as error:  # it is defined for a few discrete features only

@@ -11,9 +11,10 @@ from numpy.typing import NDArray
 from ibrun.plane.figures.plane import by_run
 from ibrun.plane.task import Plane, Setup
 from ibrun.plotting.style import epoch_name, layer_name, legend_above, panels, series_colours
+from ibrun.results.run import Run
 from ibrun.seeding import stream
 from ibrun.studies.common.tables import Tables
-from ibrun.studies.common.trained import DOUBLE, TrainedRun
+from ibrun.studies.common.trained import DOUBLE, layers_of, measured_rows_of
 from ibrun.studies.study import Study
 from ibrun.training.schedule import at_shares
 
@@ -46,16 +47,16 @@ class LayerProjection(Study):
     def memory(self, task: Plane, setup: Setup) -> float:
         return _SVD_COPIES * DOUBLE * setup.model.unit_edges[-1] * min(PROJECTED_ROWS, setup.measured_rows)
 
-    def tabulate(self, run: TrainedRun) -> pd.DataFrame:
+    def tabulate(self, run: Run) -> pd.DataFrame:
         network = run.first_network
         engine = run.make_engine()
-        rows = stream(run.task.seed).permutation(run.measured_rows(network))[:PROJECTED_ROWS]
+        rows = stream(run.task.seed).permutation(measured_rows_of(run, network))[:PROJECTED_ROWS]
         classes = run.data.labels[rows]
         class_names = np.array(run.data.classes)[classes]
 
         parts = []
         for position in at_shares(run.weight_epochs, MOMENTS):
-            for number, layer in enumerate(run.layers(engine, network, position, rows), 1):
+            for number, layer in enumerate(layers_of(run, engine, network, position, rows), 1):
                 places = classical_scaling(layer.values[0].T)
 
                 # An axis has no natural sign. Let the classes rise along each, so that all panels face one way.

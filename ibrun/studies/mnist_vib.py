@@ -10,12 +10,11 @@ from matplotlib.figure import Figure
 
 from ibrun.errors import UserError
 from ibrun.plane.captions import plane_caption
-from ibrun.plane.runs import Run
 from ibrun.plane.task import Plane, Setup
 from ibrun.plotting.style import GREY, legend_above, panels, plain_ticks, series_colours
 from ibrun.results.index import label
+from ibrun.results.run import Run
 from ibrun.studies.common.tables import MAIN, SUMMARY, Tables
-from ibrun.studies.common.trained import TrainedRun
 from ibrun.studies.study import Study
 from ibrun.training.objectives.vib import Vib
 
@@ -46,7 +45,7 @@ class MnistVib(Study):
         if setup.measured_on != "test":
             raise UserError("mnist_vib sets the test error against the rate on the same rows. Use measure.data=test.")
 
-    def tabulate(self, run: TrainedRun) -> pd.DataFrame:
+    def tabulate(self, run: Run) -> pd.DataFrame:
         final = run.final
         objective = run.task.objective
         columns: dict[str, Any] = {
@@ -63,7 +62,7 @@ class MnistVib(Study):
             columns["single_draw_error"] = 1 - final.single_draw_accuracy.values
         return pd.DataFrame(columns)
 
-    def compare(self, runs: list[TrainedRun], tables: dict[str, pd.DataFrame]) -> dict[str, pd.DataFrame]:
+    def compare(self, runs: list[Run], tables: dict[str, pd.DataFrame]) -> dict[str, pd.DataFrame]:
         by_run = tables[MAIN].groupby("run", sort=False, as_index=False)
         summary = by_run.agg(
             networks=("network", "size"),

@@ -9,13 +9,13 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from numpy.typing import NDArray
 
-from ibrun.plane.runs import Run
 from ibrun.plane.task import Plane, Setup
 from ibrun.plotting.style import GREY, note
+from ibrun.results.run import Run
 from ibrun.studies.common.claims import Claim, Control, Evidence, Experiment
 from ibrun.studies.common.evidence import from_results, of_single_run, over_networks, unfitted, with_shuffled_labels
 from ibrun.studies.common.tables import MAIN, Tables, panels_for_each_run
-from ibrun.studies.common.trained import DOUBLE, FLOAT, TrainedRun
+from ibrun.studies.common.trained import DOUBLE, FLOAT
 from ibrun.studies.study import Study
 
 MOST_NETWORKS = 200  # the pairs grow with the square
@@ -81,7 +81,7 @@ class NetworkAgreement(Study):
         # The final parameters, the weights among them, and those centred.
         return 2 * (FLOAT + DOUBLE) * min(task.repeats, MOST_NETWORKS) * setup.model.size
 
-    def tabulate(self, run: TrainedRun) -> dict[str, pd.DataFrame]:
+    def tabulate(self, run: Run) -> dict[str, pd.DataFrame]:
         trained = _weight_correlations(run, position=-1).merge(_path_correlations(run))
         return {MAIN: trained, "untrained": _weight_correlations(run, position=0)}
 
@@ -89,7 +89,7 @@ class NetworkAgreement(Study):
         return panels_for_each_run(tables, _draw_run)
 
 
-def _weight_correlations(run: TrainedRun, position: int) -> pd.DataFrame:
+def _weight_correlations(run: Run, position: int) -> pd.DataFrame:
     """Correlate the weights of each pair of networks, at this position among the stored weights."""
     networks = run.networks[:MOST_NETWORKS]
     parameters = run.weights[position, networks]

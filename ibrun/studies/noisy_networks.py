@@ -16,15 +16,15 @@ from ibrun.plane import phases
 from ibrun.plane.figures.plane import by_run, draw_planes
 from ibrun.plane.paths import by_label, frame, mean_paths
 from ibrun.plane.records import CEILING_MARGIN
-from ibrun.plane.runs import Run
 from ibrun.plane.task import Plane, Setup
 from ibrun.plotting.intervals import Interval, bootstrap
 from ibrun.plotting.settings import figure_settings
 from ibrun.plotting.style import MI_XT, StyledFigure, epoch_axis, legend_above, series_colours
+from ibrun.results.run import Run
 from ibrun.studies.common.claims import Claim, Evidence
 from ibrun.studies.common.evidence import last_hidden, of_single_run, over_networks, unfitted
 from ibrun.studies.common.tables import MAIN, SUMMARY, Tables
-from ibrun.studies.common.trained import TrainedRun
+from ibrun.studies.common.trained import measured_rows_of
 from ibrun.studies.study import Study
 
 BINNED = "binned"  # the table of the noise-free pass's mean paths
@@ -36,7 +36,7 @@ TOLERANCE = 0.01  # bits
 _TWO_RUNS_ACROSS = 8  # inches of width, below which each run gets a row of planes to itself
 
 
-def _binned(run: TrainedRun, bins: int) -> xr.Dataset:
+def _binned(run: Run, bins: int) -> xr.Dataset:
     """Bin the same networks with their noise switched off, over (network, epoch, layer)."""
     from ibrun.estimators.binning import Binning
     from ibrun.estimators.estimator import split_layers
@@ -50,7 +50,7 @@ def _binned(run: TrainedRun, bins: int) -> xr.Dataset:
 
     binned = run.results[["mi_xt", "mi_ty"]].copy(deep=True)
     for place, network in enumerate(run.networks):
-        rows = run.measured_rows(network)
+        rows = measured_rows_of(run, network)
         labels = arrange_labels(data.targets[rows])
         for moment, position in enumerate(positions):
             probe = engine.probe(np.array(run.weights[position, network][None]), rows, kept=range(len(rows)))
@@ -168,7 +168,7 @@ class NoisyNetworks(Study):
         if task.measure.every is not None:
             raise UserError("noisy_networks bins the weights that are kept. Use measure.points, not measure.every.")
 
-    def tabulate(self, run: TrainedRun) -> dict[str, pd.DataFrame]:
+    def tabulate(self, run: Run) -> dict[str, pd.DataFrame]:
         architecture = run.settings["architecture"]
         setting_columns = {"activation": architecture["activation"], "noise": architecture["noise"]}
         binned = _binned(run, self.bins)

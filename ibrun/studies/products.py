@@ -1,22 +1,23 @@
 """Making a study's files: its tables from the runs, and its figure from the stored tables."""
 
 import re
+from dataclasses import replace
 from pathlib import Path
 
 import pandas as pd
 
 from ibrun.errors import UserError
+from ibrun.options.building import build
 from ibrun.options.user_code import blaming
 from ibrun.plane.paths import by_label
 from ibrun.plane.runs import open_run, open_runs
-from ibrun.plane.task import Plane
 from ibrun.plotting.style import styled
 from ibrun.plotting.tables import csv_bytes, filled_columns, read_csv, text_table, text_width
 from ibrun.results.files import Files
-from ibrun.results.index import Entry, Sweep, read_index
-from ibrun.runner.task import Task
+from ibrun.results.index import Sweep, read_index
+from ibrun.runner.job import Job
+from ibrun.runner.task import build_task
 from ibrun.studies.common.tables import MAIN, SUMMARY, stored_tables, table_file
-from ibrun.studies.common.trained import TrainedRun
 from ibrun.studies.study import Study
 
 
@@ -26,16 +27,16 @@ def file_names(study: Study, sweep: Sweep) -> list[str]:
     return tables + study.figure_names(sweep.stem, len(sweep.jobs))
 
 
-def tabulate(folder: Path, sweep: Sweep, members: list[tuple[Entry, Study, Task]]) -> Files:
-    """Return the study's CSV files. A member is a job with its own settings of the study. Failed jobs are skipped."""
+def tabulate(folder: Path, sweep: Sweep, jobs: list[Job]) -> Files:
+    """Return the study's CSV files. Each job has its own settings of the study. Failed jobs are skipped."""
     runs = []
     tables_by_name: dict[str, dict[str, pd.DataFrame]] = {}
-    for entry, study, task in members:
+    for entry, job in zip(sweep.jobs, jobs, strict=True):
         opened = open_run(folder, entry)
         if opened is None:
             continue
-        assert isinstance(task, Plane)  # Study.check refuses any other
-        run = TrainedRun(opened.folder, opened.coordinates, opened.results, task)
+        study = build(Study, job.study or {}, "study")
+        run = replace(opened, task=build_task(job.settings))
         runs.append(run)
 
         method = f"{type(study).__name__}.tabulate"
@@ -47,7 +48,7 @@ def tabulate(folder: Path, sweep: Sweep, members: list[tuple[Entry, Study, Task]
     if not runs:
         raise UserError("None of its jobs gave a result.")
 
-    # The members differ at most in the study's keys, and those act on single runs. So any of them can compare.
+    # The studies differ at most in the study's keys, and those act on single runs. So any of them can compare.
     method = f"{type(study).__name__}.compare"
     with blaming(method, "No table of a single run may have a column named run."):
         joined = {name: by_label(tables) for name, tables in tables_by_name.items()}

@@ -7,8 +7,8 @@ import pandas as pd
 from matplotlib.figure import Figure
 
 from ibrun.plane.paths import gradient_paths, mean_paths
+from ibrun.results.run import Run
 from ibrun.studies.common.tables import MAIN, Tables, planes_over_gradients
-from ibrun.studies.common.trained import TrainedRun
 from ibrun.studies.study import Study
 
 
@@ -22,7 +22,7 @@ class ShuffledLabels(Study):
     shows_gradients: ClassVar[bool] = True
     further_tables: ClassVar[tuple[str, ...]] = ("gradients",)
 
-    def tabulate(self, run: TrainedRun) -> dict[str, pd.DataFrame]:
+    def tabulate(self, run: Run) -> dict[str, pd.DataFrame]:
         return {MAIN: mean_paths(run), "gradients": gradient_paths(run)}
 
     def draw(self, tables: Tables) -> Figure:

@@ -18,10 +18,9 @@ if TYPE_CHECKING:  # every command imports this file, and these are slow to impo
     import pandas as pd
     from matplotlib.figure import Figure
 
-    from ibrun.plane.runs import Run
     from ibrun.results.files import Files
+    from ibrun.results.run import Run
     from ibrun.studies.common.tables import Tables
-    from ibrun.studies.common.trained import TrainedRun
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -55,7 +54,7 @@ class Study(Option):
     claims: ClassVar[tuple[Claim, ...]] = ()  # what the report decides from its runs
 
     @abstractmethod
-    def tabulate(self, run: TrainedRun) -> pd.DataFrame | dict[str, pd.DataFrame]:
+    def tabulate(self, run: Run) -> pd.DataFrame | dict[str, pd.DataFrame]:
         """Return one run's table, or several by name, of which one is "main".
 
         The runs' tables are joined end to end, with each run's label in the column ``run``. They are stored as
@@ -66,7 +65,7 @@ class Study(Option):
     def draw(self, tables: Tables) -> Figure:
         """Draw the stored tables, which are ``tables.main`` and ``tables[NAME]``. ibrun adds the caption."""
 
-    def compare(self, runs: list[TrainedRun], tables: dict[str, pd.DataFrame]) -> dict[str, pd.DataFrame]:
+    def compare(self, runs: list[Run], tables: dict[str, pd.DataFrame]) -> dict[str, pd.DataFrame]:
         """Return the joined tables, with any more that need all runs at once, such as a fit through them."""
         return tables
 

@@ -8,7 +8,7 @@ from matplotlib.figure import Figure
 
 from ibrun.plane import phases
 from ibrun.plane.paths import gradient_paths, mean_paths
-from ibrun.plane.runs import Run
+from ibrun.results.run import Run
 from ibrun.studies.common.claims import Claim, Evidence
 from ibrun.studies.common.evidence import (
     last_hidden,
@@ -19,7 +19,6 @@ from ibrun.studies.common.evidence import (
     with_shuffled_labels,
 )
 from ibrun.studies.common.tables import MAIN, Tables, planes_over_gradients
-from ibrun.studies.common.trained import TrainedRun
 from ibrun.studies.study import Study
 
 
@@ -58,7 +57,7 @@ class TanhVsRelu(Study):
         ),
     )
 
-    def tabulate(self, run: TrainedRun) -> dict[str, pd.DataFrame]:
+    def tabulate(self, run: Run) -> dict[str, pd.DataFrame]:
         return {MAIN: mean_paths(run), "gradients": gradient_paths(run)}
 
     def draw(self, tables: Tables) -> Figure:

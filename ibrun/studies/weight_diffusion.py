@@ -10,10 +10,10 @@ from matplotlib.figure import Figure
 from numpy.typing import NDArray
 
 from ibrun.plane import phases
-from ibrun.plane.runs import Run
 from ibrun.plane.task import Plane, Setup
 from ibrun.plotting.intervals import Interval, bootstrap
 from ibrun.plotting.style import GREY, RED, note
+from ibrun.results.run import Run
 from ibrun.studies.common.claims import Claim, Control, Evidence, Experiment
 from ibrun.studies.common.evidence import (
     epoch_steps,
@@ -26,7 +26,7 @@ from ibrun.studies.common.evidence import (
 )
 from ibrun.studies.common.statistics import PowerLaw, power_law
 from ibrun.studies.common.tables import MAIN, SUMMARY, Tables, panels_for_each_run
-from ibrun.studies.common.trained import DOUBLE, FLOAT, TrainedRun
+from ibrun.studies.common.trained import DOUBLE, FLOAT
 from ibrun.studies.study import Study
 
 FREE_DIFFUSION = 0.5  # the exponent of a random walk's distance against time
@@ -88,7 +88,7 @@ class WeightDiffusion(Study):
         # One network's weights, their changes, and the squares of those.
         return (2 * FLOAT + DOUBLE) * len(task.weight_epochs(setup)) * setup.model.size
 
-    def tabulate(self, run: TrainedRun) -> dict[str, pd.DataFrame]:
+    def tabulate(self, run: Run) -> dict[str, pd.DataFrame]:
         epochs = run.weight_epochs
         find_start = phases.transition if phases.has_gradient_noise(run.results) else phases.onset
         shared_times = np.unique(np.geomspace(1, epochs[-1], _CURVE_POINTS).round())
@@ -117,7 +117,7 @@ class WeightDiffusion(Study):
         return panels_for_each_run(tables, _draw_run)
 
 
-def displacement(run: TrainedRun, network: int, start: int) -> tuple[NDArray[np.int64], NDArray[np.float64]]:
+def displacement(run: Run, network: int, start: int) -> tuple[NDArray[np.int64], NDArray[np.float64]]:
     """Return the epochs elapsed and the distance that a network's weights have moved, after the snapshot ``start``."""
     epochs = run.weight_epochs
     moves = run.weights[start + 1 :, network] - run.weights[start, network]

@@ -9,9 +9,9 @@ from matplotlib.figure import Figure
 from ibrun.plane.figures.plane import by_run, draw_planes
 from ibrun.plane.paths import mean_paths
 from ibrun.plotting.style import legend_above, panels
+from ibrun.results.run import Run
 from ibrun.studies.common.claims import Claim
 from ibrun.studies.common.tables import MAIN, SUMMARY, Tables
-from ibrun.studies.common.trained import TrainedRun
 from ibrun.studies.depth_time import DepthTime
 
 
@@ -24,11 +24,11 @@ class WideLayer(DepthTime):
     note: ClassVar[str] = "The summary gives the median number of epochs until the output holds 90% of I(X;Y)."
     claims: ClassVar[tuple[Claim, ...]] = ()
 
-    def tabulate(self, run: TrainedRun) -> dict[str, pd.DataFrame]:
+    def tabulate(self, run: Run) -> dict[str, pd.DataFrame]:
         times = super().tabulate(run)
         return {MAIN: mean_paths(run), "networks": times["networks"], SUMMARY: times[MAIN]}
 
-    def compare(self, runs: list[TrainedRun], tables: dict[str, pd.DataFrame]) -> dict[str, pd.DataFrame]:
+    def compare(self, runs: list[Run], tables: dict[str, pd.DataFrame]) -> dict[str, pd.DataFrame]:
         return tables
 
     def draw(self, tables: Tables) -> Figure:

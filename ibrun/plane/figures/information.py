@@ -9,7 +9,6 @@ from matplotlib.figure import Figure
 
 from ibrun.plane import phases
 from ibrun.plane.figures.plane import add_layer_key
-from ibrun.plane.runs import Run
 from ibrun.plane.summary import are_bounds, label_entropy
 from ibrun.plotting.settings import figure_settings
 from ibrun.plotting.style import (
@@ -27,6 +26,7 @@ from ibrun.plotting.style import (
     panels,
     plain_ticks,
 )
+from ibrun.results.run import Run
 
 FINE_NOISE = 0.01  # the relative variance that resolves about what the paper's bins do
 _BAND_INK = 0.8  # the opacity that the bands of all layers share, so that many do not hide the lines

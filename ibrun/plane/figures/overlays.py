@@ -13,8 +13,8 @@ from ibrun.plane import phases
 from ibrun.plane.figures.plane import SPREAD_LABEL, draw_crosses, frame_plane, label_ends, shows_spread
 from ibrun.plane.figures.training import QUANTITY_LABELS, quantity_label
 from ibrun.plane.paths import mean_paths
-from ibrun.plane.runs import Run
 from ibrun.plotting.style import GREY, epoch_axis, legend_above, legend_label, note, panels, series_colours
+from ibrun.results.run import Run
 
 _OVER_AN_EPOCH = ("epoch_grad_mean", "epoch_grad_std")
 

@@ -6,8 +6,8 @@ from dataclasses import dataclass
 from typing import TYPE_CHECKING, NamedTuple
 
 if TYPE_CHECKING:  # every command imports this file, and these are slow to import
-    from ibrun.plane.runs import Run
     from ibrun.plotting.intervals import Interval
+    from ibrun.results.run import Run
     from ibrun.studies.common.tables import Tables
 
 FEWEST_NETWORKS = 10  # The intervals' coverage is tested from this many independent networks, or pairs of them, on.

@@ -9,7 +9,8 @@ from matplotlib.axes import Axes
 
 from ibrun import theory
 from ibrun.plane.task import Setup
-from ibrun.studies.common.trained import DOUBLE, TrainedRun, joint_bytes
+from ibrun.results.run import Run
+from ibrun.studies.common.trained import DOUBLE, joint_bytes, joint_of
 from ibrun.theory.bottleneck import MAX_CLUSTERS
 
 MOST_SPLITS = 6
@@ -18,18 +19,18 @@ _JUST_BELOW = 0.999  # at the first critical β itself, points near the origin a
 _SOLVER_COPIES = 8  # of each table that the solver works on, with the decoders that it tries
 
 
-def solve_curve(run: TrainedRun) -> theory.Curve:
+def solve_curve(run: Run) -> theory.Curve:
     """Trace the IB curve of the run's measured rows. Where the solver falls short, a line names the run."""
     with warnings.catch_warnings(record=True) as caught:
-        curve = theory.ib_curve(run.joint())
+        curve = theory.ib_curve(joint_of(run))
     for warning in caught:
         print(f"{run.folder.name}: {warning.message}", file=sys.stderr)
     return curve
 
 
-def critical_points(run: TrainedRun) -> pd.DataFrame:
+def critical_points(run: Run) -> pd.DataFrame:
     """Give a row for each critical β, with its place on the curve in bits. Hard labels have none."""
-    joint = run.joint()
+    joint = joint_of(run)
     with warnings.catch_warnings(action="ignore"):  # the table's own column says what has converged
         critical = theory.critical_betas(joint, max_splits=MOST_SPLITS) if run.data.soft else np.array([])
         if not len(critical):

@@ -11,8 +11,8 @@ from numpy.typing import ArrayLike
 from scipy import stats
 
 from ibrun.plane import phases
-from ibrun.plane.runs import Run
 from ibrun.plotting.intervals import CONFIDENCE, Interval, bootstrap
+from ibrun.results.run import Run
 from ibrun.studies.common.claims import Control, Evidence, Experiment
 from ibrun.studies.common.tables import Tables
 from ibrun.training.schedule import steps_per_epoch

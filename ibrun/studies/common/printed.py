@@ -12,7 +12,7 @@ from ibrun.options.building import TARGET
 from ibrun.plane import phases
 from ibrun.plane.figures.training import draw_layers, draw_moments, frame_axes
 from ibrun.plane.paths import frame, gradient_paths
-from ibrun.plane.runs import Run
+from ibrun.results.run import Run
 
 TURN = None  # in place of an epoch: the moment at which the paths turn
 END = -1  # in place of an epoch: the end of training, where a figure does not say when that is
