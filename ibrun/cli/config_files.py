@@ -25,7 +25,7 @@ from ibrun.options.user_code import importing_from
 
 OVERLAYS = ("experiment", "protocol")  # groups whose files set keys of the others
 _CLOSE = 0.8  # the similarity at which a word counts as a typo for another
-_SHORTEST_START = 4  # letters that may stand for a longer name
+_SHORTEST_START = 4  # A word of this many letters may stand for a longer name.
 GLOBAL_HEADER = "# @package _global_"
 
 
@@ -34,7 +34,7 @@ class Composition:
     """What the files say for one choice of groups."""
 
     keys: dict[str, Any]  # nested
-    sweep: Choices  # the experiment's own
+    sweep: Choices  # the experiment's own sweep
     users_keys: dict[str, Path]  # the dotted keys and the groups that the user's files set, each with its file
 
 

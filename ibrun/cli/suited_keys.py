@@ -27,18 +27,18 @@ SYNONYMS = {
     "measure.points": ("measure.every",),
 }
 
-TAPER = (4, 3, 2, 1)  # the hidden widths, in multiples of the last one
-NARROWEST = 4  # units in the last hidden layer, which otherwise has one for each class
+TAPER = (4, 3, 2, 1)  # These are the hidden widths, in multiples of the last one.
+NARROWEST = 4  # The last hidden layer has a unit for each class, but at least this many.
 WIDEST = 128
-FEWEST_BATCHES = 8  # in an epoch, so that their gradients have a spread
+FEWEST_BATCHES = 8  # An epoch needs several batches for its gradients to have a spread.
 LARGEST_BATCH = 256
 LEARNING_RATE = 0.001
 STEPS = 5000  # About this many steps fit such data, and show what follows the fit.
 FEWEST_EPOCHS = 20
 MOST_NETWORKS = 50
-TEST_ROWS = 1000  # over all networks, for a mean test accuracy that is good to about 0.01
+TEST_ROWS = 1000  # So many test rows over all networks give the mean test accuracy to about 0.01.
 MEASURED_EPOCHS = 50
-SAMPLED_EPOCHS = 30  # at which stochastic layers are measured
+SAMPLED_EPOCHS = 30  # Stochastic layers are measured at this many epochs.
 
 
 def suited_keys(data: Dataset, examples: int, usual_examples: int) -> dict[str, Any]:

@@ -240,8 +240,8 @@ def table(results: xr.Dataset) -> pd.DataFrame:
             columns[f"{name}_std"] = xr.full_like(mean, np.nan)
     columns["at_ceiling"] = phases.at_ceiling(finite)
 
-    table = xr.Dataset(columns).to_dataframe(["epoch", "layer"]).reset_index()
-    return table.assign(networks=networks, diverged=results.sizes["network"] - networks)
+    rows = xr.Dataset(columns).to_dataframe(["epoch", "layer"]).reset_index()
+    return rows.assign(networks=networks, diverged=results.sizes["network"] - networks)
 
 
 def sweep_row(summary: dict[str, Any]) -> dict[str, Any]:

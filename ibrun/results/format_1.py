@@ -1,12 +1,16 @@
-"""Migrations from format 1, in which version 0.1.0 stored its results. They add what it lacked, and change nothing."""
+"""Reading format 1, in which version 0.1.0 stored its results. The migrations add what it lacked."""
 
 import json
 from pathlib import Path, PurePath
 from typing import TYPE_CHECKING, Any
 
+import numpy as np
+from numpy.typing import NDArray
+
 from ibrun.results.files import checksum, slug
 
 if TYPE_CHECKING:
+    import pandas as pd
     import xarray as xr
 
 _PANELS_PER_PAGE = 36
@@ -41,7 +45,7 @@ def migrate_results(results: xr.Dataset) -> xr.Dataset:
 
 def _captions(config: dict[str, Any]) -> dict[str, str]:
     """Describe the dataset, the network and the optimiser from the stored settings."""
-    if "dataset" not in config:  # a model that its owner trained
+    if "dataset" not in config:  # a recording of a model that its owner trained
         return {}
 
     dataset = PurePath(config["dataset"]["path"] or config["dataset"]["name"]).name
@@ -66,6 +70,27 @@ def _captions(config: dict[str, Any]) -> dict[str, str]:
             optimizer += f", {key.replace('_', ' ')} {keys[key]:g}"
 
     return {"dataset": dataset, "architecture": f"{shape} · {activation}", "optimizer": optimizer}
+
+
+def migrate_table(table: pd.DataFrame) -> pd.DataFrame:
+    """Add the columns that a study's table of points in the plane lacked. Any other table is returned as it is."""
+    if "ceiling_name" in table and "bounds" not in table:
+        return table.assign(bounds=False, label_entropy=np.nan)
+    return table
+
+
+def weights_match(results: xr.Dataset, weights: NDArray[np.float32], model: Any) -> bool:
+    """Say whether these weights have the norms that the results hold, since format 1 has no checksum of weights."""
+    kept = results.attrs["weight_epochs"]
+    if weights.shape != (len(kept), results.sizes["network"], model.size):
+        return False
+    for epoch, ensemble in zip(kept, weights, strict=True):
+        if epoch in results.epoch:
+            stored = results.weight_norm.sel(epoch=epoch).values
+            finite = np.isfinite(stored)
+            if not np.allclose(model.weight_norms(ensemble)[finite], stored[finite], rtol=1e-5):
+                return False
+    return True
 
 
 def migrate_index(folder: Path, stored: dict[str, Any]) -> dict[str, Any]:

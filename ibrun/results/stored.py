@@ -109,21 +109,10 @@ def check_weights(folder: Path, model: Any) -> None:
     results = read_results(folder)
     place = folder / results.attrs["weights_folder"]
     weights = read_weights(place)
-    if "weights_checksum" in results.attrs:
-        if weights_checksum(place) != results.attrs["weights_checksum"]:
-            raise damaged_weights(place)
-        return
-
-    # Format 1 has no checksum, but its results hold the weights' norms.
-    kept = results.attrs["weight_epochs"]
-    if weights.shape != (len(kept), results.sizes["network"], model.size):
+    checksum = results.attrs.get("weights_checksum")
+    is_intact = weights_checksum(place) == checksum if checksum else format_1.weights_match(results, weights, model)
+    if not is_intact:
         raise damaged_weights(place)
-    for epoch, ensemble in zip(kept, weights, strict=True):
-        if epoch in results.epoch:
-            stored = results.weight_norm.sel(epoch=epoch).values
-            sound = np.isfinite(stored)
-            if not np.allclose(model.weight_norms(ensemble)[sound], stored[sound], rtol=1e-5):
-                raise damaged_weights(place)
 
 
 def damaged_weights(folder: Path) -> UserError:

@@ -113,7 +113,7 @@ def _publish(job: Job) -> None:
     if not (job.scratch / RESULTS).exists():
         return
 
-    # Checkpoints go first, so that none can outlive the results that mark them as spent.
+    # Checkpoints are deleted first, so that a later run can never resume from the checkpoint of a finished job.
     for path in sorted(job.scratch.rglob("*")):
         if path.is_file() and path not in (job.scratch / RESULTS, job.scratch / WEIGHTS):
             path.unlink()
@@ -250,7 +250,7 @@ def _run_in_worker(job: Job, command_id: int | None) -> str | None:
         _exit_with(command_id)
 
     def report(fraction: float) -> None:
-        with suppress(OSError):  # the progress bar is not worth a job
+        with suppress(OSError):  # a job must not fail for the sake of its progress bar
             (job.folder / _PROGRESS).write_text(f"{min(fraction, 1):.4f}")
 
     return run_job(job, report)
@@ -271,7 +271,7 @@ def _exit_with(process_id: int) -> None:
 
 
 def _fraction_done(job: Job) -> float:
-    """Read how far a launched job has come."""
+    """Read what fraction of a launched job is done."""
     if not _pending(job):
         return 1
     try:

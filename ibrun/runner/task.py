@@ -32,7 +32,7 @@ if TYPE_CHECKING:
 
 Summary = dict[str, Any]
 
-BASE_MEMORY = 4e8  # bytes that Python and the libraries take before a job starts
+BASE_MEMORY = 4e8  # Python and the libraries take this many bytes before a job starts.
 
 
 @dataclass(frozen=True)

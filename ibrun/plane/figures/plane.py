@@ -166,8 +166,6 @@ def by_run(table: pd.DataFrame) -> list[tuple[str, pd.DataFrame]]:
 
 def frame_plane(axes: Axes, table: pd.DataFrame, whole: pd.DataFrame) -> None:
     """Label the axes, give them the limits of the ``whole`` figure's table, and mark the limits of ``table``."""
-    table = _with_limits(table)
-    whole = _with_limits(whole)
     if shows_spread(whole):
         whole = whole.assign(mi_xt=np.fmax(whole.mi_xt, whole.mi_xt_p90), mi_ty=np.fmax(whole.mi_ty, whole.mi_ty_p90))
 
@@ -184,11 +182,6 @@ def frame_plane(axes: Axes, table: pd.DataFrame, whole: pd.DataFrame) -> None:
         axes.axvline(first.ceiling, color=GREY, linestyle=":", linewidth=1, label=first.ceiling_name)
     if pd.notna(first.label_entropy):
         axes.axhline(first.label_entropy, color=GREY, linestyle="--", linewidth=0.8, label="H(Y)")
-
-
-def _with_limits(table: pd.DataFrame) -> pd.DataFrame:
-    """Add the columns that a study's table of format 1 lacks."""
-    return table if "bounds" in table else table.assign(bounds=False, label_entropy=np.nan)
 
 
 def _passes_ceiling(table: pd.DataFrame) -> bool:
@@ -259,7 +252,7 @@ def draw_paths(axes: Axes, table: pd.DataFrame, colours: ScalarMappable) -> None
     epochs = table.epoch.unique()
     points = table[["mi_xt", "mi_ty"]].to_numpy().reshape(len(epochs), -1, 2)  # (epoch, layer, coordinate)
 
-    if _with_limits(table).bounds.all():
+    if table.bounds.all():
         _draw_gaps(axes, table, colours)
     else:  # join the layers of one epoch, for some of the epochs
         joined = np.unique(np.linspace(0, len(epochs) - 1, JOINED_EPOCHS).astype(int))

@@ -12,6 +12,7 @@ from ibrun.plane.figures.plane import by_run, draw_planes, mark_printed
 from ibrun.plane.figures.training import draw_moments
 from ibrun.plotting.style import legend_above, panels
 from ibrun.plotting.tables import read_csv
+from ibrun.results.format_1 import migrate_table
 from ibrun.results.index import Sweep
 
 MAIN = "main"
@@ -45,7 +46,7 @@ def table_file(sweep: Sweep, name: str) -> str:
 
 def stored_tables(folder: Path, sweep: Sweep) -> Tables:
     """Open the tables of a sweep's study. Each file is read when it is first asked for."""
-    return Tables(lambda name: read_csv(folder / table_file(sweep, name)))
+    return Tables(lambda name: migrate_table(read_csv(folder / table_file(sweep, name))))
 
 
 # Arrangements of panels that several studies' figures have.
