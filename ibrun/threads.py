@@ -14,7 +14,7 @@ from threadpoolctl import ThreadpoolController
 # Launchers set the first for their workers, and Slurm sets the second.
 _THREAD_LIMITS = ("OMP_NUM_THREADS", "SLURM_CPUS_ON_NODE")
 
-# BLAS's number of threads belongs to the process, so the first in ``serial_blas`` sets it and the last restores it.
+# BLAS's thread limit is process-wide, so the first thread in ``serial_blas`` sets it and the last restores it.
 _blas_lock = Lock()
 _blas_limit = ExitStack()
 _blas_users = 0
@@ -47,7 +47,7 @@ def _pool() -> ThreadPoolExecutor:
 
 
 if sys.platform != "win32":
-    os.register_at_fork(after_in_child=_pool.cache_clear)  # a forked child lacks its parent's threads
+    os.register_at_fork(after_in_child=_pool.cache_clear)  # A forked child lacks its parent's threads.
 
 
 @cache

@@ -226,7 +226,7 @@ def test_a_thread_for_each_network_agrees_with_stacking_and_with_smaller_passes(
     network, data, ensemble = make(features=49, channels=(2,), image=(1, 7, 7))
     stops = [EPOCH, EPOCH + 5]
     stacked = trained(torch_engine(network, data), ensemble, optimizer, steps=stops)
-    monkeypatch.setattr("ibrun.training.settings._LARGE_PASS", 1)
+    monkeypatch.setattr("ibrun.training.engine._LARGE_PASS", 1)
     engine = torch_engine(network, data)
     engine.problem.rows_per_pass = 16
     apart = [engine.advance(ensemble, OPTIMIZERS[optimizer], 50, np.array([stop])) for stop in stops]
@@ -355,7 +355,7 @@ def test_a_users_code_resumes_exactly_and_is_not_disturbed_by_probes(
     function, optimizer, loss, one_by_one, monkeypatch
 ):
     if one_by_one:
-        monkeypatch.setattr("ibrun.training.settings._LARGE_PASS", 1)
+        monkeypatch.setattr("ibrun.training.engine._LARGE_PASS", 1)
     model, data, start = make_own(function)
     whole = trained(torch_engine(model, data, objective_of(loss)), start, optimizer, steps=[7])
 

@@ -12,6 +12,7 @@ from torch import nn
 
 import ibrun
 from ibrun.datasets.twelve_bit import symmetric
+from ibrun.runner.checkpoint import Checkpoint
 from ibrun.training.ensemble import draw_ensemble, training_rows
 from ibrun.training.randomness import batch_order
 from ibrun.training.schedule import MANY_STEPS, log_spaced, nearest_epochs, within_first_epochs
@@ -69,20 +70,18 @@ def test_an_epochs_statistics_are_those_of_a_loop_that_keeps_every_gradient(ibru
 @pytest.mark.parametrize("engine", ["fused", "torch"])
 @pytest.mark.slow
 def test_they_survive_a_stop_within_an_epoch_and_measuring_again(ibrun_in, no_figures, monkeypatch, engine):
-    from ibrun.plane.run import Training
-
     line = f"{LINE} batch.size=6 engine={engine} device=cpu"
     ibrun_in(f"{line} output=whole")
-    advance = Training.advance
+    save = Checkpoint.save
 
-    def stop_within_the_first_epoch(work):
-        if 5 < work.ensemble.step < 35:
+    def stop_within_the_first_epoch(checkpoint, state):
+        save(checkpoint, state)
+        if 5 < state["step"] < 35:
             raise KeyboardInterrupt
-        return advance(work)
 
     with monkeypatch.context() as patch:
         patch.setattr("ibrun.runner.checkpoint.Checkpoint.due", True)
-        patch.setattr(Training, "advance", stop_within_the_first_epoch)
+        patch.setattr(Checkpoint, "save", stop_within_the_first_epoch)
         assert ibrun_in(f"{line} output=out")[0] == 130
     assert list(Path("out").glob("*/.partial/state.npz"))
     ibrun_in(f"{line} output=out")

@@ -14,14 +14,17 @@ from torch.nn import functional
 from ibrun.models.activations import LINEAR, SOFTMAX
 from ibrun.models.model import Conditional, MeasuredLayer, Model, Output, Sampler, Scored, StackedModel
 
-EVALUATION_DRAWS = 12  # of t, over which a prediction is averaged outside training, as Alemi et al. do
-STD_OFFSET = 2  # σ = softplus(ρ − this), so that an untrained encoder's noise is about 0.13
-_ACTIVATIONS = 2**21  # in one pass of the encoder
-_SCORED_TOGETHER = 512  # rows, each of which meets every component in every dimension
+EVALUATION_DRAWS = 12  # Outside training, a prediction is averaged over this many draws of t, as in Alemi et al.
+STD_OFFSET = 2  # With σ = softplus(ρ − STD_OFFSET), an untrained encoder's noise is about 0.13.
+_ACTIVATIONS = 2**21  # One pass of the encoder holds at most this many activations.
+_SCORED_TOGETHER = 512  # This many rows are scored at a time, against every component in every dimension.
 
 
 class Bottleneck(Model):
     """The network x → p(t|x) = N(μ(x), diag σ(x)²) → q(y|t), with a marginal r(t) against which the rate is taken.
+
+    The parameter vector holds the encoder, the decoder's weights (class, dimension) and biases, and then a learned
+    marginal's logits, means (component, dimension) and log standard deviations.
 
     Args:
         encoder: It has two outputs for each dimension of T: all the μ, and then all the ρ.
@@ -35,7 +38,7 @@ class Bottleneck(Model):
         self.components = components
         self.dimensions = encoder.measured_layers[-1].units // 2
 
-        # The tensors that follow the encoder's in the parameter vector.
+        # These tensors follow the encoder's in the parameter vector.
         self.shapes: dict[str, tuple[int, ...]] = {"weights": (classes, self.dimensions), "biases": (classes,)}
         if components:
             centres = (components, self.dimensions)
@@ -98,8 +101,8 @@ class BottleneckSampler(Sampler):
     stds: NDArray[np.float32]
     weights: NDArray[np.float32]  # (class, dimension)
     biases: NDArray[np.float32]  # (class, 1)
-    marginal: list[Tensor]  # as ``_rate`` takes it
-    layers_before: int  # these do not sample, so no estimator reads their entries
+    marginal: list[Tensor]  # These are the tensors that ``_rate`` takes.
+    layers_before: int  # These layers are deterministic, so no estimator reads their entries.
 
     def draw(self, rows: NDArray[np.int64], generator: np.random.Generator) -> list[Conditional]:
         means = self.means[:, rows]
@@ -129,9 +132,9 @@ class BottleneckSampler(Sampler):
 
 
 class StackedBottleneck(StackedModel):
-    """Its tensors are the encoder's, and then its own. It draws t from torch's generator, which the engine seeds.
+    """A bottleneck in torch, whose tensors follow its encoder's. The engine seeds the generator that draws t.
 
-    Its output has the extras ``rate``, in nats as (network, example), and ``draw_logits``, as (draw, network, example,
+    The output has the extras ``rate``, in nats as (network, example), and ``draw_logits``, as (draw, network, example,
     class). Within this class the examples run along the last axis, which is several times faster for few dimensions.
     """
 

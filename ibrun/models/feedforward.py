@@ -13,14 +13,14 @@ from ibrun.models.activations import ACTIVATIONS, SOFTMAX, Activation
 from ibrun.models.model import Architecture, MeasuredLayer, Model, Sampler, StackedModel
 from ibrun.options.settings import setting
 
-# Of every convolution, which therefore halves the image.
+# Every convolution has this geometry, and so halves the image.
 KERNEL = 5
 STRIDE = 2
 PADDING = 2
 
 MOST_LAYERS = 100
-LEAST_NOISE = 1e-4  # below this, rounding to float32 is no longer small beside the noise
-TRUNCATION = 2  # initial weights lie within this many standard deviations
+LEAST_NOISE = 1e-4  # Below this σ, rounding to float32 is no longer small beside the noise.
+TRUNCATION = 2  # Initial weights lie within this many standard deviations.
 
 
 def convolved(side: int) -> int:
@@ -30,7 +30,11 @@ def convolved(side: int) -> int:
 
 @dataclass(frozen=True, kw_only=True)
 class Feedforward(Architecture):
-    """The keys of the shipped architectures."""
+    """The keys of the shipped architectures.
+
+    Every ``init_scale`` starts from the same draw. Batch norm comes before each hidden activation, and its scales and
+    shifts count in no weight norm or gradient statistic. Noise is added after each hidden activation.
+    """
 
     widths: tuple[int, ...] = setting(meaning="units in each dense hidden layer", between=(1, 10**5))
     depth: int | None = setting(None, "use the first so many widths, the last one repeating", between=(0, MOST_LAYERS))
@@ -123,9 +127,9 @@ class Layer:
 
     fan_in: int
     fan_out: int
-    offset: int  # where it starts in the parameter vector
+    offset: int  # The matrix starts here in the parameter vector.
     image: tuple[int, int, int] | None = None  # a convolution's input: (channel, height, width)
-    positions: int = 1  # the places at which the map is applied
+    positions: int = 1  # The map is applied at this many places in the image.
 
     @property
     def pixels(self) -> int:
@@ -178,7 +182,7 @@ class Network(Model):
     init_scale: float = field(default=1.0, repr=False, compare=False)
     dropout: float = 0.0
     batch_norm: bool = False
-    noise: float = 0.0  # σ of the noise after each hidden activation, in training and evaluation alike
+    noise: float = 0.0  # Noise of this σ follows each hidden activation, in training and evaluation alike.
 
     @property
     def size(self) -> int:
@@ -245,7 +249,7 @@ class Network(Model):
         return ((values - origin) * (1 / spacing)).round() * spacing + origin
 
     def initial_parameters(self, generator: np.random.Generator) -> NDArray[np.float32]:
-        """Draw normal weights with σ = init_scale/√fan, again and again until they lie within 2σ. Biases are zero."""
+        """Draw weights from a normal distribution with σ = init_scale/√fan, truncated at 2σ. Biases are zero."""
         parameters = np.zeros(self.size, np.float32)
         for layer in self.layers:
             weights = generator.standard_normal(layer.fan_in * layer.fan_out)
@@ -266,4 +270,7 @@ class Network(Model):
     def sampler(self, parameters: NDArray[np.float32], inputs: NDArray[np.float32]) -> Sampler:
         from ibrun.models.noisy_sampler import NoisySampler
 
-        return NoisySampler(self, parameters, inputs)
+        function = self.activation.function or self.activation.non_monotonic
+        weights = [parameters[layer.weights].reshape(-1, layer.fan_out) for layer in self.layers]
+        biases = [parameters[layer.biases] for layer in self.layers]
+        return NoisySampler(weights, biases, function, self.noise, inputs)

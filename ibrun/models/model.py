@@ -1,4 +1,8 @@
-"""What engines and estimators need of a network, whoever wrote it."""
+"""The interfaces between networks and the rest of ibrun.
+
+An ``Architecture`` is an option, which builds a ``Model`` for a dataset. The torch engine runs the model's
+``StackedModel``. Estimators see its ``MeasuredLayer``s, and draw from stochastic layers through its ``Sampler``.
+"""
 
 from abc import ABC, abstractmethod
 from collections.abc import Mapping
@@ -15,18 +19,15 @@ from ibrun.datasets.dataset import Dataset
 from ibrun.models.activations import Activation
 from ibrun.options.option import Option, Wrapper
 
-if TYPE_CHECKING:  # torch takes a second to import, and the fused engine does without it
+if TYPE_CHECKING:  # Torch takes a second to import, and the fused engine does without it.
     from torch import Tensor
-
-# What an estimator needs of a network whose layers are random functions of the input.
 
 
 class Conditional(NamedTuple):
     """A layer's distribution in one pass, given all the noise before it: N(means, diag(scales²)).
 
-    It may be given in any coordinates from which the layer's values can be recovered, and the other way round, since
-    those hold the same information. A layer that has no such form has no ``scales``. Then ``means`` are its values,
-    or for the softmax its logits.
+    Any invertible function of the layer's values may stand for them, since it holds the same information. A layer that
+    is not conditionally Gaussian has no ``scales``. Then ``means`` are its values, or for the softmax its logits.
     """
 
     means: NDArray[np.float32]  # (unit, row)
@@ -73,10 +74,10 @@ class MeasuredLayer:
     name: str
     units: int
     activation: Activation
-    weights: tuple[slice, ...] = ()  # where the weights that feed it stand in the parameter vector
+    weights: tuple[slice, ...] = ()  # The layer's weights are these parts of the parameter vector.
     levels: tuple[float, float] | None = None  # (one level, the spacing) if activations are quantised
-    samples: bool = False  # whether T is a random function of the input, through its own noise or an earlier layer's
-    noisy_input: bool = False  # whether its ``Conditional`` changes from pass to pass
+    samples: bool = False  # This marks a stochastic layer, whether the noise is its own or an earlier layer's.
+    noisy_input: bool = False  # This marks a layer whose ``Conditional`` changes from pass to pass.
 
 
 class Output(NamedTuple):
@@ -84,7 +85,7 @@ class Output(NamedTuple):
 
     logits: Tensor  # (network, example, class)
     hidden: list[Tensor]  # each hidden layer's activations, (network, example, unit); empty unless asked for
-    extras: Mapping[str, Tensor] = MappingProxyType({})  # whatever else a model computes for its objective
+    extras: Mapping[str, Tensor] = MappingProxyType({})  # A model puts here whatever else its objective needs.
 
 
 class Model(ABC):
@@ -109,8 +110,8 @@ class Model(ABC):
         """Return the model in torch, for many networks at once."""
 
     def sampler(self, parameters: NDArray[np.float32], inputs: NDArray[np.float32]) -> Sampler:
-        """Freeze one network on inputs (row, feature). Only a model with a layer that samples needs to define this."""
-        raise NotImplementedError(f"{type(self).__name__} has no layer that samples.")
+        """Freeze one network on inputs (row, feature). Only a model with a stochastic layer needs to define this."""
+        raise NotImplementedError(f"{type(self).__name__} has no stochastic layer.")
 
     @cached_property
     def unit_edges(self) -> list[int]:
@@ -130,11 +131,11 @@ class Model(ABC):
 class StackedModel(ABC):
     """A model in torch. Each of its tensors has a leading axis that runs over the networks."""
 
-    # Whether the forward pass treats each example on its own, and has no random draws and no state. A batch can then
+    # A pure forward pass treats each example on its own, and has no random draws and no state. A batch can then
     # go through in parts, and threads can share the model.
     pure: bool
-    trainable: list[bool]  # for each tensor; a running mean is part of a network, but is not trained
-    trains_on_one_example = True  # batch normalisation does not
+    trainable: list[bool]  # There is one flag for each tensor. A running mean, for example, is not trained.
+    trains_on_one_example = True  # Batch norm needs at least two examples.
 
     @abstractmethod
     def unflatten(self, vectors: Tensor) -> list[Tensor]:

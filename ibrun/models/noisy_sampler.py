@@ -5,28 +5,32 @@ from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
-from scipy.special import expit, ndtr
 
-from ibrun.models.activations import GELU, SILU
-from ibrun.models.feedforward import Network
 from ibrun.models.model import Conditional, Gaussians, Sampler
 from ibrun.simd.random import normals
 
-_WIDEST = 32  # units, up to which a covariance matrix is kept for each input
-_REACH = np.sqrt(3)  # Gauss and Hermite's rule has three points: the mean, and this many deviations to either side
-
-# These cannot be inverted, and so have no ``function``.
-_GATED = {GELU: lambda z: z * ndtr(z), SILU: lambda z: z * expit(z)}
+_WIDEST = 32  # Up to this many units in a layer, a covariance matrix is kept for each input.
+_REACH = np.sqrt(3)  # Three-point Gauss–Hermite quadrature uses the mean, and this many deviations to either side.
 
 
 class NoisySampler(Sampler):
-    """The first layer's means have no noise before them, so they are computed once."""
+    """Samples a network with these layers' weights (input, unit) and biases, on inputs (row, feature).
 
-    def __init__(self, network: Network, parameters: NDArray[np.float32], inputs: NDArray[np.float32]) -> None:
-        self.function: Callable[[Any], Any] = network.activation.function or _GATED[network.activation]
-        self.scale = np.full((1, 1), network.noise, np.float32)
-        self.weights = [parameters[layer.weights].reshape(-1, layer.fan_out) for layer in network.layers]
-        self.biases = [parameters[layer.biases] for layer in network.layers]
+    The first layer's means have no noise before them, so they are computed once.
+    """
+
+    def __init__(
+        self,
+        weights: list[NDArray[np.float32]],
+        biases: list[NDArray[np.float32]],
+        activation: Callable[[Any], Any],
+        noise: float,
+        inputs: NDArray[np.float32],
+    ) -> None:
+        self.weights = weights
+        self.biases = biases
+        self.function = activation
+        self.scale = np.full((1, 1), noise, np.float32)
         self.first_means = self._means(0, inputs.T)
 
         # The softmax is a one-to-one function of the differences between the logits. So it holds the same
@@ -46,7 +50,7 @@ class NoisySampler(Sampler):
         return [Conditional(layer_means, self.scale) for layer_means in means]
 
     def approximations(self) -> dict[int, Gaussians]:
-        """Carry each input's mean and covariance through the layers, as if each unit were linear within its spread."""
+        """Propagate each input's mean and covariance through the layers, by statistical linearisation of each unit."""
         if max(len(biases) for biases in self.biases[:-1]) > _WIDEST:
             return {}
         variance = self.scale.item() ** 2
@@ -63,12 +67,12 @@ class NoisySampler(Sampler):
             below = self.function(centres - reach)
             middle = self.function(centres)
 
-            # A unit's slope carries the covariances along. Its bend adds to its own variance, as its noise does.
+            # A unit's slope carries the covariances along. Its curvature adds to its own variance, as its noise does.
             slopes = (above - below) / (2 * reach)
-            bends = (above + below - 2 * middle) / 6
+            curvatures = (above + below - 2 * middle) / 6
             covariances = pre_activations.covariances * slopes[:, None] * slopes
-            np.einsum("iir->ir", covariances)[:] += 2 * bends**2 + variance
-            layer = Gaussians(middle + bends, covariances)
+            np.einsum("iir->ir", covariances)[:] += 2 * curvatures**2 + variance
+            layer = Gaussians(middle + curvatures, covariances)
             approximations[number] = layer
 
         approximations[len(self.weights) - 1] = _mapped(layer, self.output_basis)

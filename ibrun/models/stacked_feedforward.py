@@ -12,7 +12,7 @@ from ibrun.models.model import Output, StackedModel
 
 
 class Trace(NamedTuple):
-    """What each layer met in a forward pass, as (network, example, unit)."""
+    """Each layer's inputs and pre-activations in a forward pass, as (network, example, unit)."""
 
     inputs: list[Tensor]
     pre_activations: list[Tensor]
@@ -24,7 +24,7 @@ class Trace(NamedTuple):
 
 
 class StackedFeedforward(StackedModel):
-    """Its tensors are each layer's weights (network, in, out) and biases (network, 1, out).
+    """The tensors are each layer's weights (network, in, out) and biases (network, 1, out).
 
     With batch norm, the four parts of each hidden layer's ``Norm`` follow, shaped like its biases.
     """
@@ -33,7 +33,7 @@ class StackedFeedforward(StackedModel):
         self.network = network
         self.pure = not (network.is_random or network.norms)
         self.trains_on_one_example = not network.norms
-        self._first_norm = 2 * len(network.layers)  # its position among the tensors
+        self._first_norm = 2 * len(network.layers)  # The batch norms' tensors start at this position.
         self.trainable = [True] * self._first_norm + [True, True, False, False] * len(network.norms)
 
     def unflatten(self, vectors: Tensor) -> list[Tensor]:
@@ -75,7 +75,7 @@ class StackedFeedforward(StackedModel):
         return trace
 
     def _activate(self, pre_activations: Tensor) -> Tensor:
-        """Apply the activation function. Quantisation rounds going forward, and is ignored going back."""
+        """Apply the activation function. Quantisation uses the straight-through estimator of the gradient."""
         values = pre_activations
         if self.network.activation != LINEAR:
             values = getattr(functional, self.network.activation.name)(values)
@@ -116,7 +116,7 @@ def _normalise(layer: Layer, pre_activations: Tensor, norm: list[Tensor], traini
 
 
 def squared_example_norms(layer: Layer, inputs: Tensor, deltas: Tensor) -> Tensor:
-    """Return Σ ‖g‖² of a layer's weights over one network's examples, without forming any example's gradient twice.
+    """Return Σ ‖g‖² of a layer's weights over one network's examples, where g is a per-example gradient.
 
     ``inputs`` is (example, input), and ``deltas`` is the loss's gradient at the pre-activations, (example, unit).
     """

@@ -1,9 +1,12 @@
-"""Turning snapshots of an ensemble's parameters into records."""
+"""Measuring snapshots of an ensemble: each layer's information, the gradient statistics, the loss and the accuracy."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from itertools import product
+from typing import NamedTuple
 
 import numpy as np
+import xarray as xr
 from numpy.typing import NDArray
 
 from ibrun.datasets.dataset import Dataset
@@ -11,23 +14,33 @@ from ibrun.datasets.split import held_out_rows, input_groups
 from ibrun.errors import UserError
 from ibrun.estimators.estimator import Estimator, LayerValues, SamplingEstimator, split_layers
 from ibrun.estimators.labels import Labels, arrange_labels
-from ibrun.plane.records import blank_diverged, record_type
+from ibrun.plane.records import assemble, blank_diverged, measurement_attributes, record_type
 from ibrun.plane.task import Setup
 from ibrun.seeding import stream
 from ibrun.theory.information import entropy
 from ibrun.threads import parallel_map, thread_count
-from ibrun.training.engine import Engine
+from ibrun.training.engine import Engine, epoch_gradients
+from ibrun.training.schedule import Epochs
 
-_BLOCK = 2**23  # activations that one thread holds at a time, unless one snapshot has more
+_THREAD_ACTIVATIONS = 2**23  # One thread holds at most this many at a time, unless a single snapshot has more.
+
+
+class Snapshots(NamedTuple):
+    """An ensemble's parameters at several moments of training."""
+
+    parameters: NDArray[np.float32]  # (network, snapshot, parameter)
+    measured: NDArray[np.int64]  # These are the positions of the snapshots to measure.
+    # These are a ``GradientAccumulator``'s sums, with NaN where a snapshot ends no epoch. Stored weights have none.
+    gradient_sums: NDArray[np.float64] | None = None  # (network, snapshot, 2, parameter)
 
 
 @dataclass(frozen=True)
 class View:
-    """The data as one network meets it."""
+    """One network's split of the dataset. The ranges are positions in ``rows``."""
 
-    # Its training rows, then its test rows, then any copies of a training input that the sample had no room for.
+    # The training rows come first, then the test rows, then any duplicates of training inputs outside the sample.
     rows: NDArray[np.uint32]
-    training: range  # positions in ``rows``
+    training: range
     test: range
     measured: range
     classes: NDArray[np.int32]  # of ``rows``
@@ -52,7 +65,7 @@ def view_of(data: Dataset, sample: NDArray[np.uint32], measured_on: str, network
     if not measured:
         raise UserError("measure.data=test has no rows, as every input is trained on. Lower sample.fraction.")
 
-    # A row is unseen if neither it nor a copy of its input was trained on.
+    # A row is unseen if no row with the same input was trained on.
     groups = input_groups(data.row_hashes)
     measured_rows = rows[measured.start : measured.stop]
     unseen = ~np.isin(groups[measured_rows], groups[sample])
@@ -60,13 +73,13 @@ def view_of(data: Dataset, sample: NDArray[np.uint32], measured_on: str, network
     return View(rows, training, test, measured, data.labels[rows].astype(np.int32), labels)
 
 
-def input_entropy(identities: NDArray[np.int64]) -> float:
-    """Return H(X) in bits, from a number for each row that is equal for equal inputs."""
-    return float(entropy(np.sort(np.unique_counts(identities).counts)))
+def input_entropy(row_hashes: NDArray[np.int64]) -> float:
+    """Return H(X) in bits, from row hashes, which are equal for equal inputs."""
+    return float(entropy(np.sort(np.unique_counts(row_hashes).counts)))
 
 
 def estimate_layers(records: NDArray[np.void], estimator: Estimator, layers: list[LayerValues], labels: Labels) -> None:
-    """Fill in the estimator's variables in the records of one network's snapshots, for layers that do not sample."""
+    """Fill in the estimator's variables in the records of one network's snapshots, for the deterministic layers."""
     for number, layer in enumerate(layers):
         if layer.layer.samples:
             continue
@@ -89,46 +102,38 @@ class Meter:
         ]
         self.record_type = record_type(len(setup.model.measured_layers), setup.estimator, engine.variables)
 
-    def scored_rows(self, view: View) -> NDArray[np.uint32]:
-        """Return the rows of the dataset that a network's estimates describe. Bounds describe its test rows alone."""
-        if self.estimator.gives_bounds and view.labels.unseen.any():
-            return view.measured_rows[view.labels.unseen]
-        return view.measured_rows
-
-    def ceilings(self) -> list[float]:
-        """Return H(X) on each network's scored rows."""
-        return [input_entropy(self.setup.data.row_hashes[self.scored_rows(view)]) for view in self.views]
-
-    def label_entropies(self) -> list[float]:
-        """Return H(Y) on each network's scored rows."""
-        targets = self.setup.data.targets
-        return [entropy(targets[self.scored_rows(view)].sum(axis=0, dtype=np.float64)) for view in self.views]
-
-    def measure(self, snapshots: NDArray[np.float32]) -> NDArray[np.void]:
-        """Return records (epoch, network) for parameters (network, epoch, parameter)."""
-        networks, epochs, _ = snapshots.shape
+    def measure(self, snapshots: Snapshots) -> NDArray[np.void]:
+        """Measure the snapshots on all cores, and return their records as (epoch, network)."""
+        networks = len(self.views)
+        epochs = len(snapshots.measured)
         records = np.full((epochs, networks), np.nan, self.record_type)
 
         # A thread takes some epochs of one network: few enough to fit its memory, and to leave work for the others.
-        fitting = _BLOCK // (self.setup.model.unit_edges[-1] * self.setup.rows)
+        fitting = _THREAD_ACTIVATIONS // (self.setup.model.unit_edges[-1] * self.setup.rows)
         fair_share = -(-networks * epochs // thread_count())
         size = max(1, min(fitting, fair_share))
-        parts = [
-            (network, slice(start, start + size)) for network in range(networks) for start in range(0, epochs, size)
-        ]
 
-        def measure_part(part: tuple[int, slice]) -> None:
-            network, some_epochs = part
-            self._fill(records[some_epochs, network], snapshots[network, some_epochs], self.views[network])
-            self._fill_sampled(records[some_epochs, network], snapshots[network, some_epochs], network)
+        @np.errstate(all="ignore")  # A diverging network's numbers overflow.
+        def measure_part(part: tuple[int, int]) -> None:
+            network, start = part
+            own_records = records[start : start + size, network]
+            positions = snapshots.measured[start : start + size]
+            parameters = snapshots.parameters[network, positions]
 
-        parallel_map(measure_part, parts)
-        blank_diverged(records)
+            self._measure_frozen(own_records, parameters, self.views[network])
+            if snapshots.gradient_sums is not None:
+                batches = self.engine.batches_per_epoch(self.setup.examples, self.setup.batch)
+                mean, std = epoch_gradients(self.setup.model, snapshots.gradient_sums[network, positions], batches)
+                own_records["epoch_grad_mean"] = mean
+                own_records["epoch_grad_std"] = std
+            self._estimate_stochastic_layers(own_records, parameters, network)
+            blank_diverged(own_records)
+
+        parallel_map(measure_part, product(range(networks), range(0, epochs, size)))
         return records
 
-    @np.errstate(all="ignore")  # a diverged network's numbers overflow, and are blanked afterwards
-    def _fill(self, records: NDArray[np.void], parameters: NDArray[np.float32], view: View) -> None:
-        """Measure some snapshots of one network."""
+    def _measure_frozen(self, records: NDArray[np.void], parameters: NDArray[np.float32], view: View) -> None:
+        """Run some snapshots of one network on its rows, and fill in all that the pass gives."""
         model = self.setup.model
         examples = len(view.training)
         probe = self.engine.probe(parameters, view.rows, kept=view.measured, examples=examples, batch=self.setup.batch)
@@ -147,8 +152,10 @@ class Meter:
             for name, values in (("loss", probe.losses), ("accuracy", correct)):
                 records[f"{part}_{name}"] = values[:, span.start : span.stop].sum(axis=1, dtype=np.float32) / len(span)
 
-    def _fill_sampled(self, records: NDArray[np.void], parameters: NDArray[np.float32], network: int) -> None:
-        """Estimate the layers that sample. A network's snapshots share their draws, so its path does not jitter."""
+    def _estimate_stochastic_layers(
+        self, records: NDArray[np.void], parameters: NDArray[np.float32], network: int
+    ) -> None:
+        """Estimate the stochastic layers. A network's snapshots use common random numbers, so its path is smooth."""
         if not isinstance(self.estimator, SamplingEstimator):
             return
         model = self.setup.model
@@ -158,8 +165,37 @@ class Meter:
         for snapshot in np.flatnonzero(np.isfinite(records["train_loss"])):
             sampler = model.sampler(parameters[snapshot], inputs)
             generator = stream(network, "passes")
-            with np.errstate(all="ignore"):  # a network on its way to diverging overflows
-                estimates = self.estimator.estimate_network(sampler, model.measured_layers, view.labels, generator)
+            estimates = self.estimator.estimate_network(sampler, model.measured_layers, view.labels, generator)
             for number, estimate in estimates.items():
                 for name, bits in estimate.items():
                     records[name][snapshot, number] = bits
+
+    def results(self, records: NDArray[np.void], epochs: Epochs) -> xr.Dataset:
+        """Turn the records (epoch, network) of a whole job into its results."""
+        setup = self.setup
+        data = setup.data
+
+        # An estimator's bounds describe a network's unseen rows alone, so H(X) and H(Y) are taken on those.
+        scored_rows = [view.measured_rows for view in self.views]
+        for network, view in enumerate(self.views):
+            if self.estimator.gives_bounds and view.labels.unseen.any():
+                scored_rows[network] = view.measured_rows[view.labels.unseen]
+
+        results = assemble(
+            records,
+            epochs,
+            setup.model.measured_layers,
+            self.estimator,
+            ceilings=[input_entropy(data.row_hashes[rows]) for rows in scored_rows],
+            objective_variables=self.engine.variables,
+            label_entropies=[entropy(data.targets[rows].sum(axis=0, dtype=np.float64)) for rows in scored_rows],
+        )
+        attributes = measurement_attributes(
+            self.estimator,
+            measured_on="test" if self.estimator.gives_bounds else setup.measured_on,
+            measured_rows=len(scored_rows[0]),
+            examples=setup.examples,
+            batch=setup.batch,
+            exhaustive=data.exhaustive and setup.measured_on == "all",
+        )
+        return results.assign_attrs(attributes, engine=f"{self.engine.name} on {self.engine.device}")

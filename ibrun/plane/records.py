@@ -5,21 +5,20 @@ from typing import Any
 
 import numpy as np
 import xarray as xr
-from numpy.lib.recfunctions import structured_to_unstructured
 from numpy.typing import ArrayLike, NDArray
 
 from ibrun.estimators.estimator import Estimator
 from ibrun.models.model import MeasuredLayer
 
-CEILING_MARGIN = 0.05  # bits; an estimate this close to H(X) says only that the rows are told apart
+CEILING_MARGIN = 0.05  # An estimate within this many bits of H(X) says only that the rows are told apart.
 
-# Each variable's meaning and unit, beside those of the estimator.
+# These give the meaning and the unit of each variable that does not come from the estimator.
 _BY_LAYER = {
     "grad_mean": ("norm of the mean gradient of the layer's weights", "1"),
     "grad_std": ("standard deviation of a batch's gradient of the layer's weights", "1"),
     "weight_norm": ("Frobenius norm of the layer's weights", "1"),
 }
-# These are known only to whoever took the steps, and are NaN where no whole epoch has just ended.
+# These come from the steps of training itself, and are NaN where no whole epoch has just ended.
 OVER_AN_EPOCH = {
     "epoch_grad_mean": ("norm of the mean of the epoch's batch gradients of the layer's weights", "1"),
     "epoch_grad_std": ("standard deviation of the epoch's batch gradients of the layer's weights", "1"),
@@ -30,9 +29,8 @@ _BY_NETWORK = {
     "train_accuracy": ("accuracy on the training rows", "1"),
     "test_accuracy": ("accuracy on the test rows", "1"),
 }
-_UNITS = {"relative_variance": "1"}  # of the estimators' variables that are not in bits
+_UNITS = {"relative_variance": "1"}  # The estimators' other variables are in bits.
 _DIMENSIONS = ("network", "epoch", "layer", "noise")
-_SIGNS_OF_DIVERGENCE = ["weight_norm", "train_loss", "grad_mean", "grad_std"]
 
 
 def record_type(layers: int, estimator: Estimator, objective_variables: Iterable[str] = ()) -> np.dtype[np.void]:
@@ -44,9 +42,10 @@ def record_type(layers: int, estimator: Estimator, objective_variables: Iterable
 
 def blank_diverged(records: NDArray[np.void]) -> None:
     """Set whole records to NaN where the weights, the loss or its gradient are not finite."""
-    if records.size:
-        sound = np.isfinite(structured_to_unstructured(records[_SIGNS_OF_DIVERGENCE])).all(axis=-1)
-        records[~sound] = np.nan
+    is_finite = np.isfinite(records["train_loss"])
+    for name in _BY_LAYER:
+        is_finite &= np.isfinite(records[name]).all(axis=-1)
+    records[~is_finite] = np.nan
 
 
 def assemble(

@@ -1,6 +1,10 @@
-"""Running a plane job: training and measuring in turn, or measuring the weights that another job kept."""
+"""The information-plane experiment: train an ensemble of networks, and measure snapshots of their weights.
+
+``_train_and_measure`` is the experiment's loop. ``_measure_stored_weights`` measures an earlier job's snapshots again.
+"""
 
 import os
+from collections.abc import Iterator
 from pathlib import Path
 
 import numpy as np
@@ -10,81 +14,139 @@ from numpy.typing import NDArray
 from ibrun.errors import UserError
 from ibrun.plane import phases
 from ibrun.plane.checks import check_weights
-from ibrun.plane.meter import Meter
-from ibrun.plane.records import OVER_AN_EPOCH, assemble, measurement_attributes
+from ibrun.plane.meter import Meter, Snapshots
+from ibrun.plane.records import OVER_AN_EPOCH
 from ibrun.plane.task import Plane, Setup
 from ibrun.results.stored import RESULTS, read_results, read_weights, weights_checksum
-from ibrun.runner.checkpoint import Checkpoint, ChunkSize, Progress, State, Work, run_resumably
+from ibrun.runner.checkpoint import Checkpoint, ChunkSize, Progress, Work, run_resumably
 from ibrun.runner.job import SCRATCH, Job
-from ibrun.training.engine import Tally, epoch_gradients
+from ibrun.training.engine import Engine, GradientAccumulator
 from ibrun.training.ensemble import Ensemble, draw_ensemble, training_rows
-from ibrun.training.schedule import Epochs, nearest_epochs, steps_per_epoch
+from ibrun.training.schedule import nearest_epochs, steps_per_epoch
 
-_WAITING_FLOATS = 2**22  # in the snapshots that wait to be measured; their tallies take four times the memory
+# A chunk's snapshots hold at most this many floats. Their gradient sums take four times as much memory.
+_CHUNK_FLOATS = 2**22
 
 
 def run_job(task: Plane, job: Job, setup: Setup, progress: Progress) -> xr.Dataset:
-    """Compute a job's results."""
-    engine = task.make_engine(setup.model, setup.data, task.device)
+    """Compute a plane job's results, by training or from the weights that ``job.source`` stored."""
+    if job.source is None:
+        return _train_and_measure(task, job, setup, progress)
+    return _measure_stored_weights(task, job, setup, job.source, progress)
 
-    # Stored weights are measured on the samples that they were trained on, and format 1 drew those row by row.
-    source = _finished(job.source) if job.source else None
-    by_input = source is None or bool(source.attrs.get("split_by_input", False))
-    networks = range(task.repeats)
-    samples = np.stack([training_rows(setup.data, task.seed, i, setup.examples, by_input) for i in networks])
+
+def _train_and_measure(task: Plane, job: Job, setup: Setup, progress: Progress) -> xr.Dataset:
+    """Train the ensemble and return its measurements. The weights are left in the job's scratch folder."""
+    # Each network has its own training sample and its own initial weights.
+    samples = np.stack([training_rows(setup.data, task.seed, i, setup.examples) for i in range(task.repeats)])
+    ensemble = draw_ensemble(setup.model, task.seed, samples)
+    engine = task.make_engine(setup.model, setup.data, task.device)
     meter = Meter(engine, setup, samples, task.seed)
 
-    if job.source is None:
-        results = _train(task, job, meter, draw_ensemble(setup.model, task.seed, samples), progress)
-    else:
-        results = _measure_again(task, job, meter, job.source, progress)
+    # The records and the weights grow on disk, so that an interrupted run can resume.
+    measured_epochs = task.measured_epochs(setup)
+    weight_epochs = task.weight_epochs(setup)
+    checkpoint = Checkpoint(job.scratch, f"training by {engine.name} on {engine.device}")
+    records = checkpoint.log("records", (len(measured_epochs), task.repeats), meter.record_type)
+    weights = checkpoint.log("weights", (len(weight_epochs), *ensemble.parameters.shape), ensemble.parameters.dtype)
 
-    results.attrs["split_by_input"] = int(by_input)
-    results.attrs["engine"] = f"{engine.name} on {engine.device}"
-    results.attrs |= measurement_attributes(
-        setup.estimator,
-        measured_on="test" if setup.estimator.gives_bounds else setup.measured_on,
-        measured_rows=len(meter.scored_rows(meter.views[0])),
-        examples=setup.examples,
-        batch=setup.batch,
-        exhaustive=setup.data.exhaustive and setup.measured_on == "all",
+    # Train to the next snapshots, measure them, and store the records.
+    for snapshots, kept_weights in _train_in_chunks(task, setup, engine, ensemble, checkpoint, progress):
+        records.append(meter.measure(snapshots))
+        weights.append(kept_weights)
+
+    return meter.results(records.read(), measured_epochs).assign_attrs(
+        weights_folder=".",
+        weight_epochs=weight_epochs,
+        weights_checksum=weights_checksum(job.scratch),
+        split_by_input=1,
     )
-    return results
 
 
-def _finished(source: Path) -> xr.Dataset:
-    """Return the results of the job whose weights are to be measured."""
+def _train_in_chunks(
+    task: Plane, setup: Setup, engine: Engine, ensemble: Ensemble, checkpoint: Checkpoint, progress: Progress
+) -> Iterator[tuple[Snapshots, NDArray[np.float32]]]:
+    """Train for about a second at a time, and yield the snapshots taken, with the weights to keep among them.
+
+    The weights are (epoch, network, parameter). Training resumes from the checkpoint, which is saved between chunks,
+    once the caller has stored what was yielded. Where the chunks end changes no result.
+    """
+    # A snapshot is taken at each epoch that is measured, or whose weights are kept.
+    measured_epochs = task.measured_epochs(setup)
+    weight_epochs = task.weight_epochs(setup)
+    epochs = np.union1d(measured_epochs, weight_epochs)
+    is_measured = np.isin(epochs, measured_epochs)
+    is_kept = np.isin(epochs, weight_epochs)
+    epoch_steps = steps_per_epoch(setup.examples, setup.batch)
+    snapshot_steps = np.rint(epochs * epoch_steps).astype(np.int64)
+    optimizer = task.optimizer.for_run(task.epochs * epoch_steps)
+
+    # Gradients are accumulated from the start of the epoch that each snapshot ends, or lies in.
+    epoch_starts = (snapshot_steps - 1) // epoch_steps * epoch_steps
+    ends_an_epoch = (snapshot_steps % epoch_steps == 0) & (snapshot_steps > 0)
+
+    done = 0  # snapshots
+    running_sums = np.zeros((task.repeats, 2, setup.model.size))
+    if state := checkpoint.load():
+        ensemble.restore(state)
+        done = int(state["done"])
+        running_sums = state["running_sums"]
+
+    training = ChunkSize(networks=task.repeats)
+    measuring = _snapshot_chunk_size(task.repeats, setup)
+    while done < len(epochs):
+        # Train through the snapshots that this chunk reaches. If it reaches none, train towards the next one.
+        last_step = ensemble.step + training.items
+        count = np.count_nonzero(snapshot_steps[done : done + measuring.items] <= last_step)
+        chunk = slice(done, done + count)
+        steps = snapshot_steps[chunk] if count else np.array([last_step])
+        accumulator = GradientAccumulator(epoch_starts[done : done + len(steps)], running_sums)
+        with training.timing(int(steps[-1]) - ensemble.step):
+            parameters = engine.advance(ensemble, optimizer, setup.batch, steps, accumulator)
+
+        if count:
+            accumulator.sums[:, ~ends_an_epoch[chunk]] = np.nan
+            snapshots = Snapshots(parameters, np.flatnonzero(is_measured[chunk]), accumulator.sums)
+            with measuring.timing(int(count)):
+                yield snapshots, parameters[:, is_kept[chunk]].swapaxes(0, 1)
+            done += int(count)
+
+        if checkpoint.due:
+            checkpoint.save(ensemble.state() | {"done": done, "running_sums": running_sums})
+
+        # Progress is the share of the time, estimated at the latest speeds.
+        seconds_done = ensemble.step * training.seconds_each + done * measuring.seconds_each
+        seconds = int(snapshot_steps[-1]) * training.seconds_each + len(epochs) * measuring.seconds_each
+        progress(seconds_done / seconds)
+
+
+def _snapshot_chunk_size(networks: int, setup: Setup) -> ChunkSize:
+    """Make the chunk size of snapshots, with a limit on how many are in memory together."""
+    return ChunkSize(most=max(1, _CHUNK_FLOATS // (networks * setup.model.size)), networks=networks)
+
+
+def _measure_stored_weights(task: Plane, job: Job, setup: Setup, source: Path, progress: Progress) -> xr.Dataset:
+    """Measure the weights that the finished job in ``source`` stored."""
     if not (source / RESULTS).exists() or (source / SCRATCH).exists():
         raise UserError(f"It measures the weights of {source.name}, which did not finish.")
-    return read_results(source)
-
-
-def _train(task: Plane, job: Job, meter: Meter, ensemble: Ensemble, progress: Progress) -> xr.Dataset:
-    """Train the ensemble, and leave its weights in the job's scratch folder."""
-    checkpoint = Checkpoint(job.scratch, f"training by {meter.engine.name} on {meter.engine.device}")
-    training = Training(task, meter, ensemble, checkpoint)
-    run_resumably(training, checkpoint, progress)
-
-    results = _as_results(training.records.read(), task.measured_epochs(meter.setup), meter)
-    checksum = weights_checksum(job.scratch)
-    kept_epochs = task.weight_epochs(meter.setup)
-    return results.assign_attrs(weights_folder=".", weight_epochs=kept_epochs, weights_checksum=checksum)
-
-
-def _measure_again(task: Plane, job: Job, meter: Meter, source: Path, progress: Progress) -> xr.Dataset:
-    """Measure the weights of the finished job in ``source``."""
-    check_weights(source, meter.setup.model)
+    check_weights(source, setup.model)
     trained = read_results(source)
-    source = source / trained.attrs["weights_folder"]
-    kept_epochs = trained.attrs["weight_epochs"]
-    chosen = nearest_epochs(kept_epochs, task.measure.points)
-    checksum = weights_checksum(source)
+    weights_folder = source / trained.attrs["weights_folder"]
+    weight_epochs = trained.attrs["weight_epochs"]
+    checksum = weights_checksum(weights_folder)
 
+    # The networks are measured on the samples that they were trained on, and format 1 drew those row by row.
+    by_input = bool(trained.attrs.get("split_by_input", False))
+    samples = np.stack([training_rows(setup.data, task.seed, i, setup.examples, by_input) for i in range(task.repeats)])
+    meter = Meter(task.make_engine(setup.model, setup.data, task.device), setup, samples, task.seed)
+
+    chosen = nearest_epochs(weight_epochs, task.measure.points)
     checkpoint = Checkpoint(job.scratch, f"measuring {checksum}")
-    measuring = Measuring(meter, source, chosen, checkpoint)
+    measuring = Measuring(meter, weights_folder, chosen, checkpoint)
     run_resumably(measuring, checkpoint, progress)
+    results = meter.results(measuring.records.read(), weight_epochs[chosen])
 
-    results = _as_results(measuring.records.read(), kept_epochs[chosen], meter)
+    # Only training can give the statistics over an epoch, so they are copied.
     for name in OVER_AN_EPOCH.keys() & trained.keys():
         results[name].values = trained[name].reindex(epoch=results.epoch).values
 
@@ -93,128 +155,31 @@ def _measure_again(task: Plane, job: Job, meter: Meter, source: Path, progress: 
         transition = phases.transition(phases.prepared(trained)).reindex(network=results.network)
         results["training_transition"] = transition.assign_attrs(long_name="transition epoch of the measured training")
 
-    place = Path(os.path.relpath(source.resolve(), job.folder.resolve())).as_posix()
-    return results.assign_attrs(weights_folder=place, weight_epochs=kept_epochs, weights_checksum=checksum)
-
-
-def _as_results(records: NDArray[np.void], epochs: Epochs, meter: Meter) -> xr.Dataset:
-    layers = meter.setup.model.measured_layers
-    return assemble(
-        records,
-        epochs,
-        layers,
-        meter.estimator,
-        meter.ceilings(),
-        objective_variables=meter.engine.variables,
-        label_entropies=meter.label_entropies(),
+    return results.assign_attrs(
+        weights_folder=Path(os.path.relpath(weights_folder.resolve(), job.folder.resolve())).as_posix(),
+        weight_epochs=weight_epochs,
+        weights_checksum=checksum,
+        split_by_input=int(by_input),
     )
 
 
-def _measuring_pace(meter: Meter) -> ChunkSize:
-    """Make the pace of snapshots, with a limit on those that are in memory together."""
-    networks = len(meter.views)
-    return ChunkSize(most=max(1, _WAITING_FLOATS // (networks * meter.setup.model.size)), networks=networks)
-
-
-class Training(Work):
-    """Trains from snapshot to snapshot. A snapshot is measured, or kept as weights, or both."""
-
-    def __init__(self, task: Plane, meter: Meter, ensemble: Ensemble, checkpoint: Checkpoint) -> None:
-        self.task = task
-        self.meter = meter
-        self.ensemble = ensemble
-
-        measured_epochs = task.measured_epochs(meter.setup)
-        kept_epochs = task.weight_epochs(meter.setup)
-        epochs = np.union1d(measured_epochs, kept_epochs)
-        epoch_steps = steps_per_epoch(meter.setup.examples, meter.setup.batch)
-        self.snapshot_steps = np.rint(epochs * epoch_steps).astype(np.int64)
-        self.is_measured = np.isin(epochs, measured_epochs)
-        self.is_kept = np.isin(epochs, kept_epochs)
-        self.optimizer = task.optimizer.for_run(task.epochs * epoch_steps)
-        self.done = 0  # snapshots
-
-        # Gradients are tallied from the start of the epoch that each snapshot ends, or lies in.
-        self.tally_starts = (self.snapshot_steps - 1) // epoch_steps * epoch_steps
-        self.ends_an_epoch = (self.snapshot_steps % epoch_steps == 0) & (self.snapshot_steps > 0)
-        self.running_sums = np.zeros((len(ensemble.keys), 2, meter.setup.model.size))
-
-        parameters = ensemble.parameters
-        self.records = checkpoint.log("records", (int(self.is_measured.sum()), len(parameters)), meter.record_type)
-        self.weights = checkpoint.log("weights", (int(self.is_kept.sum()), *parameters.shape), parameters.dtype)
-        self.training_pace = ChunkSize(networks=len(parameters))
-        self.measuring_pace = _measuring_pace(meter)
-
-    @property
-    def finished(self) -> bool:
-        return self.done == len(self.snapshot_steps)
-
-    def advance(self) -> float:
-        # Take the snapshots that lie within reach, or if the next is far, just train towards it.
-        reach = self.ensemble.step + self.training_pace.items
-        near = self.snapshot_steps[self.done :][: self.measuring_pace.items]
-        near = near[near <= reach]
-        stops = near if len(near) else np.array([reach])
-        tally = Tally.from_steps(self.tally_starts[self.done :][: len(stops)], self.running_sums)
-        batch = self.meter.setup.batch
-        with self.training_pace.timing(int(stops[-1]) - self.ensemble.step):
-            snapshots = self.meter.engine.advance(self.ensemble, self.optimizer, batch, stops, tally)
-
-        # Measure them, and keep their weights.
-        if len(near):
-            taken = slice(self.done, self.done + len(near))
-            with self.measuring_pace.timing(len(near)):
-                self.records.append(self._measure(snapshots, tally, taken))
-            self.weights.append(snapshots[:, self.is_kept[taken]].swapaxes(0, 1))
-            self.done += len(near)
-
-        whole = self._seconds(int(self.snapshot_steps[-1]), len(self.snapshot_steps))
-        return self._seconds(self.ensemble.step, self.done) / whole
-
-    @np.errstate(all="ignore")  # a diverged network's sums overflow
-    def _measure(self, snapshots: NDArray[np.float32], tally: Tally, taken: slice) -> NDArray[np.void]:
-        """Return the records of those snapshots that are measured, with the statistics of the epochs that they end."""
-        setup = self.meter.setup
-        is_measured = self.is_measured[taken]
-        records = self.meter.measure(snapshots[:, is_measured])
-
-        batches = self.meter.engine.batches_per_epoch(setup.examples, setup.batch)
-        gradients = epoch_gradients(setup.model, tally.sums[:, is_measured].swapaxes(0, 1), batches)
-        is_known = self.ends_an_epoch[taken][is_measured, None, None] & np.isfinite(records["weight_norm"])
-        records["epoch_grad_mean"] = np.where(is_known, gradients.mean, np.nan)
-        records["epoch_grad_std"] = np.where(is_known, gradients.std, np.nan)
-        return records
-
-    def _seconds(self, steps: int, snapshots: int) -> float:
-        """Estimate the time of so many steps and snapshots, at the latest speeds."""
-        return steps * self.training_pace.seconds_each + snapshots * self.measuring_pace.seconds_each
-
-    def state(self) -> State:
-        return self.ensemble.state() | {"done": self.done, "running_sums": self.running_sums}
-
-    def restore(self, state: State) -> None:
-        self.ensemble.restore(state)
-        self.done = int(state["done"])
-        self.running_sums = state["running_sums"]
-
-
 class Measuring(Work):
-    """Measures stored weights, at the ``chosen`` positions among their epochs."""
+    """Measures stored weights in chunks, at the ``chosen`` positions among their epochs."""
 
-    def __init__(self, meter: Meter, source: Path, chosen: NDArray[np.int64], checkpoint: Checkpoint) -> None:
+    def __init__(self, meter: Meter, folder: Path, chosen: NDArray[np.int64], checkpoint: Checkpoint) -> None:
         self.meter = meter
-        self.source = source
+        self.folder = folder
         self.chosen = chosen
         self.records = checkpoint.log("records", (len(chosen), len(meter.views)), meter.record_type)
-        self.pace = _measuring_pace(meter)
+        self.chunk_size = _snapshot_chunk_size(len(meter.views), meter.setup)
 
     @property
     def finished(self) -> bool:
         return self.records.length == len(self.chosen)
 
     def advance(self) -> float:
-        positions = self.chosen[self.records.length :][: self.pace.items]
-        with self.pace.timing(len(positions)):
-            snapshots = read_weights(self.source)[positions].swapaxes(0, 1)
+        positions = self.chosen[self.records.length :][: self.chunk_size.items]
+        with self.chunk_size.timing(len(positions)):
+            snapshots = Snapshots(read_weights(self.folder).swapaxes(0, 1), positions)
             self.records.append(self.meter.measure(snapshots))
         return self.records.length / len(self.chosen)

@@ -1,7 +1,8 @@
-"""Work in progress on disk, kept so that a killed run can go on.
+"""Checkpoints, and the loop that does long work in chunks so that it can show progress and resume.
 
 Growing arrays are appended to ``.npy`` files. A checkpoint then replaces one small file that says how much of each
-is valid, so whatever was appended after the last checkpoint is simply written again.
+is valid, so whatever was appended after the last checkpoint is simply written again. A chunk takes 1 to 3 seconds,
+and where the chunks end changes no result.
 """
 
 import math
@@ -20,10 +21,18 @@ from numpy.typing import NDArray
 
 from ibrun.results.files import replacing
 
-State = dict[str, Any]  # arrays and numbers by name; all come back as arrays
+State = dict[str, Any]  # A state holds arrays and numbers by name, and all of them are loaded as arrays.
+Progress = Callable[[float], None]  # This callback is told what fraction of the work is done.
 
-SECONDS_BETWEEN = 2.0  # the least time between two checkpoints
-WORK_PER_SAVE = 20  # at least this many times as long is spent working as saving
+SECONDS_BETWEEN = 2.0  # Checkpoints are at least this far apart.
+WORK_PER_SAVE = 20  # At least this many times as long is spent working as saving.
+CHUNK_SECONDS = 1.0
+_MOST_GROWTH = 8  # A chunk grows by at most this factor, since the last one's time may have been mostly overhead.
+
+# Each network costs some Python calls in every chunk, so larger ensembles than this take longer chunks.
+_USUAL_NETWORKS = 50
+_MOST_LENGTHENING = 3
+
 _READ_SIZE = 2**24  # bytes
 
 
@@ -32,8 +41,8 @@ class Log:
 
     def __init__(self, path: Path, shape: tuple[int, ...], dtype: np.dtype[Any]) -> None:
         self.path = path
-        self.length = 0  # rows so far
-        self.checksum = 0  # CRC-32 of those rows
+        self.length = 0  # rows
+        self.checksum = 0  # This is the CRC-32 of the rows so far.
         self._header = {"descr": np.lib.format.dtype_to_descr(dtype), "fortran_order": False, "shape": shape}
         self._row_bytes = math.prod(shape[1:]) * dtype.itemsize
 
@@ -85,7 +94,7 @@ class Checkpoint:
         state = self._read()
         usable = str(state.pop("checkpoint_identity", None)) == self._identity
         for name, log in self._logs.items():
-            extent = state.pop(f"checkpoint_{name}", None)  # its length and checksum
+            extent = state.pop(f"checkpoint_{name}", None)  # (length, checksum)
             usable = usable and extent is not None and log.reopen(*extent.tolist())
         if usable:
             return state
@@ -115,7 +124,7 @@ class Checkpoint:
         return time.monotonic() >= self._due
 
     def save(self, state: Mapping[str, Any]) -> None:
-        """Make the logs durable, together with a state to go on from."""
+        """Make the logs durable, together with a state to resume from."""
         start = time.monotonic()
         own: dict[str, Any] = {"checkpoint_identity": self._identity}
         for name, log in self._logs.items():
@@ -130,21 +139,8 @@ class Checkpoint:
         self._due = now + max(SECONDS_BETWEEN, WORK_PER_SAVE * (now - start))
 
 
-# The one resumable loop. Work goes in stretches of 1 to 3 seconds, so that it shows progress and can stop.
-# Where the stretches end changes no result.
-
-Progress = Callable[[float], None]  # is told what fraction of the work is done
-
-CHUNK_SECONDS = 1.0
-MOST_GROWTH = 8  # of a stretch over the last one, whose timing may be mostly overhead
-
-# Each network costs some calls of Python in every stretch, so a larger ensemble than this takes longer stretches.
-_USUAL_NETWORKS = 50
-_MOST_LENGTHENING = 3
-
-
 class Work(ABC):
-    """A long computation that can be cut anywhere between two stretches."""
+    """A long computation that can be cut anywhere between two chunks."""
 
     @property
     @abstractmethod
@@ -153,10 +149,10 @@ class Work(ABC):
 
     @abstractmethod
     def advance(self) -> float:
-        """Do the next stretch, and return the fraction of the whole that is now done."""
+        """Do the next chunk, and return the fraction of the whole that is now done."""
 
     def state(self) -> State:
-        """Return what it takes to go on from here, apart from the checkpoint's logs."""
+        """Return the state that resuming needs, apart from the checkpoint's logs."""
         return {}
 
     def restore(self, state: State) -> None:  # noqa: B027 (work that only appends to logs has nothing to restore)
@@ -177,21 +173,21 @@ def run_resumably(work: Work, checkpoint: Checkpoint, progress: Progress) -> Non
 
 
 class ChunkSize:
-    """Learns how many items, such as training steps, fit in a stretch."""
+    """Learns how many items, such as training steps, fit in a chunk."""
 
     def __init__(self, most: int = 2**62, networks: int = 1) -> None:
-        self.items = 1  # that the next stretch may take
+        self.items = 1  # The next chunk may take this many items.
         self.seconds_each = 1e-9
         self._most = most
         lengthening = min(max(1, networks / _USUAL_NETWORKS), _MOST_LENGTHENING)
-        self._stretch_seconds = lengthening * CHUNK_SECONDS
+        self._chunk_seconds = lengthening * CHUNK_SECONDS
 
     @contextmanager
     def timing(self, items: int) -> Iterator[None]:
-        """Time a block that handles this many items, and size the next stretch by it."""
+        """Time a block that handles this many items, and size the next chunk by it."""
         start = time.perf_counter()
         yield
         if items:
             self.seconds_each = (time.perf_counter() - start) / items
-            affordable = int(self._stretch_seconds / self.seconds_each)
-            self.items = max(1, min(MOST_GROWTH * self.items, affordable, self._most))
+            affordable = int(self._chunk_seconds / self.seconds_each)
+            self.items = max(1, min(_MOST_GROWTH * self.items, affordable, self._most))

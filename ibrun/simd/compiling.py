@@ -2,7 +2,7 @@
 
 Numba's cache notices changes only to the file in which a function stands. Its machine code also holds the functions
 and constants that it takes from other files, and the vector width. So each cache file here is named after a
-fingerprint of all of these.
+fingerprint of all of these. The files lie beside the source, or in ``NUMBA_CACHE_DIR``.
 """
 
 import ast
@@ -24,27 +24,27 @@ from numba.core.caching import FunctionCache
 from ibrun.progress import show_wait
 from ibrun.simd.vectors import CPU_FEATURES, INDEX, INT32, LANES, REGISTERS, X86, FloatPointer
 
-Writer = Callable[..., None]  # takes (builder, *arguments), and writes a kernel's instructions
+KernelWriter = Callable[..., None]  # A writer takes (builder, *arguments), and writes a kernel's instructions.
 
-ARGUMENTS = 6  # every kernel takes this many 64-bit addresses and counts
+ARGUMENTS = 6  # Every kernel takes this many 64-bit addresses and counts.
 
-# The x86 control word that treats denormal numbers as zero. Late training meets many of them, and some processors
+# This x86 control word treats denormal numbers as zero. Late training meets many of them, and some processors
 # take 100 times longer over each.
 FLUSH_DENORMALS = 0x9FC0
 
 _FINGERPRINT_DIGITS = 24
-_writers: dict[str, Writer] = {}  # by the fingerprint of their kernel
+_writers: dict[str, KernelWriter] = {}  # The keys are the kernels' fingerprints.
 _compiling = threading.Lock()
 
-intrinsic: Any = numba.extending.intrinsic  # its type hints do not know that the first argument is supplied
-inlined: Any = numba.njit(inline="always")  # for small helpers, which become part of the compiled function's body
-subroutine: Any = numba.extending.register_jitable(error_model="numpy")  # for helpers that only compiled code calls
+intrinsic: Any = numba.extending.intrinsic  # Its type hints do not know that Numba supplies the first argument.
+inlined: Any = numba.njit(inline="always")  # This decorates small helpers, which are inlined into their callers.
+subroutine: Any = numba.extending.register_jitable(error_model="numpy")  # Only compiled code calls these.
 
 
 class _CompilingNotice(event.Listener):
     """Tells the progress line while Numba compiles. Loading machine code from the cache raises no such event."""
 
-    depth = 0  # compiling a function compiles those that it calls
+    depth = 0  # Compiling a function compiles those that it calls, so the events nest.
 
     def on_start(self, _: event.Event) -> None:
         if not self.depth:
@@ -75,7 +75,7 @@ def _imports(module: str) -> list[str]:
             names += [alias.name for alias in statement.names]
         elif isinstance(statement, ast.ImportFrom):
             names.append(str(statement.module))
-            names += [f"{statement.module}.{alias.name}" for alias in statement.names]  # these may be modules too
+            names += [f"{statement.module}.{alias.name}" for alias in statement.names]  # These may be modules too.
 
     return [name for name in names if name.startswith("ibrun.") and name in sys.modules]
 
@@ -83,7 +83,7 @@ def _imports(module: str) -> list[str]:
 def _fingerprint(function: Callable[..., Any], variant: object = None) -> str:
     """Hash what a function's machine code depends on: its module, all that this imports, and the processor."""
     modules = [function.__module__]
-    for module in modules:  # the list grows until it holds the imports of the imports
+    for module in modules:  # The list grows until it holds all indirect imports.
         for name in _imports(module):
             if name not in modules:
                 modules.append(name)
@@ -149,7 +149,7 @@ def _kernel(fingerprint: str) -> Any:
     return numba.cfunc(signature, cache=_can_cache(kernel))(kernel)
 
 
-def compile_kernel(writer: Writer, variant: object) -> int:
+def compile_kernel(writer: KernelWriter, variant: object) -> int:
     """Compile the kernel that ``writer`` writes, and return the address of its machine code.
 
     It is compiled once for each ``repr(variant)``, which must show all that the writer reads besides source code.

@@ -6,20 +6,20 @@ from llvmlite import ir
 
 from ibrun.simd.vectors import BITS, LANES, VECTOR, Vectors
 
-# The layout of a float32.
+# These describe the layout of a float32.
 _MANTISSA_BITS = 23
 _EXPONENT_BIAS = 127
 _ROOT_HALF_BITS = 0x3F3504F3  # √½
 
-# A minimax fit, tanh(x)/x = constant + numerator/denominator in powers of x², and the point at which it reaches 1.
+# This minimax fit is tanh(x)/x = constant + numerator/denominator, in powers of x². It reaches 1 at _TANH_SATURATES.
 _TANH_CONSTANT = 0.028033996
 _TANH_NUMERATOR = (11.740891, 755.4971, 6635.7056)
-_TANH_DENOMINATOR = (145.11147, 3118.5811, 6827.1025)  # after a leading 1
+_TANH_DENOMINATOR = (145.11147, 3118.5811, 6827.1025)  # A leading 1 is left out.
 _TANH_SATURATES = 6.8864594
 
-# Taylor series, with the highest power first.
+# These Taylor series have the highest power first.
 _EXP_SERIES = [1 / math.factorial(power) for power in (6, 5, 4, 3, 2, 1, 0)]
-_LOG_SERIES = [2 / power for power in (9, 7, 5, 3, 1)]  # of 2·artanh(r)/r, in powers of r²
+_LOG_SERIES = [2 / power for power in (9, 7, 5, 3, 1)]  # 2·artanh(r)/r, in powers of r²
 
 # Abramowitz & Stegun's formula 7.1.26: erfc(x) = t·polynomial(t)·exp(−x²), with t = 1/(1 + scale·x).
 _ERFC_SCALE = 0.3275911
@@ -72,7 +72,7 @@ def exp(x: Vectors, lowest: float = _EXP_UNDERFLOWS) -> Vectors:
 
 
 def normal_tail(x: Vectors, bell: Vectors) -> Vectors:
-    """Compute the chance that a standard normal number exceeds x ≥ 0, to within 4e-7, given bell = exp(−x²/2)."""
+    """Compute the probability that a standard normal number exceeds x ≥ 0, to within 4e-7, given bell = exp(−x²/2)."""
     t = Vectors.constant(x.builder, 1.0) / x.fma(_ERFC_SCALE / math.sqrt(2), 1.0)
     halves = [coefficient / 2 for coefficient in _ERFC_POLYNOMIAL]
     return _polynomial(t, *halves) * (t * bell)

@@ -1,7 +1,7 @@
-"""Random numbers that depend on a seed and their place alone, in loops that the compiler vectorises.
+"""Counter-based normal numbers and dropout masks, in loops that the compiler vectorises.
 
-Noisy layers need tens of them for each example in each step. The library's logarithm, sine and cosine would take
-several times as long as the rest of the step, so short series stand in for them, with errors below 1e-5.
+Noisy layers need tens of random numbers for each example in each step. The library's logarithm, sine and cosine would
+take several times as long as the rest of the step, so short series replace them, with errors below 1e-5.
 """
 
 import math
@@ -11,23 +11,23 @@ from numpy.typing import NDArray
 
 from ibrun.simd.compiling import compiled, inlined
 
-_GOLDEN = np.uint32(0x9E3779B9)  # 2³²/φ, whose multiples are spread evenly
-_FIRST_MULTIPLIER = np.uint32(0x85EBCA6B)  # these two are MurmurHash3's
+_GOLDEN = np.uint32(0x9E3779B9)  # This is 2³²/φ, whose multiples are spread evenly.
+_FIRST_MULTIPLIER = np.uint32(0x85EBCA6B)  # The two multipliers are MurmurHash3's.
 _SECOND_MULTIPLIER = np.uint32(0xC2B2AE35)
 
-# The layout of a float32.
+# These describe the layout of a float32.
 _MANTISSA_BITS = np.int32(23)
 _ROOT_HALF_BITS = np.int32(0x3F3504F3)  # √½
 
-# Taylor series in powers of the square, with the highest first.
-_LOG_SERIES = tuple(np.float32(2 / power) for power in (7, 5, 3, 1))  # of 2·artanh(r)/r
-_SINE_SERIES = tuple(np.float32((-1) ** n / math.factorial(2 * n + 1)) for n in (4, 3, 2, 1, 0))  # of sin(x)/x
+# These Taylor series are in powers of the square, with the highest first.
+_LOG_SERIES = tuple(np.float32(2 / power) for power in (7, 5, 3, 1))  # 2·artanh(r)/r
+_SINE_SERIES = tuple(np.float32((-1) ** n / math.factorial(2 * n + 1)) for n in (4, 3, 2, 1, 0))  # sin(x)/x
 _COSINE_SERIES = tuple(np.float32((-1) ** n / math.factorial(2 * n)) for n in (5, 4, 3, 2, 1, 0))
 
 
 @inlined
 def _scrambled(word: np.uint32) -> np.uint32:
-    """Mix 32 bits, so that each affects all."""
+    """Hash 32 bits with MurmurHash3's finaliser."""
     word = np.uint32(np.uint32(word ^ (word >> np.uint32(16))) * _FIRST_MULTIPLIER)
     word = np.uint32(np.uint32(word ^ (word >> np.uint32(13))) * _SECOND_MULTIPLIER)
     return np.uint32(word ^ (word >> np.uint32(16)))
@@ -54,7 +54,7 @@ def _logarithm(x: np.float32) -> np.float32:
 
 @compiled(fastmath={"contract"})
 def fill_normals(seeds: NDArray[np.uint32], count: int, out: NDArray[np.float32]) -> None:
-    """Fill the first ``count`` columns of ``out`` (an even number of units, example) by Box and Muller's transform.
+    """Fill the first ``count`` columns of ``out`` (an even number of units, example) by the Box–Muller transform.
 
     ``seeds`` is (2, example) of random bits. An example's numbers depend on its own two seeds alone.
     """
@@ -80,15 +80,16 @@ def fill_normals(seeds: NDArray[np.uint32], count: int, out: NDArray[np.float32]
 
 @compiled
 def fill_dropout_factors(seeds: NDArray[np.uint32], count: int, share: float, out: NDArray[np.float32]) -> None:
-    """Fill the first ``count`` columns of ``out`` (unit, example) with 0 by the chance ``share``, else 1/(1 − share).
+    """Fill the first ``count`` columns of ``out`` (unit, example) with inverted-dropout masks.
 
-    They are independent of the normal numbers that the same seeds give as many units.
+    A factor is 0 with probability ``share``, and otherwise 1/(1 − share). The factors are independent of the normal
+    numbers that ``fill_normals`` draws from the same seeds.
     """
     threshold = np.uint32(share * 2.0**32)
     scale = np.float32(1 / (1 - share))
     example_seeds = seeds[0]
     for unit in range(len(out)):
-        shift = np.uint32(np.uint32(len(out) + unit) * _GOLDEN)  # past the shifts of the normal numbers
+        shift = np.uint32(np.uint32(len(out) + unit) * _GOLDEN)  # This lies past the normal numbers' shifts.
         factors = out[unit]
         for i in range(count):
             bits = _scrambled(np.uint32(example_seeds[i] + shift))

@@ -19,40 +19,31 @@ from numba.core import cgutils, config
 from numba.core.codegen import get_host_cpu_features
 from numpy.typing import NDArray
 
-
-def _cpu_features() -> str:
-    """List the features that Numba compiles for: this processor's, unless the user has chosen others."""
-    chosen: str | None = getattr(config, "CPU_FEATURES", None)  # it is empty under NUMBA_CPU_NAME=generic
-    if chosen is None:
-        return get_host_cpu_features()
-    return chosen
-
-
-def _lanes(features: list[str]) -> int:
-    """Count the floats in the widest vector that these features allow."""
-    if "+avx512f" in features:
-        return 16
-    if "+avx" in features:
-        return 8
-    return 4
-
-
-CPU_FEATURES = _cpu_features()
+# Numba compiles for this processor's features, unless the user has chosen others. NUMBA_CPU_NAME=generic chooses none.
+_CHOSEN_FEATURES: str | None = getattr(config, "CPU_FEATURES", None)
+CPU_FEATURES = get_host_cpu_features() if _CHOSEN_FEATURES is None else _CHOSEN_FEATURES
 X86 = platform.machine().lower() in ("x86_64", "amd64")
-LANES = _lanes(CPU_FEATURES.split(","))
-REGISTERS = 16 if X86 and LANES < 16 else 32  # AVX-512 and ARM have 32
+
+# LANES is the number of floats in the widest vector that the features allow.
+if "+avx512f" in CPU_FEATURES.split(","):
+    LANES = 16
+elif "+avx" in CPU_FEATURES.split(","):
+    LANES = 8
+else:
+    LANES = 4
+REGISTERS = 16 if X86 and LANES < 16 else 32  # AVX-512 and ARM have 32.
 
 FLOAT_BYTES = 4
 _CACHE_LINE_BYTES = 64
 
-# LLVM's types.
+# These are LLVM's types.
 FLOAT = ir.FloatType()
 INT32 = ir.IntType(32)
 INDEX = ir.IntType(64)
 VECTOR = ir.VectorType(FLOAT, LANES)
-BITS = ir.VectorType(INT32, LANES)  # a vector's floats, read as integers
+BITS = ir.VectorType(INT32, LANES)  # This reads a vector's floats as integers.
 
-Index = Any  # a Python int, or a 64-bit LLVM value known only at run time
+Index = Any  # An index is a Python int, or a 64-bit LLVM value that is known only at run time.
 
 
 def round_up(count: int, multiple: int) -> int:
@@ -312,9 +303,9 @@ def is_last(start: Index, length: int, total: int) -> bool:
     return isinstance(start, int) and start + length == total
 
 
-# Moving values across lanes: transposing a square of registers, and summing each register.
+# The rest of this file moves values across lanes, to transpose a square of registers or to sum each register.
 
-_STAGES = LANES.bit_length() - 1  # log2(LANES) rounds of unzipping bring every lane to its place
+_STAGES = LANES.bit_length() - 1  # log2(LANES) rounds of unzipping bring every lane to its place.
 
 # Processors shuffle cheaply within each quad of four lanes (128 bits), and between whole quads.
 _QUAD = 4

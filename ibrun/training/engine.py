@@ -1,76 +1,80 @@
-"""The interface that both engines stand behind."""
+"""What an engine does, and the gradient statistics that both engines share.
+
+``Engine.advance`` trains an ensemble, and ``Engine.probe`` runs frozen parameters. Measuring sees only parameters, so
+training and ``ibrun measure`` share one path. The torch engine takes any model, objective, optimiser and device. The
+fused engine is faster on the networks that ``fused/support.py`` lists.
+"""
 
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from itertools import pairwise
 from types import MappingProxyType
-from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
+from ibrun.models.feedforward import Network
 from ibrun.models.model import Model
 from ibrun.training.ensemble import Ensemble
-from ibrun.training.objectives.objective import Variable
+from ibrun.training.objectives.objective import VariableInfo
 from ibrun.training.optimizers.optimizer import Optimizer
 from ibrun.training.schedule import steps_per_epoch
 
-# The gradient statistics of an epoch, over the batches that training really uses while the weights move.
+NO_ROWS = range(0)
+FEWEST_BATCHES = 16  # A sampled standard deviation rests on at least this many batches, so short epochs are repeated.
 
-NEVER = np.iinfo(np.int64).max
+_NEVER = np.iinfo(np.int64).max
+_LARGE_PASS = 2**24  # From this many multiply-adds, a batch's forward pass outweighs the overhead of calling torch.
+_LARGE_MODEL = 2**20  # From this many parameters, several networks no longer fit in one cache.
+_SMALL_STEP = 2**19  # Up to this many activations in an ensemble's step, torch gains nothing from more threads.
 
 
-@dataclass(frozen=True)
-class Tally:
-    """Asks an engine to add up each batch's mean gradient g, before any clipping or decay, and its square.
+class GradientAccumulator:
+    """The sums Σ g and Σ g² of the batches' mean gradients g, before any clipping or weight decay.
 
-    On the way to a stop, the sums are cleared once ``starts[stop]`` steps have been taken, and every later step adds
-    to them. At the stop they are copied to ``sums``.
+    On the way to snapshot i, an engine clears ``running`` once ``starts[i]`` steps have been taken, and every later
+    step adds to it. At the snapshot it is copied to ``sums``. The caller carries ``running`` to the next chunk.
     """
 
-    starts: NDArray[np.int64]  # (stop,)
-    running: NDArray[np.float64]  # (network, 2, parameter): Σ g and Σ g², carried from one call to the next
-    sums: NDArray[np.float64]  # (network, stop, 2, parameter)
+    def __init__(self, starts: NDArray[np.int64], running: NDArray[np.float64]) -> None:
+        self.starts = starts  # (snapshot,)
+        self.running = running  # (network, 2, parameter)
+        self.sums = np.zeros((len(running), len(starts), *running.shape[1:]))  # (network, snapshot, 2, parameter)
 
     @staticmethod
-    def from_steps(starts: NDArray[np.int64], running: NDArray[np.float64]) -> Tally:
-        """Make room for the sums at each stop."""
-        return Tally(starts, running, np.zeros((len(running), len(starts), *running.shape[1:])))
-
-    @staticmethod
-    def nothing(networks: int, stops: int) -> Tally:
-        """Make a tally that never starts."""
-        return Tally.from_steps(np.full(stops, NEVER), np.zeros((networks, 2, 0)))
+    def disabled(networks: int, snapshots: int) -> GradientAccumulator:
+        """Make an accumulator that never starts."""
+        return GradientAccumulator(np.full(snapshots, _NEVER), np.zeros((networks, 2, 0)))
 
 
-class EpochGradients(NamedTuple):
-    """For each layer's weights, over an epoch's K batch gradients g_1 … g_K."""
+def epoch_gradients(
+    model: Model, sums: NDArray[np.float64], batches: int
+) -> tuple[NDArray[np.float64], NDArray[np.float64]]:
+    """Return the mean and the standard deviation of an epoch's batch gradients (Shwartz-Ziv & Tishby 2017).
 
-    mean: NDArray[np.float64]  # ‖avg g_k‖
-    std: NDArray[np.float64]  # √(avg ‖g_k − avg g‖²)
+        mean = ‖avg g_k‖      std = √( avg ‖g_k − avg g‖² )
 
+    The g_k are the gradients of a layer's weights that training uses while the weights move, and each batch counts
+    alike. Late in training the weights bounce across a narrow valley. The mean gradient at frozen weights includes
+    that bounce, but over an epoch the bounce cancels and the mean is the drift.
 
-def epoch_gradients(model: Model, sums: NDArray[np.float64], batches: int) -> EpochGradients:
-    """Turn a tally's sums (..., 2, parameter) over so many batches into statistics (..., layer)."""
+    ``sums`` is a ``GradientAccumulator``'s (..., 2, parameter), and both results are (..., layer).
+    """
     mean = sums[..., 0, :] / batches
     variance = np.maximum(sums[..., 1, :] / batches - mean**2, 0)
-    return EpochGradients(model.weight_norms(mean), model.weight_norms(np.sqrt(variance)))
-
-
-NO_ROWS = range(0)
-FEWEST_BATCHES = 16  # behind an estimate of the spread; a short epoch is gone through until there are so many
+    return model.weight_norms(mean), model.weight_norms(np.sqrt(variance))
 
 
 @dataclass(frozen=True)
 class Probe:
-    """What frozen networks do on rows of the dataset. The first axis runs over snapshots of their parameters."""
+    """The activations, losses and gradients of snapshots of a network, on rows of the dataset."""
 
     activations: NDArray[np.float32]  # (snapshot, unit, kept row): every layer's units, the softmax last
     losses: NDArray[np.float32]  # (snapshot, row): cross-entropy in nats, whatever the objective
     predictions: NDArray[np.int32]  # (snapshot, row): the most probable class
     gradient_sum: NDArray[np.float64]  # (snapshot, parameter): the objective's gradient, summed over the training rows
-    gradient_std: NDArray[np.float64]  # (snapshot, layer): the spread of a batch's gradient of the layer's weights
+    gradient_std: NDArray[np.float64]  # (snapshot, layer): that of a batch's gradient of the layer's weights
     variables: dict[str, NDArray[np.float32]]  # (snapshot, kept row): those that the objective measures
 
     @staticmethod
@@ -92,16 +96,22 @@ class Engine(ABC):
     name: str
     device: str
     model: Model
-    variables: Mapping[str, Variable] = MappingProxyType({})  # those of its objective, which its probes hold
+    variables: Mapping[str, VariableInfo] = MappingProxyType({})  # Probes hold these of the objective.
 
     @abstractmethod
     def advance(
-        self, ensemble: Ensemble, optimizer: Optimizer, batch: int, steps: NDArray[np.int64], tally: Tally | None = None
+        self,
+        ensemble: Ensemble,
+        optimizer: Optimizer,
+        batch: int,
+        steps: NDArray[np.int64],
+        accumulator: GradientAccumulator | None = None,
     ) -> NDArray[np.float32]:
         """Train in place until the ensemble has taken the last of the rising numbers of ``steps``.
 
-        Returns the parameters after each of those steps, as (network, snapshot, parameter). A ``tally`` of the
-        batches' gradients is filled in on the way.
+        Returns the parameters after each of those steps, as (network, snapshot, parameter). The
+        ``accumulator`` is filled in on the way. Random numbers depend on the seed, the network and the step alone, so
+        resuming needs no generator's state.
         """
 
     def batches_per_epoch(self, examples: int, batch: int) -> int:
@@ -120,18 +130,22 @@ class Engine(ABC):
     ) -> Probe:
         """Run frozen networks. Threads may call this at the same time.
 
+        With dropout or batch norm, gradients are taken in training mode, and all else in evaluation mode.
+
         Args:
             parameters: (snapshot, parameter).
             rows: The rows of the dataset to run them on.
             kept: The positions among ``rows`` whose activations are wanted.
-            examples: The first so many of ``rows`` are training rows, over which gradients are taken.
-            batch: The batch size that the gradient's spread is given for.
+            examples: The number of leading ``rows`` that are training rows, over which gradients are taken.
+            batch: The batch size that the gradient's standard deviation is given for.
         """
 
 
 def row_spans(rows: int, most: int, examples: int, kept: range) -> list[tuple[int, int]]:
-    """Cut a probe's rows into (start, end) spans of at most ``most``, none of which crosses an end of the training
-    rows or of the kept rows."""
+    """Cut a probe's rows into (start, end) spans of at most ``most`` rows.
+
+    No span crosses an end of the training rows or of the kept rows.
+    """
     edges = sorted({0, examples, kept.start, kept.stop, rows})
     return [(start, min(start + most, end)) for first, end in pairwise(edges) for start in range(first, end, most)]
 
@@ -156,16 +170,18 @@ def fill_exact_std(probe: Probe, model: Model, square_sums: NDArray[np.float64],
         probe.gradient_std[:] = batch_gradient_std(mean_norm, square_sums / examples, examples, batch)
 
 
-def fill_gradients_over_draws(probe: Probe, model: Model, passes: list[Probe], examples: int, batch: int) -> None:
-    """Fill in a random network's gradients, from passes over its n training rows that each had their own draws.
+def multiply_adds(model: Model) -> int:
+    """Count the multiply-adds in one example's forward pass."""
+    if isinstance(model, Network):
+        return sum(layer.fan_in * layer.units for layer in model.layers)
+    return max(model.size, 16 * model.unit_edges[-1])  # The second term is a guess for models that share weights.
 
-    A pass's spread is that among its batches of B, and so is 0 at full batch. A batch's variance in training is that
-    plus the variance of the passes' mean gradients, times n(B − 1) / (B(n − 1)), which is nearly 1.
-    """
-    sums = np.stack([each.gradient_sum for each in passes])  # (pass, snapshot, parameter)
-    among_batches = np.mean([each.gradient_std**2 for each in passes], axis=0)
-    among_passes = model.weight_norms(sums.std(axis=0, ddof=1) / examples) ** 2
-    share = examples * (batch - 1) / (batch * (examples - 1)) if examples > 1 else 1
 
-    probe.gradient_sum[:] = sums.mean(axis=0)
-    probe.gradient_std[:] = np.sqrt(among_batches + share * among_passes)
+def is_large(model: Model, batch: int) -> bool:
+    """Say whether a network is large enough that the torch engine gains nothing by stacking it with others."""
+    return batch * multiply_adds(model) >= _LARGE_PASS or model.size >= _LARGE_MODEL
+
+
+def fits_one_thread(model: Model, networks: int, batch: int) -> bool:
+    """Say whether an ensemble's step in torch is mostly overhead, which more threads do not shorten."""
+    return networks * batch * model.unit_edges[-1] <= _SMALL_STEP and not is_large(model, batch)

@@ -1,4 +1,4 @@
-"""The networks of one job: their samples, their start, and all the state that training changes."""
+"""The networks of one job: their training samples, their initial weights, and the state that training changes."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
@@ -12,12 +12,12 @@ from ibrun.datasets.split import draw_sample
 from ibrun.models.model import Model
 from ibrun.seeding import stream
 
-# What each of a network's random streams is for.
+# These number a network's random streams.
 _SAMPLE = 0
 _KEY = 1
 _WEIGHTS = 2
 
-_OPTIMIZER = "optimizer_"  # how the names of the optimiser's arrays start in a checkpoint
+_OPTIMIZER = "optimizer_"  # In a checkpoint, the optimiser's arrays have this prefix.
 
 
 @dataclass
@@ -27,8 +27,8 @@ class Ensemble:
     samples: NDArray[np.uint32]  # (network, example): the dataset's rows that each network trains on
     keys: NDArray[np.uint64]  # (network,): seeds of the batch order and of any noise
     parameters: NDArray[np.float32]  # (network, parameter)
-    optimizer_state: dict[str, NDArray[Any]] = field(default_factory=dict)  # in the form that the engine chose
-    step: int = 0  # optimiser steps taken so far
+    optimizer_state: dict[str, NDArray[Any]] = field(default_factory=dict)  # The engine chooses the form.
+    step: int = 0  # This many optimiser steps have been taken.
 
     def state(self) -> dict[str, Any]:
         """Return what a checkpoint must hold. The rest is drawn again from the seed."""
@@ -44,7 +44,7 @@ class Ensemble:
 
 
 def training_rows(data: Dataset, seed: int, network: int, examples: int, by_input: bool = True) -> NDArray[np.uint32]:
-    """Draw one network's sample. Its smaller samples are subsets of its larger ones."""
+    """Draw one network's sample. Its smaller samples are subsets of its larger ones, so sweeps are paired."""
     return draw_sample(data, stream(seed, network, _SAMPLE), examples, by_input)
 
 

@@ -1,8 +1,9 @@
 """Batch order and Langevin noise for both engines, and the seeds of the fused engine's layer noise and dropout.
 
-Each is a function of a network's key and a counter, so neither depends on threads, on other networks or on where a
-run was interrupted. A key's even streams shuffle the epochs, and its odd streams give the steps their noise.
-The streams of its complement give the layers theirs.
+The generator is counter-based: each number is a function of a network's key and a counter. None depends on threads,
+on other networks or on where a run was interrupted.
+A key's even streams shuffle the epochs, and its odd streams give the Langevin noise. The streams of the key's
+bitwise complement seed the layers' noise and dropout.
 """
 
 import numpy as np
@@ -10,7 +11,7 @@ from numpy.typing import NDArray
 
 from ibrun.simd.compiling import compiled, inlined
 
-# The constants of SplitMix64.
+# These are the constants of SplitMix64.
 _INCREMENT = np.uint64(0x9E3779B97F4A7C15)
 _FIRST_MULTIPLIER = np.uint64(0xBF58476D1CE4E5B9)
 _SECOND_MULTIPLIER = np.uint64(0x94D049BB133111EB)
@@ -38,7 +39,7 @@ def _random_below(half_word: np.uint64, bound: np.uint64) -> np.uint64:
 
 @compiled
 def batch_order(sample: NDArray[np.uint32], key: np.uint64, epoch: int, order: NDArray[np.uint32]) -> None:
-    """Fill ``order`` with this epoch's uniform shuffle of ``sample`` (Fisher and Yates's, inside out)."""
+    """Fill ``order`` with this epoch's uniform shuffle of ``sample`` (the inside-out Fisher–Yates shuffle)."""
     stream = _random_word(key, 2 * epoch)
     examples = len(sample)
 
@@ -62,11 +63,11 @@ def batch_order(sample: NDArray[np.uint32], key: np.uint64, epoch: int, order: N
 
 @compiled(fastmath=True)
 def langevin_noise(key: np.uint64, step: int, noise: NDArray[np.float32]) -> None:
-    """Fill ``noise`` with this step's standard normal numbers, two at a time by Box and Muller's transform."""
+    """Fill ``noise`` with this step's standard normal numbers, two at a time by the Box–Muller transform."""
     stream = _random_word(key, 2 * step + 1)
     for i in range(0, len(noise), 2):
         word = _random_word(stream, i)
-        uniform = np.float32(((word >> _HALF_BITS) + 1.0) / _HALF_VALUES)  # never 0, so its logarithm is finite
+        uniform = np.float32(((word >> _HALF_BITS) + 1.0) / _HALF_VALUES)  # This is never 0.
         radius = np.sqrt(np.float32(-2) * np.log(uniform))
         angle = np.float32(np.uint32(word) * (2 * np.pi / _HALF_VALUES))
 

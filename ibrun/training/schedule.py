@@ -1,4 +1,4 @@
-"""The epochs at which a run is measured and its weights are kept."""
+"""The sizes of a run: its training sample, its batches, and the epochs at which snapshots are taken."""
 
 from dataclasses import dataclass
 from typing import Any
@@ -9,16 +9,48 @@ from numpy.typing import NDArray
 from ibrun.errors import UserError
 from ibrun.options.settings import setting
 
-Epochs = NDArray[Any]  # rising; whole numbers, unless some lie within an epoch
+Epochs = NDArray[Any]  # These rise, and are whole numbers unless some snapshots lie within an epoch.
 
-MANY_STEPS = 32  # an epoch of so many steps is also measured from within
-_FINEST_FACTOR = 2 ** (1 / 3)  # between the steps at which that is done
-_NEARLY = 0.03  # an epoch this close to a round number moves onto it
+MANY_STEPS = 32  # From this many steps in an epoch, snapshots are also taken within the first epochs.
+_FINEST_FACTOR = 2 ** (1 / 3)  # The steps of those snapshots rise by at least this factor.
+_NEARLY = 0.03  # An epoch within this share of a round number moves onto that number.
+
+
+@dataclass(frozen=True, kw_only=True)
+class Sample:
+    """The keys of the group ``sample``."""
+
+    fraction: float = setting(meaning="the share of the rows that each network trains on", between=(1e-9, 1.0))
+
+    def size(self, n_train: int) -> int:
+        """Return the number of training examples, out of the ``n_train`` rows that may be trained on."""
+        examples = round(self.fraction * n_train)
+        if not examples:
+            raise UserError(f"sample.fraction={self.fraction} of {n_train} rows is no example. Raise it.")
+        return examples
+
+
+@dataclass(frozen=True, kw_only=True)
+class Batch:
+    """The keys of the group ``batch``."""
+
+    size: int | None = setting(meaning="examples in a batch; null is the whole sample", between=(1, 10**9))
+
+    def within(self, examples: int) -> int:
+        """Return the batch size in effect on a training sample of this many examples."""
+        return min(self.size or examples, examples)
+
+
+def steps_per_epoch(examples: int, batch: int) -> int:
+    """Count an epoch's batches, of which the last may be smaller."""
+    return -(-examples // batch)
 
 
 def log_spaced(epochs: int, points: int) -> NDArray[np.int64]:
-    """Return epoch 0, and at most ``points`` epochs from 1 to the last that rise by an even factor, or by 1 where that
-    is more. One within 3% of a round number, such as 400, moves onto it."""
+    """Return epoch 0, and at most ``points`` log-spaced epochs from 1 to the last.
+
+    They rise by at least 1. An epoch within 3% of a round number, such as 400, moves onto that number.
+    """
     chosen = [0, 1]
     while chosen[-1] < epochs:
         remaining = max(points + 1 - len(chosen), 1)
@@ -65,36 +97,3 @@ def nearest_epochs(epochs: Epochs, points: int) -> NDArray[np.int64]:
 def at_shares(epochs: Epochs, shares: tuple[float, ...]) -> NDArray[np.int64]:
     """Return the distinct positions among ``epochs`` that lie nearest to these shares of the run's length."""
     return np.unique([np.abs(epochs - share * epochs[-1]).argmin() for share in shares])
-
-
-# How many examples a network trains on, and how many make a batch.
-
-
-@dataclass(frozen=True, kw_only=True)
-class Sample:
-    """The keys of the group ``sample``."""
-
-    fraction: float = setting(meaning="the share of the rows that each network trains on", between=(1e-9, 1.0))
-
-    def size(self, pool: int) -> int:
-        """Return the number of training examples, out of ``pool`` rows that may be trained on."""
-        examples = round(self.fraction * pool)
-        if not examples:
-            raise UserError(f"sample.fraction={self.fraction} of {pool} rows is no example. Raise it.")
-        return examples
-
-
-@dataclass(frozen=True, kw_only=True)
-class Batch:
-    """The keys of the group ``batch``."""
-
-    size: int | None = setting(meaning="examples in a batch; null is the whole sample", between=(1, 10**9))
-
-    def within(self, examples: int) -> int:
-        """Return the batch size in effect on a training sample of this many examples."""
-        return min(self.size or examples, examples)
-
-
-def steps_per_epoch(examples: int, batch: int) -> int:
-    """Count an epoch's batches, of which the last may be smaller."""
-    return -(-examples // batch)

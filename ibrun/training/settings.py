@@ -1,4 +1,8 @@
-"""The keys that every task has which trains an ensemble, and the engine that they lead to."""
+"""The keys of every task that trains an ensemble, and the choice of its engine and device.
+
+``engine=auto`` takes the fused engine, unless that engine does not support the job, the job runs on a GPU, or the job
+is one wide network. The choices rest on rough estimates of cost, which are the same on every machine.
+"""
 
 import math
 from dataclasses import dataclass
@@ -11,73 +15,28 @@ from ibrun.models.model import Architecture, Model
 from ibrun.options.settings import setting
 from ibrun.options.user_code import blaming
 from ibrun.training.devices import resolve_device, sees_a_gpu
-from ibrun.training.engine import Engine
+from ibrun.training.engine import Engine, fits_one_thread, multiply_adds
+from ibrun.training.engine import is_large as is_large
 from ibrun.training.fused.support import skips_zeros, unsupported
 from ibrun.training.objectives.objective import Objective
 from ibrun.training.optimizers.optimizer import Optimizer
 from ibrun.training.schedule import Batch, steps_per_epoch
 
-# Rough costs of training, by which an engine, its device and its share of the cores are chosen.
+_TORCH_STEP_SECONDS = 2e-3  # A step of the torch engine takes about this long, however small it is.
+_FUSED_SECONDS = 1e-10  # Fused training takes about this long for each multiply-add of the forward pass.
+_GPU_START_SECONDS = 20  # Training that is shorter than this on the CPU does not repay starting torch and a GPU.
+_MANY_CORES = 16  # A GPU is compared with a CPU of this many cores, so that the choice errs towards the CPU.
 
-_LARGE_PASS = 2**24  # multiply-adds in a batch's forward pass, from which they outweigh the cost of calling torch
-_LARGE_MODEL = 2**20  # parameters, from which several networks no longer share a cache
-_SMALL_STEP = 2**19  # activations in a step of a whole ensemble, up to which torch gains nothing from more threads
-
-_TORCH_STEP_SECONDS = 2e-3  # of such a step
-_FUSED_SECONDS = 1e-10  # for each multiply-add of the forward pass, with its share of the rest
-_GPU_START_SECONDS = 20  # of training on the CPU, below which starting torch and a GPU takes too large a share
-_MANY_CORES = 16
+# From this many parameters and examples in a batch, torch shares one network among the cores well.
+_WIDE_PARAMETERS = 2**19
+_WIDE_BATCH = 128
 
 
 class Load(NamedTuple):
-    """The cores that training keeps busy, or None for all that there are, and for about how long."""
+    """The number of cores that training keeps busy, or None for all of them, and for about how long."""
 
     cores: int | None = None
     seconds: float = 0.0
-
-
-def multiply_adds(model: Model) -> int:
-    """Count the multiply-adds in one example's forward pass."""
-    if isinstance(model, Network):
-        return sum(layer.fan_in * layer.units for layer in model.layers)
-    return max(model.size, 16 * model.unit_edges[-1])  # a guess, for shared weights
-
-
-def is_large(model: Model, batch: int) -> bool:
-    """Say whether one network is work enough for a call of torch."""
-    return batch * multiply_adds(model) >= _LARGE_PASS or model.size >= _LARGE_MODEL
-
-
-def fits_one_thread(model: Model, networks: int, batch: int) -> bool:
-    """Say whether torch spends an ensemble's step mostly on its calls, which more threads do not shorten."""
-    return networks * batch * model.unit_edges[-1] <= _SMALL_STEP and not is_large(model, batch)
-
-
-def fused_load(model: Model, networks: int, examples_seen: int) -> Load:
-    """Estimate the load of the fused engine, which gives each network a core."""
-    return Load(cores=networks, seconds=examples_seen * multiply_adds(model) * _FUSED_SECONDS)
-
-
-def torch_load(model: Model, networks: int, batch: int, steps: int) -> Load:
-    """Estimate the load of the torch engine on the CPU."""
-    if fits_one_thread(model, networks, batch):
-        return Load(cores=1, seconds=steps * _TORCH_STEP_SECONDS)
-    return Load()
-
-
-def gains_from_a_gpu(model: Model, networks: int, batch: int, steps: int) -> bool:
-    """Say whether a GPU surely trains an ensemble faster than a CPU does.
-
-    The CPU is taken to have many cores, so that the choice errs toward it, and is the same on every machine.
-    """
-    networks_per_core = math.ceil(networks / _MANY_CORES)
-    step_seconds = networks_per_core * batch * multiply_adds(model) * _FUSED_SECONDS
-    return step_seconds >= _TORCH_STEP_SECONDS and steps * step_seconds >= _GPU_START_SECONDS
-
-
-# From so many parameters and examples in a batch, torch shares one network among the cores well.
-_WIDE = 2**19
-_WIDE_BATCH = 128
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -127,15 +86,15 @@ class TrainingSettings:
 
     def training_load(self, model: Model, data: Dataset, device: str, examples: int) -> Load:
         """Estimate how many cores training on a sample of this size keeps busy, and for how long."""
-        if device == "cuda":  # it may be another machine's
+        if device == "cuda":  # The GPU may be on another machine, so it is not tried here.
             return Load()
         if self._is_fused(model, data, device):
-            return fused_load(model, self.repeats, self.epochs * examples)
-        if self._device(model, data, device) != "cpu":
-            return Load()
+            return Load(cores=self.repeats, seconds=self.epochs * examples * multiply_adds(model) * _FUSED_SECONDS)
 
         batch = self.batch.within(examples)
-        return torch_load(model, self.repeats, batch, self.epochs * steps_per_epoch(examples, batch))
+        if self._device(model, data, device) == "cpu" and fits_one_thread(model, self.repeats, batch):
+            return Load(cores=1, seconds=self.epochs * steps_per_epoch(examples, batch) * _TORCH_STEP_SECONDS)
+        return Load()
 
     def _is_fused(self, model: Model, data: Dataset, device: str) -> bool:
         """Say whether the fused engine is asked for, or else supports the job and is the faster on it."""
@@ -144,17 +103,22 @@ class TrainingSettings:
         if device == "cuda" or unsupported(model, self.objective, self.optimizer):
             return False
 
-        # The fused engine would give a lone network one core, which only skipping zeros makes up for.
+        # The fused engine gives a single network one core, and makes up for that only on sparse inputs.
         assert isinstance(model, Network)
-        is_wide = model.size >= _WIDE and self.batch.within(data.n_train) >= _WIDE_BATCH
+        is_wide = model.size >= _WIDE_PARAMETERS and self.batch.within(data.n_train) >= _WIDE_BATCH
         if self.repeats == 1 and is_wide and not skips_zeros(model, data):
             return False
         return self._device(model, data, device) == "cpu"
 
     def _device(self, model: Model, data: Dataset, device: str) -> str:
-        """Return the device that the key ``device`` names, or for "auto" the one that trains this job faster."""
+        """Return the device that the key ``device`` names.
+
+        "auto" takes a GPU only if a step of the ensemble would take 16 CPU cores 2 ms or more, and the whole training
+        20 s. For up to 16 networks, that is 20 million multiply-adds in a batch's forward pass.
+        """
         batch = self.batch.within(data.n_train)
-        steps = self.epochs * steps_per_epoch(data.n_train, batch)
-        if device == "auto" and not gains_from_a_gpu(model, self.repeats, batch, steps):
+        step_seconds = math.ceil(self.repeats / _MANY_CORES) * batch * multiply_adds(model) * _FUSED_SECONDS
+        seconds = self.epochs * steps_per_epoch(data.n_train, batch) * step_seconds
+        if device == "auto" and (step_seconds < _TORCH_STEP_SECONDS or seconds < _GPU_START_SECONDS):
             return "cpu"
         return resolve_device(device)

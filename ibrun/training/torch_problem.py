@@ -10,12 +10,13 @@ from ibrun.models.model import Model
 from ibrun.training.objectives.cross_entropy import CrossEntropy
 from ibrun.training.objectives.objective import Objective
 
-_CPU_ACTIVATIONS = 2**21  # in one pass; larger batches and probes go through in parts
+# One pass holds at most this many activations. Larger batches and probes go through in parts.
+_CPU_ACTIVATIONS = 2**21
 _GPU_ACTIVATIONS = 2**26
 
 
-class Problem:
-    """What the trainer and the probe both need."""
+class TorchProblem:
+    """Gathers batches and computes their losses, for training and probing alike."""
 
     def __init__(self, model: Model, data: Dataset, objective: Objective, device: str) -> None:
         self.model = model
@@ -35,7 +36,7 @@ class Problem:
         return self.stacked.pure and type(self.objective) is CrossEntropy
 
     def examples_used(self, examples: int, batch: int) -> int:
-        """Count the examples that an epoch trains on: all, unless the last batch is one that the model refuses."""
+        """Count the examples that an epoch trains on: batch norm skips a last batch of a single example."""
         if self.stacked.trains_on_one_example:
             return examples
         if batch == 1:
@@ -64,6 +65,9 @@ class Problem:
         views = self.stacked.unflatten(vectors)
         copies = [view.clone(memory_format=torch.contiguous_format) for view in views]
         return [copy.requires_grad_(trainable) for copy, trainable in zip(copies, self.stacked.trainable, strict=True)]
+
+
+Problem = TorchProblem
 
 
 def flatten(tensors: list[Tensor]) -> Tensor:

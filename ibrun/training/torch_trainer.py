@@ -13,23 +13,24 @@ from torch import Tensor
 
 from ibrun.models.torch_seeding import reseed, seeded
 from ibrun.seeding import seed_sequence
-from ibrun.training.engine import Tally
+from ibrun.training.engine import GradientAccumulator
 from ibrun.training.ensemble import Ensemble
 from ibrun.training.optimizers.optimizer import SCHEDULES, Optimizer, rate_factor
 from ibrun.training.randomness import batch_order, langevin_noise
 from ibrun.training.schedule import steps_per_epoch
-from ibrun.training.torch_problem import Problem, flat_gradient, flatten
+from ibrun.training.torch_problem import TorchProblem, flat_gradient, flatten
 
-# Replaying a training step as a CUDA graph, which launches all its kernels in one call.
-
-_WARM_UP_STEPS = 3  # run before a graph is captured, so that torch has allocated all that it needs
+_WARM_UP_STEPS = 3  # This many steps run before a graph is captured, so that torch has allocated its memory.
 
 
 class GraphedSteps:
-    """Captures one graph for each batch size, once a few steps of that size have run as they are."""
+    """Replays a training step as a CUDA graph, which launches all its kernels in one call.
+
+    Each batch size has its own graph, which is captured after a few ordinary steps.
+    """
 
     def __init__(self) -> None:
-        self._graphs: dict[int, tuple[torch.cuda.CUDAGraph, Tensor]] = {}  # each with the rows that it reads
+        self._graphs: dict[int, tuple[torch.cuda.CUDAGraph, Tensor]] = {}  # size: (graph, its input rows)
         self._steps_taken: Counter[int] = Counter()
         self._side_stream = torch.cuda.Stream()
 
@@ -52,15 +53,15 @@ class GraphedSteps:
         if self._steps_taken[size] == _WARM_UP_STEPS:
             fixed_rows = rows.clone()
             graph = torch.cuda.CUDAGraph()
-            with torch.cuda.graph(graph, stream=self._side_stream):  # this records the step, and does not take it
+            with torch.cuda.graph(graph, stream=self._side_stream):  # This records the step without taking it.
                 step(fixed_rows)
             self._graphs[size] = (graph, fixed_rows)
 
 
 class Trainer:
-    """Trains so many networks in tensors that stay in place, as a CUDA graph needs. Ensembles are copied in and out."""
+    """Trains networks in tensors that stay in place, as a CUDA graph needs. Ensembles are copied in and out."""
 
-    def __init__(self, problem: Problem, settings: Optimizer, networks: int) -> None:
+    def __init__(self, problem: TorchProblem, settings: Optimizer, networks: int) -> None:
         self.problem = problem
         self.settings = settings
         self.noise = torch.zeros((networks, problem.model.size), device=problem.device)
@@ -73,11 +74,11 @@ class Trainer:
         else:
             self.views = [self._views_of(network) for network in range(networks)]
         self.optimizers: list[torch.optim.Optimizer] = []
-        self._saved: NDArray[np.uint8] | None = None  # their state, as it was last handed to an ensemble
+        self._saved: NDArray[np.uint8] | None = None  # This is the optimisers' state as it was last saved.
 
-        # Σ g and Σ g² of the batches' gradients. A graph cannot branch, so it always adds to them.
+        # These are Σ g and Σ g² of the batches' gradients. A graph cannot branch, so it always adds to them.
         self.gradient_sums = torch.zeros((networks, 2, problem.model.size), dtype=torch.float64, device=problem.device)
-        self._tallying = False
+        self._accumulating = False
 
         # A graph would keep the learning rate that it was captured with.
         is_repeatable = problem.pure and settings.elementwise and not settings.is_scheduled
@@ -85,7 +86,7 @@ class Trainer:
         self._graphs: GraphedSteps | None = None
 
     def advance(
-        self, ensemble: Ensemble, part: slice, batch: int, steps: NDArray[np.int64], tally: Tally
+        self, ensemble: Ensemble, part: slice, batch: int, steps: NDArray[np.int64], accumulator: GradientAccumulator
     ) -> NDArray[np.float32]:
         """Train the networks ``part`` of the ensemble, and return them after each of the ``steps``."""
         samples = ensemble.samples[part]
@@ -94,21 +95,21 @@ class Trainer:
         used_steps = steps_per_epoch(self.problem.examples_used(samples.shape[1], batch), batch)
         snapshots = np.empty((len(keys), len(steps), self.problem.model.size), np.float32)
         self._load(ensemble, part)
-        is_tallied = tally.running.size > 0
-        if is_tallied:
-            self.gradient_sums.copy_(torch.from_numpy(tally.running[part]))
+        has_sums = accumulator.running.size > 0
+        if has_sums:
+            self.gradient_sums.copy_(torch.from_numpy(accumulator.running[part]))
 
         step = ensemble.step
         batches: tuple[Tensor, ...] = ()
         with nullcontext() if self._draws_nothing else seeded(0, self.problem.device):
-            for number, stop in enumerate(steps):
-                while step < stop:
+            for number, snapshot_step in enumerate(steps):
+                while step < snapshot_step:
                     epoch, position = divmod(step, epoch_steps)
                     if position == 0 or not batches:
                         batches = self._batches(samples, keys, epoch, batch)
-                    if step == tally.starts[number]:
+                    if step == accumulator.starts[number]:
                         self.gradient_sums.zero_()
-                    self._tallying = step >= tally.starts[number]
+                    self._accumulating = step >= accumulator.starts[number]
                     if self.settings.is_scheduled:
                         self._set_rate(steps_taken=step)
                     step += 1
@@ -116,11 +117,11 @@ class Trainer:
                         self._draw_noise(keys, step)
                         self._run_step(batches[position], step)
                 snapshots[:, number] = flatten(self.tensors).numpy(force=True)
-                if is_tallied:
-                    tally.sums[part, number] = self.gradient_sums.numpy(force=True)
+                if has_sums:
+                    accumulator.sums[part, number] = self.gradient_sums.numpy(force=True)
 
-        if is_tallied:
-            tally.running[part] = tally.sums[part, -1]
+        if has_sums:
+            accumulator.running[part] = accumulator.sums[part, -1]
         self._save(ensemble, part)
         return snapshots
 
@@ -164,7 +165,7 @@ class Trainer:
 
         if self.problem.on_gpu:
             self.noise.normal_()
-        else:  # the fused engine draws the same numbers
+        else:  # The fused engine draws the same numbers.
             for key, noise in zip(keys, self.noise.numpy(), strict=True):
                 langevin_noise(key, step, noise)
 
@@ -181,13 +182,13 @@ class Trainer:
         for tensor in self.trained:
             tensor.grad = None
 
-        # The gradient of each network's mean loss.
+        # Take the gradient of each network's mean loss.
         most = max(1, self.problem.rows_per_pass // networks) if self.problem.pure else size
         for some_rows in rows.split(most, dim=1):
             (self.problem.losses(self.tensors, some_rows, step).sum() / size).backward()
 
         with torch.no_grad():
-            if self._tallying or self.uses_graphs:
+            if self._accumulating or self.uses_graphs:
                 gradient = flat_gradient(self.tensors).double()
                 self.gradient_sums[:, 0] += gradient
                 self.gradient_sums[:, 1].addcmul_(gradient, gradient)
@@ -217,13 +218,13 @@ class Trainer:
                 view.grad = None if tensor.grad is None else tensor.grad[network].view_as(view)
 
     def _load(self, ensemble: Ensemble, part: slice) -> None:
-        """Copy parameters and optimiser state in. The latter is already here if this trainer saved it last."""
+        """Copy in the ensemble's parameters, and its optimiser state unless this trainer still holds that state."""
         with torch.no_grad():
             vectors = torch.as_tensor(ensemble.parameters[part], device=self.problem.device)
             for tensor, values in zip(self.tensors, self.problem.stacked.unflatten(vectors), strict=True):
                 tensor.copy_(values)
 
-        stored = ensemble.optimizer_state.get(_state_name(part))
+        stored = ensemble.optimizer_state.get(f"torch_{part.start}")
         if stored is not None and stored is self._saved:
             return
         self.optimizers = [self.settings.build(views) for views in self.views]
@@ -239,9 +240,4 @@ class Trainer:
         content = io.BytesIO()
         torch.save([optimizer.state_dict() for optimizer in self.optimizers], content)
         self._saved = np.frombuffer(content.getbuffer(), np.uint8)
-        ensemble.optimizer_state[_state_name(part)] = self._saved
-
-
-def _state_name(part: slice) -> str:
-    """Name the optimiser state of a part of the ensemble."""
-    return f"torch_{part.start}"
+        ensemble.optimizer_state[f"torch_{part.start}"] = self._saved

@@ -5,7 +5,7 @@ import time
 import numpy as np
 
 from ibrun.runner.task import build_task, complete_task
-from ibrun.training.engine import Tally, epoch_gradients
+from ibrun.training.engine import GradientAccumulator, epoch_gradients
 from ibrun.training.ensemble import draw_ensemble, training_rows
 from ibrun.training.schedule import steps_per_epoch
 
@@ -18,20 +18,22 @@ def main():
     engine = task.make_engine(setup.model, setup.data, "cpu")
     sample = training_rows(setup.data, 0, 0, setup.examples)
     batches = steps_per_epoch(setup.examples, setup.batch)
-    stops = task.measured_epochs(setup)[1:] * batches
+    snapshot_steps = task.measured_epochs(setup)[1:] * batches
 
-    def seconds(tallied):
+    def seconds(accumulated):
         """Return the processor time in which one network trains, with or without the statistics."""
         ensemble = draw_ensemble(setup.model, 0, sample[None])
         start = time.process_time()
-        tally = Tally.from_steps(stops - batches, np.zeros((1, 2, setup.model.size))) if tallied else None
-        engine.advance(ensemble, task.optimizer, setup.batch, stops, tally)
-        if tallied:
-            epoch_gradients(setup.model, tally.sums, batches)
+        accumulator = (
+            GradientAccumulator(snapshot_steps - batches, np.zeros((1, 2, setup.model.size))) if accumulated else None
+        )
+        engine.advance(ensemble, task.optimizer, setup.batch, snapshot_steps, accumulator)
+        if accumulated:
+            epoch_gradients(setup.model, accumulator.sums, batches)
         return time.process_time() - start
 
-    seconds(tallied=True)  # compiles
-    extra = [seconds(tallied=True) / seconds(tallied=False) - 1 for _ in range(PAIRS)]
+    seconds(accumulated=True)  # compiles
+    extra = [seconds(accumulated=True) / seconds(accumulated=False) - 1 for _ in range(PAIRS)]
     print(f"added to training: median {np.median(extra):.1%}, from {min(extra):.1%} to {max(extra):.1%}")
 
 

@@ -27,9 +27,8 @@ from ibrun.errors import UserError
 from ibrun.models.feedforward import Feedforward
 from ibrun.models.own_module import OwnModule
 from ibrun.training import devices, torch_engine
-from ibrun.training import torch_engine as device_trial
 from ibrun.training.devices import resolve_device, usual_torch_settings
-from ibrun.training.engine import Tally
+from ibrun.training.engine import GradientAccumulator
 from ibrun.training.objectives.cross_entropy import CrossEntropy
 from ibrun.training.objectives.objective import OwnObjective
 from ibrun.training.optimizers.adam import Adam
@@ -73,10 +72,14 @@ def assert_trains_as_on_the_cpu(model, data, optimizer, objective=None):
     results = []
     for device in (GPU, "cpu"):
         engine = TorchEngine(model, data, objective or CrossEntropy(), device)
-        tally = Tally.from_steps(np.array([0, 3, 12]), np.zeros((2, 2, model.size)))
-        snapshots = engine.advance(copy.deepcopy(start), optimizer.for_run(STEPS[-1]), BATCH, np.array(STEPS), tally)
+        accumulator = GradientAccumulator(np.array([0, 3, 12]), np.zeros((2, 2, model.size)))
+        snapshots = engine.advance(
+            copy.deepcopy(start), optimizer.for_run(STEPS[-1]), BATCH, np.array(STEPS), accumulator
+        )
         probe = engine.probe(snapshots[0, -1:], rows, kept=range(100), examples=80, batch=40)
-        results.append([snapshots, tally.sums, probe.activations, probe.losses, probe.gradient_sum, probe.gradient_std])
+        results.append(
+            [snapshots, accumulator.sums, probe.activations, probe.losses, probe.gradient_sum, probe.gradient_std]
+        )
 
     assert np.abs(snapshots[:, -1] - snapshots[:, 0]).max() > 0.01
     for on_gpu, on_cpu in zip(*results, strict=True):
@@ -257,7 +260,7 @@ def spoil_the_gpu(monkeypatch):
         def results(device):
             return [np.ones(3) if device == "cpu" else change(np.ones(3))]
 
-        monkeypatch.setattr(device_trial, "_results", results)
+        monkeypatch.setattr(torch_engine, "_results", results)
 
     return spoil
 

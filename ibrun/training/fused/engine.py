@@ -1,4 +1,7 @@
-"""The fused engine: each thread takes whole networks through many steps of a compiled kernel."""
+"""The fused engine: each thread takes whole networks through many steps of a compiled kernel.
+
+A network's numbers do not depend on ``repeats`` or on the number of threads.
+"""
 
 import math
 import threading
@@ -14,10 +17,9 @@ from ibrun.training.engine import (
     FEWEST_BATCHES,
     NO_ROWS,
     Engine,
+    GradientAccumulator,
     Probe,
-    Tally,
     fill_exact_std,
-    fill_gradients_over_draws,
     row_spans,
 )
 from ibrun.training.ensemble import Ensemble
@@ -31,7 +33,7 @@ from ibrun.training.optimizers.adamw import AdamW
 from ibrun.training.optimizers.optimizer import SCHEDULES, Optimizer, ShippedOptimizer
 from ibrun.training.optimizers.sgd import SGD
 
-_COPIED_FLOATS = 2**16
+_COPIED_FLOATS = 2**16  # Arrays up to this size are copied to cache lines of their own.
 
 
 class FusedEngine(Engine):
@@ -53,7 +55,12 @@ class FusedEngine(Engine):
         self._table[:, features : features + data.targets.shape[1]] = data.targets
 
     def advance(
-        self, ensemble: Ensemble, optimizer: Optimizer, batch: int, steps: NDArray[np.int64], tally: Tally | None = None
+        self,
+        ensemble: Ensemble,
+        optimizer: Optimizer,
+        batch: int,
+        steps: NDArray[np.int64],
+        accumulator: GradientAccumulator | None = None,
     ) -> NDArray[np.float32]:
         rule = _update_rule(optimizer)
         networks, size = ensemble.parameters.shape
@@ -62,22 +69,24 @@ class FusedEngine(Engine):
             ensemble.optimizer_state["moments"] = np.zeros((networks, 2, moment_count), np.float32)
         moments = ensemble.optimizer_state["moments"]
         snapshots = np.empty((networks, len(steps), size), np.float32)
-        tally = tally or Tally.nothing(networks, len(steps))
+        accumulator = accumulator or GradientAccumulator.disabled(networks, len(steps))
 
         def train(network: int) -> None:
-            learner = loops.Learner(
-                parameters=_unshared(ensemble.parameters[network]),
-                moments=_unshared(moments[network]),
+            state = loops.NetworkState(
+                parameters=_cache_aligned(ensemble.parameters[network]),
+                moments=_cache_aligned(moments[network]),
                 sample=ensemble.samples[network],
                 order=loops.padded(ensemble.samples[network]),
                 key=ensemble.keys[network],
             )
-            stops = loops.Stops(steps, snapshots[network], tally.starts, tally.running[network], tally.sums[network])
+            buffers = loops.SnapshotBuffers(
+                steps, snapshots[network], accumulator.starts, accumulator.running[network], accumulator.sums[network]
+            )
             noise = np.empty(size, np.float32) if rule.noise else None
-            loops.train(*self._memory(), noise, learner, rule, batch, ensemble.step, stops)
+            loops.train(*self._memory(), noise, state, rule, batch, ensemble.step, buffers)
 
-            ensemble.parameters[network] = learner.parameters
-            moments[network] = learner.moments
+            ensemble.parameters[network] = state.parameters
+            moments[network] = state.moments
 
         parallel_map(train, range(networks))
         ensemble.step = int(steps[-1])
@@ -95,11 +104,21 @@ class FusedEngine(Engine):
         if not self.model.is_random or not examples:
             return self._probe_once(parameters, rows, kept, examples, batch, draw=0)
 
-        # Dropout is for the gradients alone, and one draw of it or of the noise would hide their share of the spread.
+        # Dropout applies to the gradients alone, so all else comes from a pass without them.
         probe = self._probe_once(parameters, rows, kept, examples=0, batch=batch, draw=0)
+
+        # The training rows go through at least twice, each time with new noise and dropout.
         count = max(2, math.ceil(FEWEST_BATCHES * batch / examples))
         passes = [self._probe_once(parameters, rows[:examples], NO_ROWS, examples, batch, n) for n in range(count)]
-        fill_gradients_over_draws(probe, self.model, passes, examples, batch)
+        sums = np.stack([each.gradient_sum for each in passes])  # (pass, snapshot, parameter)
+        probe.gradient_sum[:] = sums.mean(axis=0)
+
+        # A batch's variance is that among a pass's batches of B out of n, which is 0 at full batch, plus the variance
+        # of the passes' mean gradients times n(B − 1) / (B(n − 1)), which is nearly 1.
+        among_batches = np.mean([each.gradient_std**2 for each in passes], axis=0)
+        among_passes = self.model.weight_norms(sums.std(axis=0, ddof=1) / examples) ** 2
+        share = examples * (batch - 1) / (batch * (examples - 1)) if examples > 1 else 1
+        probe.gradient_std[:] = np.sqrt(among_batches + share * among_passes)
         return probe
 
     def _probe_once(
@@ -137,7 +156,7 @@ class FusedEngine(Engine):
         return probe
 
     def _memory(self) -> tuple[loops.Workspace, Draws | None]:
-        """Return this thread's memory."""
+        """Return this thread's workspace, and its memory for noise and dropout."""
         if not hasattr(self._threads, "work"):
             gradient = aligned_zeros(self.model.size + len(self.model.layers))
             self._threads.draws = allocate_draws(self._tile)
@@ -145,8 +164,8 @@ class FusedEngine(Engine):
         return self._threads.work, self._threads.draws
 
 
-def _unshared(values: NDArray[np.float32]) -> NDArray[np.float32]:
-    """Copy a small network's array, whose cache lines its neighbours' threads would fight over. A large one stays."""
+def _cache_aligned(values: NDArray[np.float32]) -> NDArray[np.float32]:
+    """Copy a small network's array, to avoid false sharing with the threads that train its neighbours."""
     if values.size > _COPIED_FLOATS:
         return np.require(values, requirements=["C", "W"])
     copy = aligned_zeros(values.size).reshape(values.shape)

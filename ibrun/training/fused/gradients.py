@@ -1,6 +1,6 @@
-"""A layer's gradient Σ aδ' over a tile's examples, and the squared norms of the single examples' gradients.
+"""A layer's gradient Σ aδ' over a tile's examples, and the squared norms of the per-example gradients.
 
-A block of the gradient matrix stays in registers while it is summed. What their lanes hold depends on the layer:
+A block of the gradient matrix stays in registers while it is summed. What the lanes hold depends on the layer:
 
     narrow dense layer    examples, and the lanes are added up after the whole tile
     wide dense layer      units, which leaves nothing to add up, and no lane empty in a small batch
@@ -23,18 +23,17 @@ from ibrun.simd.vectors import (
     loop,
 )
 from ibrun.training.fused.sparse import add_sparse_gradient
-from ibrun.training.fused.tile import NORMS, is_wide
-from ibrun.training.fused.writer import Connection, Connections, Writer, even_size, row, row_offsets
+from ibrun.training.fused.tile import NORMS, Connection, Connections, Writer, even_size, is_wide, row, row_offsets
 
-# A rough count of cycles, by which the blocks of a gradient matrix are chosen.
+# The register blocks of a gradient matrix are chosen by a rough count of cycles.
 _LOAD_CYCLES = 2
-_LEAST_STEP_CYCLES = 8  # a step waits for the one before
-_COSTED_SIDE = 64  # a larger matrix is costed by a corner of this size
+_LEAST_STEP_CYCLES = 8  # A step takes at least this long, since it waits for the one before.
+_COSTED_SIDE = 64  # A larger matrix is costed by a corner of this size.
 
 # A wide layer's block leaves registers for a row of deltas, an input and a constant.
 _WIDE_VECTORS = 2
 _WIDE_ROWS = (REGISTERS - _WIDE_VECTORS - 2) // _WIDE_VECTORS
-_PANEL_COLUMNS = 128  # of a wide layer, whose deltas fit in the cache
+_PANEL_COLUMNS = 128  # The deltas of this many columns of a wide layer fit in the cache.
 
 _UNROLLED_SQUARES = 16
 
@@ -56,7 +55,7 @@ def add_gradient(writer: Writer, layer: int) -> None:
         _narrow_gradient(writer, layer)
 
 
-# Dense layers. The bias counts as one more input, which is always 1.
+# In a dense layer the bias counts as one more input, which is always 1.
 
 
 def _narrow_gradient(writer: Writer, layer: int) -> None:
@@ -120,7 +119,7 @@ def _add_products(
         if is_bias:
             total.value = total.value + deltas
         else:
-            activation = writer.received(read(row(inputs, number)), layer)
+            activation = writer.quantized_inputs(read(row(inputs, number)), layer)
             total.value = deltas.fma(activation, total.value)
 
 
@@ -131,7 +130,7 @@ def _dense_norms(writer: Writer, layer: int) -> None:
     for _, scratch in writer.each_example(1):
         input_norm = Variable(writer.zeros(1))
         for values in _each_row(writer, row(scratch, writer.tile.input_row(layer)), shape.fan_in):
-            activation = writer.received(values, layer)
+            activation = writer.quantized_inputs(values, layer)
             input_norm.value = activation.fma(activation, input_norm.value)
 
         delta_norm = Variable(writer.zeros(1))
@@ -140,9 +139,6 @@ def _dense_norms(writer: Writer, layer: int) -> None:
 
         total.value = input_norm.value.fma(delta_norm.value, total.value)
     _add_to_norm(writer, layer, total)
-
-
-# Convolutions.
 
 
 def _convolution_gradient(writer: Writer, layer: int) -> None:
@@ -159,13 +155,13 @@ def _convolution_gradient(writer: Writer, layer: int) -> None:
             delta_rows = row(row(scratch, writer.tile.delta_row(layer)), first_column, shape.positions)
             delta_offsets = row_offsets(width, shape.positions)
 
-            # The biases.
+            # Sum the biases' gradient.
             bias_total = Variable(writer.zeros(width))
             with loop(writer.builder, shape.positions) as position:
                 bias_total.value = bias_total.value + row(delta_rows, position).load(delta_offsets)
             _add_lanes(writer.gradient.skip(shape.biases.start).skip(first_column), [bias_total], shape.fan_out)
 
-            # The filters.
+            # Sum the filters' gradient.
             for first_row, height in blocks(writer.builder, shape.input_channels, most_rows):
                 input_rows = row(row(scratch, writer.tile.input_row(layer)), first_row, shape.pixels)
                 for tap in connections.each_group():
@@ -196,16 +192,16 @@ def _tap_block(
         deltas = row(delta_rows, connection.position).load(row_offsets(width, shape.positions))
         inputs = row(input_rows, connection.pixel)
         for number, total in enumerate(totals):
-            activation = writer.received(row(inputs, number, shape.pixels).load(), layer)
+            activation = writer.quantized_inputs(row(inputs, number, shape.pixels).load(), layer)
             total.value = deltas.fma(activation, total.value)
     return totals
 
 
-# Tools for both.
+# Dense layers and convolutions share the following.
 
 
 def _each_row(writer: Writer, rows: FloatPointer, count: int) -> Iterator[Vectors]:
-    """Loop over so many rows, yielding the values of each."""
+    """Loop over ``count`` rows, yielding the values of each."""
     for first_row, length in blocks(writer.builder, count, _UNROLLED_SQUARES):
         for offset in row_offsets(length):
             yield row(rows, first_row).load([offset])

@@ -6,7 +6,8 @@ For a layer with inputs a, weights W and biases b:
     output's deltas    δ = softmax(z) − y       earlier deltas    f'(z) · Wδ
     gradient           Σ aδ' over the examples
 
-The products are in ``products.py``, the gradient is in ``gradients.py``, and ``writer.py`` says how to read such code.
+The products are in ``products.py``, the gradient is in ``gradients.py``, and ``tile.py`` says how to read such code.
+A tile goes forward and back within the cache, and blocks of sums stay in registers.
 This is the project's only hand-written backward pass. Tests hold it to the torch engine.
 """
 
@@ -16,18 +17,16 @@ from functools import cache
 
 from llvmlite import ir
 
+from ibrun.simd import functions
 from ibrun.simd.compiling import compile_kernel
-from ibrun.simd.functions import exp, log
 from ibrun.simd.vectors import FLOAT, INDEX, LANES, VECTOR, FloatPointer, Variable, Vectors, blocks, transpose
-from ibrun.training.fused.activations import NONLINEARITIES, WITH_KEPT_SLOPES, Sloped
 from ibrun.training.fused.gradients import add_gradient
 from ibrun.training.fused.products import Block, input_gradients, pre_activations
 from ibrun.training.fused.sparse import sparse_pre_activations
-from ibrun.training.fused.tile import BACKWARD, FORWARD, LOSS, PAIR, Tile
-from ibrun.training.fused.writer import Writer, even_size, row, row_offsets
+from ibrun.training.fused.tile import BACKWARD, FORWARD, LOSS, PAIR, Tile, Writer, even_size, row, row_offsets
 
-_ACTIVATION_VECTORS = 6  # vectors that go through an activation function together
-_UNROLLED_CLASSES = 4  # written out in a row, in place of a loop
+_ACTIVATION_VECTORS = 6  # This many vectors go through an activation function together.
+_UNROLLED_CLASSES = 4  # The loop over the classes is unrolled this many times.
 
 
 @cache
@@ -117,14 +116,14 @@ class _PassWriter(Writer):
                     elif self.tile.keeps_slopes:
                         self.activate_keeping_slopes(z, outputs, self.slopes(layer, scratch, block), offsets)
                     else:
-                        outputs.store(NONLINEARITIES[self.activation].forward(z), offsets)
+                        outputs.store(self.activation.forward(z, functions), offsets)
 
     def activate_keeping_slopes(
         self, z: Vectors, outputs: FloatPointer, slopes: FloatPointer, offsets: list[int]
     ) -> None:
-        """Store activations and their slopes, over the draws of any noise and dropout that go into them."""
+        """Apply any noise and dropout masks, and overwrite those with the activations and their slopes."""
         network = self.tile.network
-        output, slope = self.sloped(z)
+        output, slope = self.activate_with_slope(z)
         if network.noise:
             normals = outputs.load(offsets)
             output = normals.fma(network.noise, output)
@@ -135,14 +134,13 @@ class _PassWriter(Writer):
         outputs.store(output, offsets)
         slopes.store(slope, offsets)
 
-    def sloped(self, z: Vectors) -> Sloped:
-        """Apply the activation function to pre-activations, and find its slope."""
-        if self.activation in WITH_KEPT_SLOPES:
-            return WITH_KEPT_SLOPES[self.activation](z)
-        nonlinearity = NONLINEARITIES[self.activation]
-        output = nonlinearity.forward(z)
+    def activate_with_slope(self, z: Vectors) -> tuple[Vectors, Vectors]:
+        """Return the activation function's output and its slope."""
+        if self.activation.with_slope:
+            return self.activation.with_slope(z, functions)
+        output = self.activation.forward(z, functions)
         ones = Vectors.constant(self.builder, 1.0, len(output.registers))
-        return Sloped(output, nonlinearity.backward(output, ones))
+        return output, self.activation.backward(output, ones, functions)
 
     def each_class(self, scratch: FloatPointer) -> Iterator[tuple[FloatPointer, FloatPointer]]:
         """Loop over the classes, yielding the row of each one's output and that of its target."""
@@ -174,7 +172,7 @@ class _PassWriter(Writer):
             for output, target in self.each_class(scratch):
                 logit = output.load(pair) - largest.value
                 loss.value = (-logit).fma(target.load(pair), loss.value)
-                odds = exp(logit)
+                odds = functions.exp(logit)
                 output.store(odds, pair)
                 total.value = total.value + odds
 
@@ -187,7 +185,7 @@ class _PassWriter(Writer):
                 target.store(self.lane_numbers().where("<", examples_left, yes=delta, no=0.0), pair)
 
             with self.if_asked(LOSS):
-                row(scratch, self.tile.loss_row).store(loss.value + log(total.value), pair)
+                row(scratch, self.tile.loss_row).store(loss.value + functions.log(total.value), pair)
 
     # The backward pass.
 
@@ -200,5 +198,5 @@ class _PassWriter(Writer):
                     if self.tile.keeps_slopes:
                         deltas = activation_gradients * self.slopes(layer - 1, scratch, block).load(offsets)
                     else:
-                        deltas = NONLINEARITIES[self.activation].backward(inputs.load(offsets), activation_gradients)
+                        deltas = self.activation.backward(inputs.load(offsets), activation_gradients, functions)
                     inputs.store(deltas, offsets)

@@ -16,16 +16,22 @@ from ibrun.training.optimizers.adam import BETAS, EPSILON
 from ibrun.training.optimizers.optimizer import rate_factor
 from ibrun.training.randomness import batch_order, langevin_noise, layer_noise_seeds
 
-# The random numbers of noisy layers and of dropout, which are put in a tile's scratch memory before a forward pass.
+Singles = NDArray[np.float32]
+Rows = NDArray[np.uint32]
+
+_BYTES = 4  # A float and a row's number both have this size.
+PROBE_KEY = np.uint64(0)  # This key seeds the noise and the dropout in a probe.
+
+_rate_factor = inlined(rate_factor)
 
 
 class Draws(NamedTuple):
-    """What a network draws for its hidden units, and one thread's memory for that."""
+    """One thread's memory for the noise and dropout masks of a network's hidden units."""
 
-    units: int  # the hidden units
+    units: int
     has_noise: bool
     dropout: float
-    noise_row: int  # the first, in the scratch memory
+    noise_row: int  # The noise starts at this row of the scratch memory, and the dropout masks at the next field's.
     factor_row: int
     seeds: NDArray[np.uint32]  # (2, example)
     numbers: NDArray[np.float32]  # (unit, example), for an even number of units
@@ -71,7 +77,10 @@ def draw(
     count: int,
     training: bool,
 ) -> None:
-    """Draw for the first ``count`` of the dataset's ``rows``, and for the rest of the kernel's last pair of vectors."""
+    """Put the noise and the dropout masks of the first ``count`` ``rows`` in the scratch memory, for a forward pass.
+
+    The count is rounded up to whole pairs of vectors, which the kernel reads.
+    """
     vectors = -(-count // (PAIR * LANES)) * PAIR
     examples = vectors * LANES
     layer_noise_seeds(key, step, rows[:examples], draws.seeds)
@@ -86,22 +95,13 @@ def draw(
         _copy_to_scratch(draws, vectors, scratch, draws.factor_row)
 
 
-Singles = NDArray[np.float32]
-Rows = NDArray[np.uint32]
-
-_BYTES = 4  # of a float, and of a row's number
-PROBE_KEY = np.uint64(0)  # seeds the noise and the dropout in a probe
-
-_rate_factor = inlined(rate_factor)
-
-
 class Workspace(NamedTuple):
     """A kernel with its data and one thread's memory."""
 
-    kernel: int  # its address
+    kernel: int  # This is the address of the machine code.
     table: Singles  # (row, column): inputs, then targets
     scratch: Singles  # (vector, row, lane)
-    gradient: Singles  # of the parameters, followed by one squared norm for each layer
+    gradient: Singles  # The parameters' gradient is followed by one squared norm for each layer.
 
 
 class UpdateRule(NamedTuple):
@@ -112,38 +112,38 @@ class UpdateRule(NamedTuple):
     schedule: int
     schedule_steps: int
     momentum: float
-    weight_decay: float  # added to the gradient
-    decoupled_decay: float  # AdamW's
+    weight_decay: float  # This decay is added to the gradient.
+    decoupled_decay: float  # This decay is AdamW's.
     clip: float
     noise: float
 
 
-class Learner(NamedTuple):
-    """One network of the ensemble."""
+class NetworkState(NamedTuple):
+    """One network's parameters, optimiser state and training sample."""
 
     parameters: Singles
     moments: Singles  # (2, parameter): Adam's running means of the gradient and of its square, or SGD's velocity
     sample: Rows
-    order: Rows  # the sample, ``padded``, which training shuffles
+    order: Rows  # Training shuffles this ``padded`` copy of the sample.
     key: np.uint64
 
 
-class Stops(NamedTuple):
-    """Where one network's training is to stop, and the arrays that take its snapshots and its ``Tally``."""
+class SnapshotBuffers(NamedTuple):
+    """The snapshot steps, and one network's parts of the snapshots and of the ``GradientAccumulator``."""
 
     steps: NDArray[np.int64]
-    snapshots: Singles  # (stop, parameter)
-    tally_starts: NDArray[np.int64]
+    snapshots: Singles  # (snapshot, parameter)
+    sum_starts: NDArray[np.int64]
     running_sums: NDArray[np.float64]  # (2, parameter)
-    tally_sums: NDArray[np.float64]  # (stop, 2, parameter)
+    sums: NDArray[np.float64]  # (snapshot, 2, parameter)
 
 
 class ProbeLayout(NamedTuple):
-    """Which of a probe's rows are what, and where the units stand in the scratch memory."""
+    """The roles of a probe's rows, and the position of the units in the scratch memory."""
 
     spans: NDArray[np.int64]  # (span, 2): the start and end of each tile of rows
-    examples: int  # the leading rows, over which gradients are summed; only these meet dropout
-    draw: int  # numbers the noise and the dropout that the rows meet
+    examples: int  # Gradients are summed over this many leading rows, and dropout applies to those alone.
+    draw: int  # This counter selects the noise and the dropout masks.
     first_kept: int
     first_unit_row: int
     classes: int
@@ -180,7 +180,7 @@ def _gradient_scale(gradient: Singles, size: int, count: int, clip: float) -> np
 
 
 @inlined
-def _add_to_tally(sums: NDArray[np.float64], gradient: Singles, count: int, is_first: bool) -> None:
+def _accumulate(sums: NDArray[np.float64], gradient: Singles, count: int, is_first: bool) -> None:
     """Add a batch's mean gradient and its square to the sums, which the first batch starts anew."""
     share = 1 / count
     for i in range(sums.shape[1]):
@@ -237,30 +237,30 @@ def train(
     work: Workspace,
     draws: Draws | None,
     noise: Singles | None,
-    learner: Learner,
+    network: NetworkState,
     rule: UpdateRule,
     batch: int,
     step: int,
-    stops: Stops,
+    buffers: SnapshotBuffers,
 ) -> None:
-    """Train one network that has taken ``step`` steps through each of the stops.
+    """Train one network that has taken ``step`` steps up to each of the snapshot steps.
 
     ``noise`` is memory for a step's Langevin noise, if the optimiser adds any.
     """
     float_mode = swap_float_mode(FLUSH_DENORMALS)
-    parameters = learner.parameters
-    examples = len(learner.sample)
+    parameters = network.parameters
+    examples = len(network.sample)
     tile = len(work.scratch) * LANES
-    order = learner.order
+    order = network.order
 
     epoch, position = divmod(step, -(-examples // batch))
     start = position * batch
     shuffled_epoch = -1
-    for number in range(len(stops.steps)):
-        tally_start = stops.tally_starts[number]
-        while step < stops.steps[number]:
+    for number in range(len(buffers.steps)):
+        sum_start = buffers.sum_starts[number]
+        while step < buffers.steps[number]:
             if batch < examples and shuffled_epoch != epoch:
-                batch_order(learner.sample, learner.key, epoch, order)
+                batch_order(network.sample, network.key, epoch, order)
                 shuffled_epoch = epoch
 
             # Sum the gradient over the batch, a tile at a time.
@@ -268,10 +268,10 @@ def train(
             for first in range(start, end, tile):
                 count = min(tile, end - first)
                 if draws is not None:
-                    draw(draws, work.scratch, learner.key, step, order[first:], count, training=True)
+                    draw(draws, work.scratch, network.key, step, order[first:], count, training=True)
                 _run_kernel(work, parameters, order, first, count, FORWARD | BACKWARD)
-            if step >= tally_start:
-                _add_to_tally(stops.running_sums, work.gradient, end - start, step == tally_start)
+            if step >= sum_start:
+                _accumulate(buffers.running_sums, work.gradient, end - start, step == sum_start)
 
             # Update the parameters.
             lr = rule.lr * _rate_factor(rule.schedule, step, rule.schedule_steps)
@@ -282,13 +282,13 @@ def train(
                 for i in range(len(parameters)):
                     parameters[i] *= kept_share
             if rule.adam:
-                _adam_step(parameters, learner.moments, work.gradient, scale, step, lr, rule)
+                _adam_step(parameters, network.moments, work.gradient, scale, step, lr, rule)
             elif rule.momentum:
-                _momentum_step(parameters, learner.moments, work.gradient, scale, lr, rule)
+                _momentum_step(parameters, network.moments, work.gradient, scale, lr, rule)
             else:
                 _sgd_step(parameters, work.gradient, scale, lr, rule)
             if noise is not None:
-                langevin_noise(learner.key, step, noise)
+                langevin_noise(network.key, step, noise)
                 for i in range(len(parameters)):
                     parameters[i] += np.float32(rule.noise) * noise[i]
 
@@ -298,10 +298,10 @@ def train(
                 epoch += 1
 
         for i in range(len(parameters)):
-            stops.snapshots[number, i] = parameters[i]
+            buffers.snapshots[number, i] = parameters[i]
         for power in range(2):
-            for i in range(stops.running_sums.shape[1]):
-                stops.tally_sums[number, power, i] = stops.running_sums[power, i]
+            for i in range(buffers.running_sums.shape[1]):
+                buffers.sums[number, power, i] = buffers.running_sums[power, i]
     swap_float_mode(float_mode)
 
 
@@ -357,7 +357,7 @@ def probe(
             start = layout.spans[number, 0]
             count = layout.spans[number, 1] - start
 
-            # Go forward, and copy out what the tile holds. A row has the same draws in every snapshot.
+            # Run the forward pass, and copy out what the tile holds. A row has the same draws in every snapshot.
             needs_gradient = start < layout.examples
             if draws is not None:
                 draw(draws, work.scratch, PROBE_KEY, layout.draw, rows[start:], count, training=needs_gradient)
@@ -370,7 +370,7 @@ def probe(
             predicted = predictions[snapshot, start : start + count]
             _predict(work.scratch, loss_row - layout.classes, layout.classes, predicted, spare)
 
-            # Go back on the training rows, and add up in double precision.
+            # Run the backward pass on the training rows, and add up in double precision.
             if needs_gradient:
                 _run_kernel(work, parameters, rows, start, count, BACKWARD | NORMS)
                 for i in range(len(totals)):

@@ -8,18 +8,19 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 from ibrun.simd.vectors import REGISTERS, FloatPointer, Index, Variable, Vectors, blocks, is_last, loop
-from ibrun.training.fused.tile import PAIR, is_wide
-from ibrun.training.fused.writer import Connections, Writer, even_size, row
+from ibrun.training.fused.tile import PAIR, Connections, Writer, even_size, is_wide, row
 
-_SPARE_REGISTERS = 6  # for the inputs and weights that go into the sums
+_SPARE_REGISTERS = 6  # These registers hold the inputs and weights that go into the sums.
 _BLOCK_CHANNELS = (REGISTERS - _SPARE_REGISTERS) // PAIR
-_SHORT_SUM = 16  # a backward sum of fewer terms is short
-_SHORT_BLOCK_CHANNELS = 5  # with short sums, smaller blocks let one block's slopes overlap the next one's sums
-_UNROLLED_TERMS = 4  # LLVM reorders longer sums when they are written out, and runs out of registers
+_UNROLLED_TERMS = 4  # LLVM reorders longer sums when they are unrolled, and runs out of registers.
 
-_CACHED_WEIGHTS = 2**17  # a dense layer with more has its forward products summed in bands
+# Backward sums of fewer terms than this use smaller blocks, so that one block's slopes overlap the next block's sums.
+_SHORT_SUM = 16
+_SHORT_BLOCK_CHANNELS = 5
+
+_CACHED_WEIGHTS = 2**17  # A dense layer with more weights sums its forward products in bands of rows.
 _BAND_ROWS = 32
-_PREFETCHED_TERMS = 4  # how far ahead of a sum its weights are fetched
+_PREFETCHED_TERMS = 4  # Weights are prefetched this many terms ahead.
 
 
 class Block(NamedTuple):
@@ -36,7 +37,7 @@ class Block(NamedTuple):
         return row(row(rows, self.first_channel, self.places), self.place)
 
 
-class _Terms(NamedTuple):
+class _ProductTerms(NamedTuple):
     """The terms of several sums: for each term, a row of operands and one weight for each sum."""
 
     length: int
@@ -45,13 +46,13 @@ class _Terms(NamedTuple):
     weights: FloatPointer
     term_stride: int  # in weights
     sum_stride: int
-    prefetch: bool = False  # whether the terms' weights lie too far apart for the processor to fetch them in time
+    prefetch: bool = False  # Weights that lie far apart defeat the processor's own prefetching.
 
 
 def pre_activations(writer: Writer, layer: int, scratch: FloatPointer) -> Iterator[Block]:
     """Compute W'a + b, one block after another."""
     shape = writer.layers[layer]
-    if layer == 0 and writer.tile.has_sparse_inputs:  # ``sparse.py`` has computed them for the whole tile
+    if layer == 0 and writer.tile.has_sparse_inputs:  # ``sparse.py`` has computed them for the whole tile.
         for first_unit, units in blocks(writer.builder, shape.fan_out, _BLOCK_CHANNELS):
             values = row(row(scratch, writer.tile.spare_row), first_unit).load(writer.pair_offsets(units))
             yield Block(values, first_unit, units, place=0, places=1)
@@ -74,7 +75,7 @@ def pre_activations(writer: Writer, layer: int, scratch: FloatPointer) -> Iterat
                 totals.append(Variable(Vectors.join([bias] * PAIR)))
 
             for connection in connections.each_in(position):
-                terms = _Terms(
+                terms = _ProductTerms(
                     length=shape.input_channels,
                     operands=row(inputs, connection.pixel),
                     operand_stride=shape.pixels,
@@ -82,7 +83,7 @@ def pre_activations(writer: Writer, layer: int, scratch: FloatPointer) -> Iterat
                     term_stride=shape.taps * shape.fan_out,
                     sum_stride=1,
                 )
-                _add_terms(writer, totals, terms, received_by=layer)
+                _add_terms(writer, totals, terms, input_of=layer)
 
             values = Vectors.join([total.value for total in totals])
             yield Block(values, first_channel, channels, position, shape.positions)
@@ -105,7 +106,7 @@ def _pre_activations_in_bands(writer: Writer, layer: int, scratch: FloatPointer)
         for first_unit, units in blocks(writer.builder, shape.fan_out, even_size(shape.fan_out, _BLOCK_CHANNELS)):
             so_far = row(sums, first_unit).load(writer.pair_offsets(units))
             totals = [Variable(pair) for pair in so_far.split(PAIR)]
-            terms = _Terms(
+            terms = _ProductTerms(
                 length=band,
                 operands=row(inputs, first_input),
                 operand_stride=1,
@@ -114,7 +115,7 @@ def _pre_activations_in_bands(writer: Writer, layer: int, scratch: FloatPointer)
                 sum_stride=1,
                 prefetch=True,
             )
-            _add_terms(writer, totals, terms, received_by=layer)
+            _add_terms(writer, totals, terms, input_of=layer)
 
             values = Vectors.join([total.value for total in totals])
             if is_last(first_input, band, shape.fan_in):
@@ -139,7 +140,7 @@ def input_gradients(writer: Writer, layer: int, scratch: FloatPointer) -> Iterat
             totals = [Variable(-writer.zeros(PAIR)) for _ in range(channels)]
 
             for connection in connections.each_in(pixel):
-                terms = _Terms(
+                terms = _ProductTerms(
                     length=shape.fan_out,
                     operands=row(deltas, connection.position),
                     operand_stride=shape.positions,
@@ -153,10 +154,10 @@ def input_gradients(writer: Writer, layer: int, scratch: FloatPointer) -> Iterat
             yield Block(values, first_channel, channels, pixel, shape.pixels)
 
 
-def _add_terms(writer: Writer, totals: list[Variable], terms: _Terms, received_by: int | None = None) -> None:
+def _add_terms(writer: Writer, totals: list[Variable], terms: _ProductTerms, input_of: int | None = None) -> None:
     """Load each operand once, and add its product with a weight to every total.
 
-    If the operands are a layer's inputs, ``received_by`` names that layer.
+    If the operands are a layer's inputs, ``input_of`` names that layer.
     """
     unrolled = terms.length if terms.length <= _UNROLLED_TERMS else 1
     for first_term, length in blocks(writer.builder, terms.length, unrolled):
@@ -170,8 +171,8 @@ def _add_terms(writer: Writer, totals: list[Variable], terms: _Terms, received_b
 
         for term in range(length):
             operand = row(operands, term, terms.operand_stride).load(writer.pair_offsets())
-            if received_by is not None:
-                operand = writer.received(operand, received_by)
+            if input_of is not None:
+                operand = writer.quantized_inputs(operand, input_of)
             for number, total in enumerate(totals):
                 weight = weights.broadcast(term * terms.term_stride + number * terms.sum_stride)
                 total.value = operand.fma(weight, total.value)

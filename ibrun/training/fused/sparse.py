@@ -15,13 +15,13 @@ from llvmlite import ir
 from numba.core import cgutils
 
 from ibrun.simd.vectors import FLOAT, INDEX, INT32, LANES, FloatPointer, Index, Variable, Vectors, blocks, loop
-from ibrun.training.fused.writer import Writer, row, row_offsets
+from ibrun.training.fused.tile import Writer, row, row_offsets
 
 # A panel is the units that go through all entries together. Its z or δ must fit in the first-level cache.
 _FORWARD_PANEL_UNITS = 4 * LANES
 _BACKWARD_PANEL_UNITS = 64
 
-_PREFETCHED_ROWS = 3  # how far ahead the rows of W or G are fetched
+_PREFETCHED_ROWS = 3  # The rows of W or G are prefetched this far ahead.
 _CACHE_LINE_FLOATS = 16
 
 

@@ -6,7 +6,6 @@ Types are compared exactly, since a subclass may compute something else.
 import numpy as np
 
 from ibrun.datasets.dataset import Dataset
-from ibrun.models.activations import ELU, GELU, LEAKY_RELU, LINEAR, RELU, SIGMOID, SILU, SOFTPLUS, SOFTSIGN, TANH
 from ibrun.models.feedforward import Network
 from ibrun.models.model import Model
 from ibrun.training.objectives.cross_entropy import CrossEntropy
@@ -17,13 +16,12 @@ from ibrun.training.optimizers.optimizer import Optimizer
 from ibrun.training.optimizers.sgd import SGD
 from ibrun.training.optimizers.sgld import SGLD
 
-ACTIVATIONS = (TANH, RELU, SOFTSIGN, SOFTPLUS, LINEAR, SIGMOID, LEAKY_RELU, ELU, GELU, SILU)
 OPTIMIZERS = (SGD, SGLD, Adam, AdamW)
 
-# Skipping the inputs' zeros pays from so many units in the first layer, up to this share of nonzero inputs.
+# Skipping the inputs' zeros pays from this many units in the first layer, up to this share of nonzero inputs.
 _SPARSE_UNITS = 128
 _SPARSE_DENSITY = 0.3
-_DENSITY_ROWS = 1000  # about as many rows, evenly spaced, are looked at
+_DENSITY_ROWS = 1000  # The density is estimated from about this many evenly spaced rows.
 
 
 def unsupported(model: Model, objective: Objective, optimizer: Optimizer) -> str | None:
@@ -34,7 +32,7 @@ def unsupported(model: Model, objective: Objective, optimizer: Optimizer) -> str
         return "no dropout of quantised units"
     if model.batch_norm:
         return "no batch norm"
-    if model.activation not in ACTIVATIONS:
+    if not (model.activation.forward or model.activation.with_slope):
         return f"no {model.activation.name} units"
     if type(objective) is not CrossEntropy:
         return "no objective but cross_entropy"

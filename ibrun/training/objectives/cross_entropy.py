@@ -21,4 +21,4 @@ class CrossEntropy(Objective):
         return -(targets * output.logits.log_softmax(-1)).sum(-1)
 
     def caption(self) -> str:
-        return ""  # it goes without saying
+        return ""  # Captions leave out the default objective.

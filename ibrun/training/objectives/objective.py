@@ -15,8 +15,8 @@ if TYPE_CHECKING:
     from torch import Tensor
 
 
-class Variable(NamedTuple):
-    """What results store beside a variable's values."""
+class VariableInfo(NamedTuple):
+    """The long name and the unit that results store beside a variable's values."""
 
     meaning: str
     unit: str
@@ -27,8 +27,10 @@ class Objective(Option):
     """The group of options that choose what training minimises. A subclass needs only ``losses``."""
 
     group: ClassVar[str] = "objective"
-    reads_hidden: ClassVar[bool] = True  # whether ``losses`` needs the hidden layers, which can be slow to collect
-    variables: ClassVar[dict[str, Variable]] = {}  # what ``measure`` returns, to be stored for each network and epoch
+    # Collecting the hidden layers can be slow, so an objective whose ``losses`` ignores them should say so.
+    reads_hidden: ClassVar[bool] = True
+    # ``measure`` returns these variables, which are stored for each network and epoch.
+    variables: ClassVar[dict[str, VariableInfo]] = {}
 
     @abstractmethod
     def losses(self, output: Output, targets: Tensor) -> Tensor:
@@ -73,7 +75,7 @@ class OwnObjective(Wrapper, Objective):
         import torch
 
         if isinstance(self._loss, torch.nn.Module):
-            self._loss.to(targets.device)  # it may hold tensors, such as class weights
+            self._loss.to(targets.device)  # The module may hold tensors, such as class weights.
 
         examples = targets.shape[1]
         losses = []

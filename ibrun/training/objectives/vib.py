@@ -9,7 +9,7 @@ from ibrun.errors import UserError
 from ibrun.models.model import Architecture, Model, Output
 from ibrun.options.settings import setting
 from ibrun.training.objectives.cross_entropy import CrossEntropy
-from ibrun.training.objectives.objective import Objective, Variable
+from ibrun.training.objectives.objective import Objective, VariableInfo
 
 if TYPE_CHECKING:
     from torch import Tensor
@@ -27,17 +27,26 @@ class Vib(Objective):
 
     With hard labels every β > 1 aims at the curve's corner. The squared penalty, rate² / β with both terms in bits,
     reaches the points before it too (Kolchinsky, Tracey & Van Kuyk 2019): its optimum there is a rate of β/2.
+
+    The rate exceeds I(X;T) by the KL divergence of T's true marginal from r(t), so a learned r makes it tighter. That
+    marginal's gradient is divided by β, so SGD hardly moves it, and Adam is the better optimiser. At β ≤ 1 the optimum
+    is to learn nothing.
+
+    Stored losses leave out the penalty. ``grad_mean`` and ``grad_std`` include it at full weight, whereas the
+    gradient statistics over an epoch follow the warm-up.
     """
 
     name: ClassVar[str] = "vib"
     reads_hidden: ClassVar[bool] = False
-    variables: ClassVar[dict[str, Variable]] = {
-        "rate": Variable("the bottleneck's rate on the measured rows: an upper bound on its I(X;T)", "bits"),
-        "single_draw_accuracy": Variable("accuracy on the measured rows from one draw of the bottleneck", "1"),
+    variables: ClassVar[dict[str, VariableInfo]] = {
+        "rate": VariableInfo("the bottleneck's rate on the measured rows: an upper bound on its I(X;T)", "bits"),
+        "single_draw_accuracy": VariableInfo("accuracy on the measured rows from one draw of the bottleneck", "1"),
     }
 
     beta: float = setting(100.0, "bits of rate that one bit about the label is worth", between=(1e-6, 1e12))
-    dimensions: int | None = setting(None, "of the bottleneck; null is one a class, up to 32", between=(1, 1024))
+    dimensions: int | None = setting(
+        None, "the bottleneck's width; null is one for each class, up to 32", between=(1, 1024)
+    )
     marginal: str = setting("learned", "r(t): a mixture of Gaussians, or N(0, I)", choices=("learned", "fixed"))
     components: int = setting(16, "Gaussians in the learned marginal", between=(1, 100))
     penalty: str = setting("linear", "the rate, or its square", choices=("linear", "squared"))
@@ -49,7 +58,7 @@ class Vib(Objective):
         classes = len(data.classes)
         dimensions = self.dimensions or min(classes, _MOST_USUAL_DIMENSIONS)
 
-        # In place of a logit for each class, the architecture gives a mean and a spread for each dimension.
+        # In place of a logit for each class, the architecture gives a mean and a scale for each dimension.
         outputs = tuple(f"{kind} {number}" for kind in ("mean", "spread") for number in range(dimensions))
         encoder = architecture.build(replace(data, classes=outputs))
         if any(layer.samples for layer in encoder.measured_layers):
@@ -59,7 +68,7 @@ class Vib(Objective):
         return Bottleneck(encoder, classes, self.components if self.marginal == "learned" else 0)
 
     def at_step(self, step: int) -> Vib:
-        """Lighten the penalty during the warm-up. At full weight it silences an encoder that has learned nothing."""
+        """Raise the penalty linearly during the warm-up. At full weight it can collapse an untrained encoder."""
         if step >= self.warmup:
             return self
         return replace(self, beta=self.beta * self.warmup / step)

@@ -12,8 +12,7 @@ from ibrun.options.settings import NOT_NEGATIVE, POSITIVE, setting
 if TYPE_CHECKING:
     import torch
 
-# How the learning rate falls over a run. Both engines use this one function, which Numba can compile.
-
+# The learning-rate schedules are numbered, so that Numba can compile ``rate_factor`` for the fused engine.
 CONSTANT = 0
 COSINE = 1
 STEP = 2
@@ -26,7 +25,8 @@ def rate_factor(schedule: int, steps_taken: int, run_steps: int) -> float:
     """Return the share of ``lr`` that the next step uses, in a run of ``run_steps`` steps.
 
     The cosine schedule falls from 1 to 0 along half a wave. The step schedule is divided by 10 after half of the run,
-    and again after three quarters.
+    and again after three quarters. A schedule moves with every step and spans the run, so a shorter run is not the
+    beginning of a longer one. SGLD's noise does not follow it.
 
     Example:
         ``rate_factor(COSINE, 50, 100)`` is 0.5.
@@ -52,14 +52,14 @@ class Optimizer(Option):
     lr: float = setting(meaning="the learning rate", between=POSITIVE)
     clip: float | None = setting(None, "the largest norm of a batch's gradient", between=POSITIVE)
     schedule: str = setting("constant", "how the learning rate falls over the run", choices=SCHEDULES)
-    run_steps: int | None = field(default=None, metadata={"internal": True})  # ``for_run`` fills this in
+    run_steps: int | None = field(default=None, metadata={"internal": True})  # ``for_run`` fills this in.
 
     @abstractmethod
     def build(self, parameters: list[torch.Tensor]) -> torch.optim.Optimizer:
         """Make the torch optimiser of these tensors."""
 
     def for_run(self, steps: int) -> Self:
-        """Return this optimiser with its schedule laid over a run of so many steps."""
+        """Return this optimiser with its schedule spanning a run of this many steps."""
         return replace(self, run_steps=steps) if self.is_scheduled else self
 
     @property
@@ -80,8 +80,7 @@ class Optimizer(Option):
 
     @property
     def elementwise(self) -> bool:
-        """Whether each parameter's update depends on that parameter alone. One optimiser can then serve all networks;
-        otherwise each network gets its own."""
+        """Whether each parameter's update depends on that parameter alone, so that networks can share an optimiser."""
         return False
 
     @property
@@ -104,7 +103,7 @@ class ShippedOptimizer(Optimizer):
 
     @property
     def elementwise(self) -> bool:
-        return type(self).__module__.startswith("ibrun.")  # a user's subclass may build anything
+        return type(self).__module__.startswith("ibrun.")  # A user's subclass may build anything.
 
     def caption(self) -> str:
         text = f"{self.title} {self.lr:g}"

@@ -1,4 +1,4 @@
-"""Stochastic gradient Langevin dynamics."""
+"""Stochastic gradient Langevin dynamics (Welling & Teh 2011)."""
 
 from dataclasses import dataclass
 from typing import ClassVar
