@@ -157,7 +157,8 @@ def sweep_text(table: pd.DataFrame, keys: list[str], width: int) -> str:
         text = text_table(pd.concat([jobs, block], axis=1))
         if max(map(len, text.splitlines())) > width:  # pandas wraps the columns, and repeats the index in each part
             indexed = readable(block).set_axis(pd.MultiIndex.from_frame(jobs))
-            text = indexed.to_string(line_width=width - len("  \\"), sparsify=False)
+            wrapped = indexed.to_string(line_width=width, sparsify=False)
+            text = "\n".join(line.rstrip(" \\") for line in wrapped.splitlines())
         paragraphs.append(f"{title}\n{text}" if title else text)
     if remark := bounds_remark(outcomes):
         paragraphs.append(textwrap.fill(f"Here {remark}.", width))
