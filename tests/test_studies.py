@@ -22,6 +22,8 @@ from ibrun.errors import UserError
 from ibrun.options.building import from_keys, shipped_names
 from ibrun.plotting.intervals import Interval
 from ibrun.results.index import read_index
+from ibrun.results.stored import stored_settings
+from ibrun.runner.job import Job
 from ibrun.runner.task import build_task, complete_task
 from ibrun.studies import products
 from ibrun.studies.common.statistics import power_law
@@ -308,7 +310,7 @@ def test_weights_are_verified_before_a_study_reads_them(tables_of, ibrun_in):
         assert "weights.npy is missing, damaged" in err
 
 
-def test_what_a_users_study_returns_is_checked(tables_of):
+def test_what_a_users_study_returns_is_checked(tables_of, monkeypatch):
     tables_of("study=figure_4")
     folder = Path("out")
     sweep = read_index(folder).sweeps[0]
@@ -318,7 +320,8 @@ def test_what_a_users_study_returns_is_checked(tables_of):
         return type("Own", (Study,), {"tabulate": lambda _, run: tabulate(run), "draw": lambda *_: None})()
 
     def files_of(tabulate):
-        return products.tabulate(folder, sweep, [(sweep.jobs[0], own(tabulate), plane())])
+        monkeypatch.setattr(products, "build", lambda *_: own(tabulate))
+        return products.tabulate(folder, sweep, [Job(stored_settings(ibrun.load(folder)))])
 
     (content,) = files_of(lambda run: run.results.ceiling.to_dataframe()).values()
     assert content == b"run,network,ceiling\n,0,12\n,1,12\n,2,12\n"
