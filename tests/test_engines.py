@@ -20,7 +20,7 @@ from ibrun.models.activations import ACTIVATIONS
 from ibrun.models.feedforward import Feedforward
 from ibrun.models.own_module import OwnModule, state_of
 from ibrun.training.devices import resolve_device
-from ibrun.training.ensemble import draw_ensemble, training_rows
+from ibrun.training.engine import draw_ensemble, training_rows
 from ibrun.training.fused.engine import FusedEngine
 from ibrun.training.fused.support import skips_zeros
 from ibrun.training.objectives.cross_entropy import CrossEntropy

@@ -13,7 +13,7 @@ from torch import nn
 import ibrun
 from ibrun.datasets.twelve_bit import symmetric
 from ibrun.runner.checkpoint import Checkpoint
-from ibrun.training.ensemble import draw_ensemble, training_rows
+from ibrun.training.engine import draw_ensemble, training_rows
 from ibrun.training.randomness import batch_order
 from ibrun.training.schedule import MANY_STEPS, log_spaced, nearest_epochs, within_first_epochs
 

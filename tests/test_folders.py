@@ -198,19 +198,19 @@ def test_a_later_command_measures_an_earlier_ones_training(ibrun_in, no_training
 
 @pytest.mark.parametrize("trainer_is_deleted", [False, True])
 def test_a_measurement_that_was_stopped_goes_on_by_itself(ibrun_in, monkeypatch, trainer_is_deleted):
-    from ibrun.plane.run import Measuring
+    from ibrun.runner.checkpoint import Checkpoint
 
     ibrun_in(f"{UNDRAWN} estimator=adaptive output=direct")
-    advance = Measuring.advance
+    save = Checkpoint.save
 
-    def stop_after_one_chunk(work):
-        if work.records.length:
+    def stop_after_one_chunk(checkpoint, state):
+        save(checkpoint, state)
+        if not state:  # Only a job that measures stored weights has no state beside its records.
             raise KeyboardInterrupt
-        return advance(work)
 
     with monkeypatch.context() as patch:
         patch.setattr("ibrun.runner.checkpoint.SECONDS_BETWEEN", 0)
-        patch.setattr(Measuring, "advance", stop_after_one_chunk)
+        patch.setattr(Checkpoint, "save", stop_after_one_chunk)
         assert ibrun_in(f"{UNDRAWN} estimator=binning,adaptive output=out")[0] == 130
     assert list(Path("out").glob("*adaptive*/.partial/state.npz"))
     if trainer_is_deleted:

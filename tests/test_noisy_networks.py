@@ -19,7 +19,7 @@ from ibrun.models.activations import ACTIVATIONS, LINEAR, SOFTMAX
 from ibrun.models.feedforward import Feedforward
 from ibrun.models.model import Conditional, Gaussians, MeasuredLayer, Sampler
 from ibrun.simd.random import normals
-from ibrun.training.ensemble import draw_ensemble
+from ibrun.training.engine import draw_ensemble
 from ibrun.training.fused.engine import FusedEngine
 from ibrun.training.objectives.cross_entropy import CrossEntropy
 from ibrun.training.optimizers.sgd import SGD
@@ -183,7 +183,10 @@ def test_noise_may_depend_on_the_input_and_a_softmax_need_not_be_gaussian():
             scales = np.float32([[0.1, 1]])[:, rows]
             return [Conditional(0 * scales, scales), Conditional(np.log(np.float32([[0.7, 0.3], [0.3, 0.7]]))[:, rows])]
 
-    layers = [MeasuredLayer("T", 1, LINEAR, samples=True), MeasuredLayer("output", 2, SOFTMAX, samples=True)]
+    layers = [
+        MeasuredLayer("T", 1, LINEAR, is_stochastic=True),
+        MeasuredLayer("output", 2, SOFTMAX, is_stochastic=True),
+    ]
     labels = arrange_labels(np.eye(2))
     found = Mixture(draws=20_000, facts=COMPLETE).estimate_network(Widths(), layers, labels, np.random.default_rng(0))
 

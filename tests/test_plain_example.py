@@ -12,7 +12,7 @@ import torch
 import ibrun
 from ibrun.datasets.twelve_bit import symmetric
 from ibrun.models.feedforward import Feedforward
-from ibrun.training.ensemble import draw_ensemble, training_rows
+from ibrun.training.engine import draw_ensemble, training_rows
 from ibrun.training.randomness import batch_order
 
 EXAMPLE = Path(__file__).parents[1] / "examples" / "plain_pytorch.py"

@@ -35,7 +35,7 @@ from ibrun.datasets.twelve_bit import symmetric
 from ibrun.plane.figures.training import learning_curves
 from ibrun.plane.phases import learned
 from ibrun.results.stored import JOURNAL
-from ibrun.training.ensemble import training_rows
+from ibrun.training.engine import training_rows
 
 pytestmark = pytest.mark.filterwarnings("ignore:Without test=")
 

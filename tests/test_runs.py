@@ -45,7 +45,7 @@ def test_the_default_experiment_shows_the_papers_two_phases(ibrun_in):
 
 def test_stored_numbers_follow_from_the_stored_weights(ibrun_in, no_figures):
     from ibrun.datasets.twelve_bit import symmetric
-    from ibrun.training.ensemble import training_rows
+    from ibrun.training.engine import training_rows
 
     ibrun_in(f"{TINY} architecture.widths=[] optimizer.lr=0.1 sample=p05 batch=b32 output=out")
     found, data = ibrun.load("out").isel(network=1, epoch=-1, layer=0), symmetric()
@@ -232,7 +232,7 @@ def test_the_memory_estimate_covers_a_bottlenecks_learned_marginal(ibrun_in, mon
 
     from ibrun.datasets.twelve_bit import symmetric
     from ibrun.models.feedforward import Feedforward
-    from ibrun.training.ensemble import draw_ensemble
+    from ibrun.training.engine import draw_ensemble
     from ibrun.training.objectives.vib import Vib
     from ibrun.training.torch_engine import TorchEngine
 

@@ -34,7 +34,7 @@ from ibrun.training.optimizers.adam import Adam
 from ibrun.training.optimizers.adamw import AdamW
 from ibrun.training.optimizers.optimizer import OwnOptimizer
 from ibrun.training.optimizers.sgd import SGD
-from ibrun.training.torch_problem import flat_gradient
+from ibrun.training.torch_trainer import flat_gradient
 
 STEPS = 4 * EPOCH
 ENGINES = [FusedEngine, torch_engine]

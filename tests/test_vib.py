@@ -25,7 +25,7 @@ from ibrun.studies.common.claims import judge
 from ibrun.studies.common.tables import Tables, stored_tables
 from ibrun.studies.mnist_vib import MnistVib
 from ibrun.studies.study import Study
-from ibrun.training.ensemble import draw_ensemble
+from ibrun.training.engine import draw_ensemble
 from ibrun.training.objectives.vib import Vib
 from ibrun.training.optimizers.adam import Adam
 from ibrun.training.torch_engine import TorchEngine

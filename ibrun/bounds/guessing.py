@@ -13,7 +13,7 @@ from numpy.typing import NDArray
 
 from ibrun.bounds.trials import Measured, Sampler, Trial, mean_over_draws, variable
 from ibrun.threads import parallel_map
-from ibrun.training.ensemble import Ensemble
+from ibrun.training.engine import Ensemble
 
 LEAST_VARIANCE = 1e-12  # keeps the odds finite where all networks give the same evidence
 

@@ -23,7 +23,7 @@ from ibrun.bounds.formulas import (
 )
 from ibrun.bounds.trials import Measured, Sampler, Trial, mean_over_draws, variable
 from ibrun.threads import parallel_map
-from ibrun.training.ensemble import Ensemble
+from ibrun.training.engine import Ensemble
 
 NETWORKS_PER_BLOCK = 32  # that a thread runs at a time
 

@@ -15,7 +15,7 @@ from ibrun.datasets.dataset import Dataset
 from ibrun.errors import UserError
 from ibrun.runner.checkpoint import Checkpoint, ChunkSize, Progress, State, Work, run_resumably
 from ibrun.runner.job import Job
-from ibrun.training.ensemble import Ensemble
+from ibrun.training.engine import Ensemble
 from ibrun.training.schedule import steps_per_epoch
 
 TRAINING_SHARE = 0.9  # of the progress bar; the rest is the bootstrap

@@ -19,8 +19,7 @@ from numpy.typing import NDArray
 
 from ibrun.bounds.trials import Measured, Measurement, Sampler, Trial
 from ibrun.threads import parallel_map
-from ibrun.training.engine import Engine
-from ibrun.training.ensemble import Ensemble
+from ibrun.training.engine import Engine, Ensemble
 from ibrun.training.optimizers.sgd import SGD
 from ibrun.training.randomness import batch_order
 from ibrun.training.schedule import log_spaced, steps_per_epoch

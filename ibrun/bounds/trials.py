@@ -19,7 +19,7 @@ from ibrun.models.feedforward import Network
 from ibrun.models.model import Model
 from ibrun.plotting.intervals import CONFIDENCE, bootstrap
 from ibrun.seeding import stream
-from ibrun.training.ensemble import Ensemble, draw_ensemble
+from ibrun.training.engine import Ensemble, draw_ensemble
 from ibrun.training.optimizers.optimizer import Optimizer
 from ibrun.training.schedule import log_spaced
 

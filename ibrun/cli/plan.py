@@ -14,7 +14,7 @@ from ibrun.cli.arguments import Choices, combinations, coordinates, parse
 from ibrun.cli.compose import all_keys, compose, keys_in_effect, study_key, takes
 from ibrun.cli.config_files import GLOBAL_HEADER, ConfigFiles, suggestion
 from ibrun.cli.suited_keys import keys_for_own_data, keys_for_sampling
-from ibrun.datasets.wording import data_name
+from ibrun.datasets.text import data_name
 from ibrun.errors import UserError
 from ibrun.options.building import SOURCE, TARGET, Settings, build, complete
 from ibrun.options.settings import as_typed, flatten

@@ -46,7 +46,7 @@ class DescriptionLength(Task):
         copied_bytes = INPUT_COPIES * data.inputs.nbytes + logit_bytes  # a checkpoint copies the logits
 
         notes = []
-        if not data.n_test and len(data.copies) < data.n_train:
+        if not data.n_test and len(data.input_counts) < data.n_train:
             notes.append("Every copy's label is sent, so I(X;Y) is that of a row drawn from these very rows.")
         return Needs(
             memory=FIXED_MEMORY_BYTES + logit_bytes + copied_bytes, disk=FIXED_DISK_BYTES + logit_bytes, notes=notes

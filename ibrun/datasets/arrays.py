@@ -12,7 +12,7 @@ from ibrun.datasets.dataset import Dataset, are_distributions, as_array
 from ibrun.datasets.features import Scaled, channels_first, scale_features, scale_pixels
 from ibrun.datasets.labels import RawLabels, Targets, encode_labels
 from ibrun.datasets.split import split_notes
-from ibrun.datasets.wording import counted, listed
+from ibrun.datasets.text import counted, listed
 from ibrun.errors import UserError
 
 _REAL_KINDS = "biuf"  # These are NumPy's codes for booleans, integers and floats.

@@ -74,7 +74,7 @@ class Dataset:
         return np.unique(self.row_hashes, return_inverse=True)[1]
 
     @cached_property
-    def copies(self) -> NDArray[np.intp]:
+    def input_counts(self) -> NDArray[np.intp]:
         """For each distinct input, the number of rows that hold it."""
         return np.bincount(self.input_numbers)
 

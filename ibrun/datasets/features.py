@@ -12,7 +12,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from ibrun.datasets.wording import counted, listed
+from ibrun.datasets.text import counted, listed
 from ibrun.errors import UserError
 
 _CLIPPING_WIDTHS = 5

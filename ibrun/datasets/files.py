@@ -14,7 +14,7 @@ from ibrun.datasets.arrays import dataset_from_arrays, join_splits
 from ibrun.datasets.dataset import Dataset
 from ibrun.datasets.labels import MAX_CLASSES, USUAL_NAMES
 from ibrun.datasets.source import DataSource
-from ibrun.datasets.wording import listed, quoted
+from ibrun.datasets.text import listed, quoted
 from ibrun.errors import UserError
 from ibrun.options.settings import setting
 

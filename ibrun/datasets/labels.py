@@ -14,7 +14,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ibrun.datasets.dataset import one_hot
-from ibrun.datasets.wording import (
+from ibrun.datasets.text import (
     are_symbols,
     counted,
     has_deliberate_case,

@@ -14,7 +14,7 @@ from numpy.typing import NDArray
 from ibrun.datasets.dataset import Dataset
 
 _FEW_INPUTS = 20
-MANY_COPIES = 5
+MANY_DUPLICATES = 5
 
 
 def draw_sample(
@@ -42,12 +42,12 @@ def draw_sample(
 
     # Shuffle the distinct inputs, and put last one that has at most the average number of rows. A very common input in
     # last place would be divided by every large sample, and no row would be left to test on.
-    input_order = generator.permutation(len(data.copies))
-    last_rare = np.flatnonzero(data.copies[input_order] <= data.copies.mean())[-1]
+    input_order = generator.permutation(len(data.input_counts))
+    last_rare = np.flatnonzero(data.input_counts[input_order] <= data.input_counts.mean())[-1]
     input_order[[last_rare, -1]] = input_order[[-1, last_rare]]
 
     # Take whole inputs for as long as they fit.
-    whole_inputs = int(np.searchsorted(np.cumsum(data.copies[input_order]), examples, side="right"))
+    whole_inputs = int(np.searchsorted(np.cumsum(data.input_counts[input_order]), examples, side="right"))
     in_sample = np.isin(data.input_numbers, input_order[:whole_inputs], kind="table")
 
     # Fill the sample up with some duplicates of the next input.
@@ -97,19 +97,23 @@ def split_notes(data: Dataset) -> list[str]:
             note += f" {repeated:,} of them repeat a training input. They count in the accuracy, but in no bound."
         return [note]
 
-    counts = f"The {data.n_train:,} rows hold {len(data.copies):,} distinct inputs."
+    counts = f"The {data.n_train:,} rows hold {len(data.input_counts):,} distinct inputs."
     if _splits_by_input(data):
         return [f"{counts} Duplicate inputs stay on one side of the split."]
-    if len(data.copies) < data.n_train:
+    if len(data.input_counts) < data.n_train:
         return [f"{counts} That is too few to hold any out, so the test rows are other draws of the same inputs."]
     return []
 
 
 def _splits_by_input(data: Dataset) -> bool:
     """Say whether the split has to keep duplicate inputs together, or can take rows one by one."""
-    return not data.n_test and len(data.copies) < data.n_train and not _has_few_inputs(len(data.copies), data.n_train)
+    return (
+        not data.n_test
+        and len(data.input_counts) < data.n_train
+        and not _has_few_inputs(len(data.input_counts), data.n_train)
+    )
 
 
 def _has_few_inputs(distinct: int, rows: int) -> bool:
     """Say whether the rows are independent draws from a small discrete distribution."""
-    return distinct < _FEW_INPUTS and rows >= MANY_COPIES * distinct
+    return distinct < _FEW_INPUTS and rows >= MANY_DUPLICATES * distinct

@@ -29,7 +29,7 @@ class Auto(Estimator):
         return None
 
     def for_data(self, facts: DataFacts) -> Estimator:
-        return Mixture().for_data(facts) if facts.random_layers else deterministic_estimator(facts)
+        return Mixture().for_data(facts) if facts.stochastic_layers else deterministic_estimator(facts)
 
     def estimate(self, layer: LayerValues, labels: Labels) -> Estimate:
         raise TypeError("Estimate with the estimator that for_data returns.")

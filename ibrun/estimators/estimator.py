@@ -63,7 +63,7 @@ class DataFacts:
     complete: bool = False  # The measured rows are that whole distribution.
     held_out: bool = True  # Some measured rows were not trained on, and ``Labels.unseen`` says which.
     images: bool = False  # The inputs are pixels.
-    random_layers: bool = False  # Some layers are stochastic.
+    stochastic_layers: bool = False  # Some layers are stochastic.
     deterministic_layers: bool = True  # Some layers are deterministic.
     has_rate: bool = False  # The network is a variational bottleneck, with its own marginal r(t) and decoder q(y|t).
 
@@ -157,7 +157,7 @@ class SamplingEstimator(Estimator):
 
 def check_sampling(estimator: Estimator, layers: Sequence[MeasuredLayer]) -> None:
     """Raise a UserError unless the estimator is a SamplingEstimator exactly when some layer is stochastic."""
-    stochastic = [layer.name for layer in layers if layer.samples]
+    stochastic = [layer.name for layer in layers if layer.is_stochastic]
     if stochastic and not isinstance(estimator, SamplingEstimator):
         raise UserError(
             f"This network is stochastic from {stochastic[0]} on, and the chosen estimator sees a single forward pass, "

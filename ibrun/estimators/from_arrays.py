@@ -9,7 +9,7 @@ import pandas as pd
 from numpy.typing import ArrayLike, NDArray
 
 from ibrun.datasets.dataset import are_distributions, as_array, hash_rows, one_hot
-from ibrun.datasets.split import MANY_COPIES
+from ibrun.datasets.split import MANY_DUPLICATES
 from ibrun.errors import UserError
 from ibrun.estimators.estimator import DataFacts, Estimator, LayerValues, OwnEstimator, check_sampling
 from ibrun.estimators.labels import IGNORED_LABEL, arrange_labels, check_no_missing_label, labelled_rows
@@ -155,7 +155,7 @@ def _duplicate_groups(values: NDArray[np.float32]) -> NDArray[np.int64]:
     the N rows. Such a value is one of a discrete layer's few values, and its rows are independent draws.
     """
     _, numbers, counts = np.unique(hash_rows(values), return_inverse=True, return_counts=True)
-    is_common = counts >= max(MANY_COPIES, len(values) ** 0.5 / 2)
+    is_common = counts >= max(MANY_DUPLICATES, len(values) ** 0.5 / 2)
     return np.where(is_common[numbers] | (len(counts) == 1), len(counts) + np.arange(len(values)), numbers)
 
 

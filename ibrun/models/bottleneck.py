@@ -57,8 +57,8 @@ class Bottleneck(Model):
     @property
     def measured_layers(self) -> tuple[MeasuredLayer, ...]:
         *hidden, head = self.encoder.measured_layers
-        bottleneck = MeasuredLayer("bottleneck", self.dimensions, LINEAR, head.weights, samples=True)
-        output = MeasuredLayer("output", self.classes, SOFTMAX, (self.places["weights"],), samples=True)
+        bottleneck = MeasuredLayer("bottleneck", self.dimensions, LINEAR, head.weights, is_stochastic=True)
+        output = MeasuredLayer("output", self.classes, SOFTMAX, (self.places["weights"],), is_stochastic=True)
         return (*hidden, bottleneck, output)
 
     def initial_parameters(self, generator: np.random.Generator) -> NDArray[np.float32]:

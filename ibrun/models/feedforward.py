@@ -222,7 +222,7 @@ class Network(Model):
                     activation=SOFTMAX if is_output else self.activation,
                     weights=(layer.weights,),
                     levels=self.levels,
-                    samples=self.noise > 0,
+                    is_stochastic=self.noise > 0,
                     noisy_input=self.noise > 0 and source > 1,
                 )
             )

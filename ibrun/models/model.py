@@ -76,7 +76,7 @@ class MeasuredLayer:
     activation: Activation
     weights: tuple[slice, ...] = ()  # The layer's weights are these parts of the parameter vector.
     levels: tuple[float, float] | None = None  # (one level, the spacing) if activations are quantised
-    samples: bool = False  # This marks a stochastic layer, whether the noise is its own or an earlier layer's.
+    is_stochastic: bool = False  # The noise may be its own or an earlier layer's.
     noisy_input: bool = False  # This marks a layer whose ``Conditional`` changes from pass to pass.
 
 

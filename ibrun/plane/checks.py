@@ -17,9 +17,9 @@ from ibrun.runner.resources import size_text
 from ibrun.runner.task import BASE_MEMORY, Needs
 from ibrun.seeding import stream
 from ibrun.threads import thread_count
+from ibrun.training.engine import is_large
 from ibrun.training.fused.support import unsupported
 from ibrun.training.objectives.vib import Vib
-from ibrun.training.settings import is_large
 
 _FLOAT = 4  # bytes
 _ENSEMBLE_COPIES = 24  # in memory: parameters, gradients, Adam's moments, snapshots, gradient sums and a checkpoint
@@ -105,10 +105,10 @@ def _marginal_memory(task: Plane, setup: Setup) -> int:
     """Estimate the bytes that a bottleneck's learned marginal takes. It compares each row with every component."""
     if not isinstance(task.objective, Vib) or task.objective.marginal != "learned":
         return 0
-    from ibrun.training.torch_problem import Problem
+    from ibrun.training.torch_trainer import TorchProblem
 
     model = setup.model
-    probed_rows = min(Problem(model, setup.data, task.objective, "cpu").rows_per_pass, setup.rows)
+    probed_rows = min(TorchProblem(model, setup.data, task.objective, "cpu").rows_per_pass, setup.rows)
     trained_rows = setup.batch * (1 if is_large(model, setup.batch) else task.repeats)
     dimensions = model.measured_layers[-2].units
     return _MARGINAL_COPIES * _FLOAT * max(probed_rows, trained_rows) * task.objective.components * dimensions

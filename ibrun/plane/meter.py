@@ -81,7 +81,7 @@ def input_entropy(row_hashes: NDArray[np.int64]) -> float:
 def estimate_layers(records: NDArray[np.void], estimator: Estimator, layers: list[LayerValues], labels: Labels) -> None:
     """Fill in the estimator's variables in the records of one network's snapshots, for the deterministic layers."""
     for number, layer in enumerate(layers):
-        if layer.layer.samples:
+        if layer.layer.is_stochastic:
             continue
         estimate = estimator.estimate(layer, labels)
         if not isinstance(estimate, dict) or estimate.keys() != estimator.variables.keys():

@@ -11,25 +11,25 @@ import numpy as np
 import xarray as xr
 from numpy.typing import NDArray
 
+from ibrun.datasets.dataset import Dataset
 from ibrun.errors import UserError
 from ibrun.plane import phases
-from ibrun.plane.checks import check_weights
 from ibrun.plane.meter import Meter, Snapshots
 from ibrun.plane.records import OVER_AN_EPOCH
 from ibrun.plane.task import Plane, Setup
-from ibrun.results.stored import RESULTS, read_results, read_weights, weights_checksum
-from ibrun.runner.checkpoint import Checkpoint, ChunkSize, Progress, Work, run_resumably
+from ibrun.results.stored import RESULTS, check_weights, read_results, read_weights, weights_checksum
+from ibrun.runner.checkpoint import Checkpoint, ChunkSize, Progress
 from ibrun.runner.job import SCRATCH, Job
-from ibrun.training.engine import Engine, GradientAccumulator
-from ibrun.training.ensemble import Ensemble, draw_ensemble, training_rows
+from ibrun.training.engine import Engine, Ensemble, GradientAccumulator, draw_ensemble, training_rows
 from ibrun.training.schedule import nearest_epochs, steps_per_epoch
 
 # A chunk's snapshots hold at most this many floats. Their gradient sums take four times as much memory.
 _CHUNK_FLOATS = 2**22
 
 
-def run_job(task: Plane, job: Job, setup: Setup, progress: Progress) -> xr.Dataset:
+def run(task: Plane, job: Job, data: Dataset, progress: Progress) -> xr.Dataset:
     """Compute a plane job's results, by training or from the weights that ``job.source`` stored."""
+    setup = task.set_up(data)
     if job.source is None:
         return _train_and_measure(task, job, setup, progress)
     return _measure_stored_weights(task, job, setup, job.source, progress)
@@ -135,16 +135,26 @@ def _measure_stored_weights(task: Plane, job: Job, setup: Setup, source: Path, p
     weight_epochs = trained.attrs["weight_epochs"]
     checksum = weights_checksum(weights_folder)
 
-    # The networks are measured on the samples that they were trained on, and format 1 drew those row by row.
-    by_input = bool(trained.attrs.get("split_by_input", False))
+    # The networks are measured on the samples that they were trained on.
+    by_input = bool(trained.attrs["split_by_input"])
     samples = np.stack([training_rows(setup.data, task.seed, i, setup.examples, by_input) for i in range(task.repeats)])
     meter = Meter(task.make_engine(setup.model, setup.data, task.device), setup, samples, task.seed)
 
     chosen = nearest_epochs(weight_epochs, task.measure.points)
     checkpoint = Checkpoint(job.scratch, f"measuring {checksum}")
-    measuring = Measuring(meter, weights_folder, chosen, checkpoint)
-    run_resumably(measuring, checkpoint, progress)
-    results = meter.results(measuring.records.read(), weight_epochs[chosen])
+    records = checkpoint.log("records", (len(chosen), task.repeats), meter.record_type)
+    checkpoint.load()
+
+    # Measure a chunk of the stored snapshots at a time.
+    chunk_size = _snapshot_chunk_size(task.repeats, setup)
+    while records.length < len(chosen):
+        positions = chosen[records.length :][: chunk_size.items]
+        with chunk_size.timing(len(positions)):
+            records.append(meter.measure(Snapshots(read_weights(weights_folder).swapaxes(0, 1), positions)))
+        if checkpoint.due:
+            checkpoint.save({})
+        progress(records.length / len(chosen))
+    results = meter.results(records.read(), weight_epochs[chosen])
 
     # Only training can give the statistics over an epoch, so they are copied.
     for name in OVER_AN_EPOCH.keys() & trained.keys():
@@ -161,25 +171,3 @@ def _measure_stored_weights(task: Plane, job: Job, setup: Setup, source: Path, p
         weights_checksum=checksum,
         split_by_input=int(by_input),
     )
-
-
-class Measuring(Work):
-    """Measures stored weights in chunks, at the ``chosen`` positions among their epochs."""
-
-    def __init__(self, meter: Meter, folder: Path, chosen: NDArray[np.int64], checkpoint: Checkpoint) -> None:
-        self.meter = meter
-        self.folder = folder
-        self.chosen = chosen
-        self.records = checkpoint.log("records", (len(chosen), len(meter.views)), meter.record_type)
-        self.chunk_size = _snapshot_chunk_size(len(meter.views), meter.setup)
-
-    @property
-    def finished(self) -> bool:
-        return self.records.length == len(self.chosen)
-
-    def advance(self) -> float:
-        positions = self.chosen[self.records.length :][: self.chunk_size.items]
-        with self.chunk_size.timing(len(positions)):
-            snapshots = Snapshots(read_weights(self.folder).swapaxes(0, 1), positions)
-            self.records.append(self.meter.measure(snapshots))
-        return self.records.length / len(self.chosen)

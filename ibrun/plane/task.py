@@ -12,14 +12,13 @@ from ibrun.estimators.estimator import DataFacts, Estimator
 from ibrun.models.model import Model
 from ibrun.options.building import Settings, build, complete, declared_keys, shipped_names, shipped_option
 from ibrun.options.settings import setting
-from ibrun.runner.checkpoint import Progress
 from ibrun.runner.job import Job
 from ibrun.runner.task import Needs, Task
 from ibrun.training.schedule import Epochs, Sample, log_spaced, steps_per_epoch, within_first_epochs
 from ibrun.training.settings import TrainingSettings
 
 if TYPE_CHECKING:
-    import xarray as xr
+    pass
 
 
 _PROTOCOL_GROUPS = ("objective", "optimizer", "batch", "sample", "estimator")
@@ -95,9 +94,9 @@ class Plane(Task, TrainingSettings):
             complete=data.exhaustive and measured_on == "all",
             held_out=measured_on != "train" and (data.n_test > 0 or examples < data.n_train),
             images=data.image_shape is not None,
-            random_layers=any(layer.samples for layer in model.measured_layers),
+            stochastic_layers=any(layer.is_stochastic for layer in model.measured_layers),
             has_rate="rate" in self.objective.variables,
-            deterministic_layers=not all(layer.samples for layer in model.measured_layers),
+            deterministic_layers=not all(layer.is_stochastic for layer in model.measured_layers),
         )
         setup = Setup(data, model, examples, self.batch.within(examples), measured_on, self.estimator.for_data(facts))
         if not setup.measured_rows:
@@ -111,9 +110,6 @@ class Plane(Task, TrainingSettings):
 
     def check(self, job: Job, data: Dataset) -> Needs:
         return self.module("checks").check_job(self, job, self.set_up(data))
-
-    def run(self, job: Job, data: Dataset, progress: Progress) -> xr.Dataset:
-        return self.module("run").run_job(self, job, self.set_up(data), progress)
 
     def captions(self, data: Dataset) -> dict[str, str]:
         return super().captions(data) | {"protocol": self.protocol if self.follows_protocol(data) else ""}

@@ -35,8 +35,9 @@ _FURTHER_TABLES = {
 
 
 def migrate_results(results: xr.Dataset) -> xr.Dataset:
-    """Add the options' captions and the layers' names."""
-    results = results.assign_attrs(captions=json.dumps(_captions(json.loads(results.attrs["config"]))))
+    """Add the options' captions and the layers' names, and note that training samples were drawn row by row."""
+    captions = _captions(json.loads(results.attrs["config"]))
+    results = results.assign_attrs(captions=json.dumps(captions), split_by_input=0)
     if "layer" in results.coords:
         names = [f"layer {number}" for number in results.layer.values[:-1]]
         results["layer_name"] = ("layer", [*names, "output"])

@@ -8,7 +8,7 @@ from pathlib import Path
 
 from ibrun.compare.comparison import comparison_names
 from ibrun.datasets.source import DataSource
-from ibrun.datasets.wording import data_name
+from ibrun.datasets.text import data_name
 from ibrun.errors import UserError, explain
 from ibrun.options.building import TARGET, build
 from ibrun.plotting.settings import drawing_with

@@ -20,7 +20,7 @@ from ibrun.results.run import Run
 from ibrun.studies.common.evidence import last_hidden
 from ibrun.studies.common.tables import Tables
 from ibrun.studies.study import CountedStudy
-from ibrun.training.ensemble import training_rows
+from ibrun.training.engine import training_rows
 
 _BOUNDS = ["classical_bound", "compression_bound"]
 

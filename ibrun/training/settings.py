@@ -16,7 +16,6 @@ from ibrun.options.settings import setting
 from ibrun.options.user_code import blaming
 from ibrun.training.devices import resolve_device, sees_a_gpu
 from ibrun.training.engine import Engine, fits_one_thread, multiply_adds
-from ibrun.training.engine import is_large as is_large
 from ibrun.training.fused.support import skips_zeros, unsupported
 from ibrun.training.objectives.objective import Objective
 from ibrun.training.optimizers.optimizer import Optimizer

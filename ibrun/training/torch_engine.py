@@ -26,22 +26,22 @@ from ibrun.training.engine import (
     FEWEST_BATCHES,
     NO_ROWS,
     Engine,
+    Ensemble,
     GradientAccumulator,
     Probe,
+    draw_ensemble,
     fill_exact_std,
     fits_one_thread,
     is_large,
     row_spans,
 )
-from ibrun.training.ensemble import Ensemble, draw_ensemble
 from ibrun.training.objectives.cross_entropy import CrossEntropy
 from ibrun.training.objectives.objective import Objective
 from ibrun.training.optimizers.adam import Adam
 from ibrun.training.optimizers.optimizer import Optimizer
 from ibrun.training.optimizers.sgd import SGD
 from ibrun.training.schedule import steps_per_epoch
-from ibrun.training.torch_problem import TorchProblem, flat_gradient
-from ibrun.training.torch_trainer import Trainer
+from ibrun.training.torch_trainer import TorchProblem, Trainer, flat_gradient
 
 _GRADIENT_FLOATS = 2**23  # The gradients of the batches that are probed together hold at most this many floats.
 _TRIAL_ROWS = 16

@@ -5,8 +5,7 @@ import time
 import numpy as np
 
 from ibrun.runner.task import build_task, complete_task
-from ibrun.training.engine import GradientAccumulator, epoch_gradients
-from ibrun.training.ensemble import draw_ensemble, training_rows
+from ibrun.training.engine import GradientAccumulator, draw_ensemble, epoch_gradients, training_rows
 from ibrun.training.schedule import steps_per_epoch
 
 PAIRS = 9

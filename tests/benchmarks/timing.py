@@ -14,7 +14,7 @@ from baselines import seconds_per_call
 
 from ibrun.datasets.dataset import Dataset, one_hot
 from ibrun.runner.task import build_task, complete_task
-from ibrun.training.ensemble import draw_ensemble
+from ibrun.training.engine import draw_ensemble
 from ibrun.training.schedule import steps_per_epoch
 
 

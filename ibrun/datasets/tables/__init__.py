@@ -18,7 +18,7 @@ from ibrun.datasets.labels import RawLabels, Targets, encode_labels
 from ibrun.datasets.tables.columns import encode_inputs, find_decimal_mark, select_inputs
 from ibrun.datasets.tables.header import choose_columns
 from ibrun.datasets.tables.reading import Table, read_cells
-from ibrun.datasets.wording import counted, evident_mark, fold, listed, quoted
+from ibrun.datasets.text import counted, evident_mark, fold, listed, quoted
 from ibrun.errors import UserError
 
 _TOTALS = ("total", "totals", "grand total", "sum", "mean", "average")

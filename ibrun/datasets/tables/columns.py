@@ -17,7 +17,7 @@ from ibrun.datasets.dataset import one_hot
 from ibrun.datasets.features import Scaled, scale_features
 from ibrun.datasets.labels import RawLabels
 from ibrun.datasets.tables.reading import Table
-from ibrun.datasets.wording import (
+from ibrun.datasets.text import (
     are_symbols,
     counted,
     evident_mark,

@@ -17,7 +17,7 @@ from statistics import median_high
 from typing import NamedTuple
 
 from ibrun.datasets.labels import USUAL_NAMES
-from ibrun.datasets.wording import fold, is_missing, is_number, listed, quoted, tidy
+from ibrun.datasets.text import fold, is_missing, is_number, listed, quoted, tidy
 from ibrun.errors import UserError
 
 HEAD_ROWS = 100

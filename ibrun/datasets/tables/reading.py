@@ -20,7 +20,7 @@ import pandas as pd
 from pandas.api.types import is_integer_dtype
 
 from ibrun.datasets.tables.header import HEAD_ROWS, Header, find_header, find_label
-from ibrun.datasets.wording import MISSING_VALUES, evident_mark, is_number, quoted, tidy
+from ibrun.datasets.text import MISSING_VALUES, evident_mark, is_number, quoted, tidy
 from ibrun.errors import UserError
 
 _SEPARATORS = "\t;|,"  # The comma comes last in order of preference, because it may also be a decimal mark.

@@ -115,7 +115,7 @@ class Mixture(SamplingEstimator):
 
         estimates: dict[int, dict[str, float]] = {}
         for number, layer in enumerate(layers):
-            if not layer.samples:
+            if not layer.is_stochastic:
                 continue
             if every_input[number].scales is None:
                 assert layer.activation == SOFTMAX

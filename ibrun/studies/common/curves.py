@@ -45,7 +45,7 @@ def distinct_targets(setup: Setup) -> int:
     """Return an upper limit on the number of different p(y|x) among the measured inputs."""
     data = setup.data
     pure = len(np.unique(data.targets, axis=0)) if data.soft else len(data.classes)
-    mixed = int((data.copies > 1).sum())  # copies of an input may differ in their labels
+    mixed = int((data.input_counts > 1).sum())  # copies of an input may differ in their labels
     return min(pure + mixed, setup.measured_rows)
 
 

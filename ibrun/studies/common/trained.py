@@ -7,8 +7,7 @@ from numpy.typing import NDArray
 from ibrun.estimators.estimator import LayerValues, split_layers
 from ibrun.plane.task import Setup
 from ibrun.results.run import Run
-from ibrun.training.engine import Engine
-from ibrun.training.ensemble import training_rows
+from ibrun.training.engine import Engine, training_rows
 
 FLOAT = 4  # bytes
 DOUBLE = 8

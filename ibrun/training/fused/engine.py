@@ -17,12 +17,12 @@ from ibrun.training.engine import (
     FEWEST_BATCHES,
     NO_ROWS,
     Engine,
+    Ensemble,
     GradientAccumulator,
     Probe,
     fill_exact_std,
     row_spans,
 )
-from ibrun.training.ensemble import Ensemble
 from ibrun.training.fused import loops
 from ibrun.training.fused.kernel import compile_pass
 from ibrun.training.fused.loops import Draws, allocate_draws

@@ -61,7 +61,7 @@ class Vib(Objective):
         # In place of a logit for each class, the architecture gives a mean and a scale for each dimension.
         outputs = tuple(f"{kind} {number}" for kind in ("mean", "spread") for number in range(dimensions))
         encoder = architecture.build(replace(data, classes=outputs))
-        if any(layer.samples for layer in encoder.measured_layers):
+        if any(layer.is_stochastic for layer in encoder.measured_layers):
             raise UserError(
                 "objective=vib learns its own noise, and needs an encoder with none. Leave out architecture.noise."
             )
