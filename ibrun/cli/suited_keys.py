@@ -103,8 +103,8 @@ def keys_for_sampling(files: ConfigFiles, chosen: dict[str, Any], settings: Sett
     """Return the keys that suit a network with stochastic layers, whose information is the slowest to measure."""
     if settings["task"] != "plane":
         return {}
-    samples = settings["architecture"].get("noise") or settings["objective"].get("name") == "vib"
-    return _not_given({"measure.points": SAMPLED_EPOCHS}, _given_keys(files, chosen)) if samples else {}
+    is_stochastic = settings["architecture"].get("noise") or settings["objective"].get("name") == "vib"
+    return _not_given({"measure.points": SAMPLED_EPOCHS}, _given_keys(files, chosen)) if is_stochastic else {}
 
 
 def _given_keys(files: ConfigFiles, chosen: dict[str, Any]) -> set[str]:

@@ -94,7 +94,7 @@ def _fit_diagonal(passes: Passes) -> Mixtures:
 
 
 def exact_information(draws: DrawnPoints, every_input: Passes, targets: NDArray[np.float32]) -> dict[str, float]:
-    """Estimate the information of a layer with no noise before it. Its p(t|x) is control, so the bounds coincide."""
+    """Estimate the information of a layer with no noise before it. Its p(t|x) is known, so the bounds coincide."""
     references = _log_pass_densities(draws)[:, 0]
     found = densities(diagonal_mixtures(*every_input), targets, draws.points, draws.rows, references)
 
@@ -199,7 +199,7 @@ def _label_lower_terms(
     """Return the terms of the Barber–Agakov bound on I(T;Y), whose mean is E log2(q(y|t)/p(y)).
 
     The points' own labels would make that mean noisy, so the posterior that keeps the first pass is a control variate.
-    Its terms have about the same noise, and their mean is control far more precisely from its entropy.
+    Its terms have about the same noise, and their mean is known far more precisely from its entropy.
     """
     decoder = (1 - _BROAD_SHARE) * _class_posterior(variational, own_targets) + _BROAD_SHARE * targets.mean(axis=0)
     control = _class_posterior(with_first_pass, own_targets)
