@@ -73,7 +73,15 @@ class DataFile(DataSource):
         from ibrun.datasets.tables import read_table  # Only tables need pandas, which is slow to import.
 
         try:
-            return read_table(self.path, self.label, self.inputs, self.ignore, self.classes, self.header, self.decimal)
+            return read_table(
+                self.path,
+                label=self.label,
+                inputs=self.inputs,
+                ignore=self.ignore,
+                classes=self.classes,
+                header=self.header,
+                decimal=self.decimal,
+            )
         except UserError as error:
             if _TABLE_ENDING.search(self.path.name):
                 raise

@@ -1,4 +1,4 @@
-"""What an engine does, and the gradient statistics that both engines share.
+"""What an engine does to an ensemble of networks, and the gradient statistics that both engines share.
 
 ``Engine.advance`` trains an ensemble, and ``Engine.probe`` runs frozen parameters. Measuring sees only parameters, so
 training and ``ibrun measure`` share one path. The torch engine takes any model, objective, optimiser and device. The
@@ -24,7 +24,13 @@ from ibrun.training.objectives.objective import VariableInfo
 from ibrun.training.optimizers.optimizer import Optimizer
 from ibrun.training.schedule import steps_per_epoch
 
-# The networks of one job: their training samples, their initial weights, and the state that training changes.
+NO_ROWS = range(0)
+FEWEST_BATCHES = 16  # A sampled standard deviation rests on at least this many batches, so short epochs are repeated.
+
+_NEVER = np.iinfo(np.int64).max
+_LARGE_PASS = 2**24  # From this many multiply-adds, a batch's forward pass outweighs the overhead of calling torch.
+_LARGE_MODEL = 2**20  # From this many parameters, several networks no longer fit in one cache.
+_SMALL_STEP = 2**19  # Up to this many activations in an ensemble's step, torch gains nothing from more threads.
 
 # These number a network's random streams.
 _SAMPLE = 0
@@ -36,7 +42,7 @@ _OPTIMIZER = "optimizer_"  # In a checkpoint, the optimiser's arrays have this p
 
 @dataclass
 class Ensemble:
-    """Networks of one shape that are trained side by side."""
+    """Networks of one shape that are trained side by side, with all the state that training changes."""
 
     samples: NDArray[np.uint32]  # (network, example): the dataset's rows that each network trains on
     keys: NDArray[np.uint64]  # (network,): seeds of the batch order and of any noise
@@ -68,15 +74,6 @@ def draw_ensemble(model: Model, seed: int, samples: NDArray[np.uint32]) -> Ensem
     keys = [stream(seed, network, _KEY).integers(2**64, dtype=np.uint64) for network in networks]
     parameters = [model.initial_parameters(stream(seed, network, _WEIGHTS)) for network in networks]
     return Ensemble(np.ascontiguousarray(samples), np.array(keys), np.stack(parameters))
-
-
-NO_ROWS = range(0)
-FEWEST_BATCHES = 16  # A sampled standard deviation rests on at least this many batches, so short epochs are repeated.
-
-_NEVER = np.iinfo(np.int64).max
-_LARGE_PASS = 2**24  # From this many multiply-adds, a batch's forward pass outweighs the overhead of calling torch.
-_LARGE_MODEL = 2**20  # From this many parameters, several networks no longer fit in one cache.
-_SMALL_STEP = 2**19  # Up to this many activations in an ensemble's step, torch gains nothing from more threads.
 
 
 class GradientAccumulator:

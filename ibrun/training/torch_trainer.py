@@ -1,4 +1,4 @@
-"""Optimiser steps on stacked networks, replayed as a CUDA graph on a GPU."""
+"""Training stacked networks in torch: gathering batches, computing their losses, and taking optimiser steps."""
 
 import io
 from collections import Counter
@@ -24,15 +24,15 @@ from ibrun.training.optimizers.optimizer import SCHEDULES, Optimizer, rate_facto
 from ibrun.training.randomness import batch_order, langevin_noise
 from ibrun.training.schedule import steps_per_epoch
 
-# A model, its data and its objective, in torch and on one device.
-
 # One pass holds at most this many activations. Larger batches and probes go through in parts.
 _CPU_ACTIVATIONS = 2**21
 _GPU_ACTIVATIONS = 2**26
 
+_WARM_UP_STEPS = 3  # This many steps run before a graph is captured, so that torch has allocated its memory.
+
 
 class TorchProblem:
-    """Gathers batches and computes their losses, for training and probing alike."""
+    """A model, its data and its objective on one device. It computes the losses of batches, for training and probing."""
 
     def __init__(self, model: Model, data: Dataset, objective: Objective, device: str) -> None:
         self.model = model
@@ -91,9 +91,6 @@ def flatten(tensors: list[Tensor]) -> Tensor:
 def flat_gradient(tensors: list[Tensor]) -> Tensor:
     """Join the gradients of a model's tensors into (network, parameter). Those without one give zeros."""
     return flatten([torch.zeros_like(tensor) if tensor.grad is None else tensor.grad for tensor in tensors])
-
-
-_WARM_UP_STEPS = 3  # This many steps run before a graph is captured, so that torch has allocated its memory.
 
 
 class GraphedSteps:
