@@ -32,7 +32,7 @@ _WARM_UP_STEPS = 3  # This many steps run before a graph is captured, so that to
 
 
 class TorchProblem:
-    """A model, its data and its objective on one device. It computes the losses of batches, for training and probing."""
+    """A model, its data and its objective on one device, from which the losses of batches are computed."""
 
     def __init__(self, model: Model, data: Dataset, objective: Objective, device: str) -> None:
         self.model = model
