@@ -25,9 +25,8 @@ from ibrun.studies.figure_3 import PRINTED_POINTS as FIGURE_3
 from ibrun.studies.figure_5 import PRINTED_POINTS as FIGURE_5
 from ibrun.studies.figure_7 import PRINTED_POINTS as FIGURE_7
 from ibrun.studies.paper import CONTROLS, OF_THE_PAPER
-from ibrun.studies.report import make_report
+from ibrun.studies.report import claim_rows, make_report
 from ibrun.studies.study import Study
-from ibrun.studies.verdicts import claim_rows
 
 NETWORKS = 20  # Correlations need ten pairs, and a share of 0.8 needs more than ten networks.
 EPOCHS = np.array([0, 1, 2, 5, 10, 20, 50, 100, 200, 500, 1000, 2000, 5000, 8000, 10_000])

@@ -16,8 +16,8 @@ from ibrun.studies import noisy_networks, paper
 from ibrun.studies.common.claims import Experiment
 from ibrun.studies.common.tables import Tables
 from ibrun.studies.noisy_networks import NoisyNetworks, network_findings
+from ibrun.studies.report import claim_rows
 from ibrun.studies.study import Study
-from ibrun.studies.verdicts import claim_rows
 
 DIMENSIONS = ("network", "epoch", "layer")
 

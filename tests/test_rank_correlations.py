@@ -8,7 +8,7 @@ import pytest
 from scipy.stats import spearmanr
 
 from ibrun.studies import compression_and_generalization as study
-from ibrun.studies.common.statistics import rank_correlations
+from ibrun.studies.compression_and_generalization import rank_correlations
 
 
 def networks(jobs=24, seeds=5, seed=0):

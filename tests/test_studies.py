@@ -26,7 +26,7 @@ from ibrun.results.stored import stored_settings
 from ibrun.runner.job import Job
 from ibrun.runner.task import build_task, complete_task
 from ibrun.studies import products
-from ibrun.studies.common.statistics import power_law
+from ibrun.studies.common.evidence import power_law
 from ibrun.studies.common.tables import stored_tables
 from ibrun.studies.estimators import finding, verdict
 from ibrun.studies.layer_projection import classical_scaling

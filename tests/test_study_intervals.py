@@ -8,8 +8,7 @@ from scipy import stats
 from ibrun.plotting import intervals
 from ibrun.plotting.intervals import Interval
 from ibrun.studies.bottleneck_training import largest_median
-from ibrun.studies.common.evidence import over_networks, share_of_networks
-from ibrun.studies.common.statistics import median_fit
+from ibrun.studies.common.evidence import median_fit, over_networks, share_of_networks
 from ibrun.studies.depth_time import ratio_of_medians
 
 NETWORKS = 10

@@ -18,7 +18,6 @@ from ibrun.studies.study import Study
 class Animation(Study):
     """Makes a GIF of each run, in place of a figure."""
 
-    name: ClassVar[str] = "animation"
     title: ClassVar[str] = "The plane in motion"
 
     def tabulate(self, run: Run) -> pd.DataFrame:
@@ -34,6 +33,6 @@ class Animation(Study):
         files = {}
         for name, run in zip(self.figure_names(stem, len(runs)), runs, strict=False):
             frames = tables.of_run(run.label).main
-            if len(frames):  # a job may have finished since the table was made
+            if len(frames):  # A job may have finished since the table was made.
                 files[name] = animate(frames, self.figure_caption([run]))
         return files

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from itertools import cycle
 from typing import Any, ClassVar
 
 import matplotlib as mpl
@@ -16,14 +17,14 @@ from ibrun.plotting.style import BLUE, GREY, MARKERS, RED, error_bars, legend_ab
 from ibrun.results.run import Run
 from ibrun.studies.common.claims import Claim, Control, Evidence, Experiment
 from ibrun.studies.common.evidence import (
-    NO_FULL_BATCH_ONSET,
+    by_network,
+    draw_fit,
     epoch_steps,
     fitted_exponent,
     full_batch_onsets,
-    no_evidence,
+    median_fit,
     noiseless,
 )
-from ibrun.studies.common.statistics import by_network, draw_fit, median_fit
 from ibrun.studies.common.tables import MAIN, SUMMARY, Tables
 from ibrun.studies.study import Study
 
@@ -40,9 +41,6 @@ def _onset_exponent(runs: list[Run], tables: Tables) -> Evidence:
 def _noiseless_onset_exponent(own: Experiment, _: Experiment) -> Evidence:
     """Fit the exponent with every run's onset replaced by the onset at full batch, converted to that run's epochs."""
     onsets = full_batch_onsets(own.runs)
-    if onsets is None:
-        return no_evidence(NO_FULL_BATCH_ONSET)
-
     runs = _with_both_events(own.runs, own.tables.main)
     transitions = by_network([phases.transition(run.results).to_series().reindex(onsets.network) for run in runs])
     onset_epochs = by_network([onsets.to_series() / epoch_steps(run) for run in runs])
@@ -58,9 +56,13 @@ def _with_both_events(runs: Sequence[Run], table: pd.DataFrame) -> list[Run]:
 
 @dataclass(frozen=True, kw_only=True)
 class BatchSize(Study):
-    """Gives each run's transition and onset, and fits a power law through them, in epochs and in steps."""
+    """Gives each run's transition and onset, and fits a power law through them, in epochs and in steps.
 
-    name: ClassVar[str] = "batch_size"
+    The main table has each run's medians, and the summary has the two fits. Both events take fewer epochs when an epoch
+    has more steps, which alone would make them proportional. The control therefore replaces each onset by the same
+    network's onset at full batch, where there is no gradient noise.
+    """
+
     title: ClassVar[str] = "Transition and onset by batch size"
     shows_gradients: ClassVar[bool] = True
     further_tables: ClassVar[tuple[str, ...]] = (SUMMARY,)
@@ -102,10 +104,9 @@ class BatchSize(Study):
 
     def draw(self, tables: Tables) -> Figure:
         figure, grid = panels(3, size=(4.0, 3.7))
-        *fit_panels, compression_panel = grid
-        for axes, (_, fit) in zip(fit_panels, tables[SUMMARY].iterrows(), strict=True):
+        for axes, (_, fit) in zip(grid[:2], tables[SUMMARY].iterrows(), strict=True):
             _draw_onsets(axes, tables.main, fit)
-        _draw_compression(compression_panel, tables.main)
+        _draw_compression(grid[2], tables.main)
         legend_above(figure, grid)
         return figure
 
@@ -124,17 +125,9 @@ def _draw_onsets(axes: Axes, table: pd.DataFrame, fit: pd.Series) -> None:
     x_errors = error_bars(both, "transition") * scale
     y_errors = error_bars(both, "onset") * scale
     colours = mpl.colormaps["viridis"](np.linspace(0, 0.9, len(both)))
-    for i, batch in enumerate(both.batch):
-        axes.errorbar(
-            x.iloc[i],
-            y.iloc[i],
-            yerr=y_errors[:, [i]],
-            xerr=x_errors[:, [i]],
-            fmt=MARKERS[i % len(MARKERS)],
-            color=colours[i],
-            linewidth=0.8,
-            label=f"batch {batch}",
-        )
+    for i, (batch, marker) in enumerate(zip(both.batch, cycle(MARKERS))):
+        errors = (y_errors[:, [i]], x_errors[:, [i]])
+        axes.errorbar(x.iloc[i], y.iloc[i], *errors, marker, color=colours[i], linewidth=0.8, label=f"batch {batch}")
 
     span = [min(x.min(), y.min()) / 1.3, max(x.max(), y.max()) * 1.3]
     axes.plot(span, span, ":", color=GREY, label="equal")

@@ -1,13 +1,15 @@
 """Does training on the bottleneck reach the exact IB curve, and does it start to learn at the first critical β?"""
 
+from collections.abc import Iterator
 from dataclasses import dataclass
+from itertools import batched
 from typing import Any, ClassVar
 
 import numpy as np
 import pandas as pd
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
-from numpy.typing import ArrayLike, NDArray
+from numpy.typing import NDArray
 from scipy import stats
 
 from ibrun import theory
@@ -20,18 +22,16 @@ from ibrun.plotting.style import GREY, MI_TY, MI_XT, ORANGE, RED, legend_above, 
 from ibrun.results.index import label
 from ibrun.results.run import Run
 from ibrun.studies.common.claims import Claim, Evidence
-from ibrun.studies.common.curves import critical_points, curve_bytes, draw_frontier, frontier_table, solve_curve
 from ibrun.studies.common.evidence import no_evidence, over_networks
+from ibrun.studies.common.recompute import critical_points, curve_bytes, draw_frontier, frontier_table, solve_curve
 from ibrun.studies.common.tables import MAIN, SUMMARY, Tables
 from ibrun.studies.study import Study
 from ibrun.training.objectives.vib import Vib
 
-LEARNED_BITS = 0.01  # a bottleneck with so much I(T;Y) has started to learn
+LEARNED_BITS = 0.01  # A bottleneck with this much I(T;Y) has started to learn.
 ONSET_TOLERANCE = 0.05
 
-_LINEAR_BETAS = 0.1  # the distance from β = 1 within which the axis is about linear
 _BETA_TICKS = (0, 1, 1.1, 1.3, 2, 5, 20, 100, 1000, 10**4, 10**5, 10**6)
-_BOTTLENECK = -2  # its place among the layers
 _COLUMNS = ["run", "trained", "label", "beta", "network", "mi_xt", "mi_ty", "rate", "distance"]
 _ORDINARY_COLUMNS = ["run", "trained", "layer", "name", "mi_xt", "mi_ty", "distance", "excess_mi_xt"]
 
@@ -85,21 +85,19 @@ def largest_median(values: NDArray[np.float64]) -> Evidence:
 
 def _distance(runs: list[Run], tables: Tables) -> Evidence:
     """Measure how far the median network lies below the curve, at the β where that is furthest."""
-    obstacle = _obstacle(runs, tables)
-    if obstacle:
+    if obstacle := _obstacle(runs, tables):
         return no_evidence(obstacle)
     return largest_median(_by_beta(tables, "distance").to_numpy(float))
 
 
 def _onset_ratio(runs: list[Run], tables: Tables) -> Evidence:
     """Measure the first β at which networks learn, as a multiple of the first critical β."""
-    obstacle = _obstacle(runs, tables)
-    if not obstacle and tables["critical"].empty:
-        obstacle = "the task has no critical β; use soft labels"
-    if not obstacle and any(run.settings["objective"].get("penalty") == "squared" for run in runs):
-        obstacle = "the squared penalty has no onset"
-    if obstacle:
+    if obstacle := _obstacle(runs, tables):
         return no_evidence(obstacle)
+    if tables["critical"].empty:
+        return no_evidence("the task has no critical β; use soft labels")
+    if any(run.settings["objective"].get("penalty") == "squared" for run in runs):
+        return no_evidence("the squared penalty has no onset")
 
     brackets = onsets(_by_beta(tables, "mi_ty"))
     if not (brackets.onset / brackets.below).median() <= 1 + ONSET_TOLERANCE:
@@ -112,10 +110,14 @@ class BottleneckTraining(Study):
     """Sets each network's bottleneck against the curve, beside the layers of networks that have none.
 
     Runs that differ only in their objective share a curve and a row of panels, and have the same ``trained``. Their
-    ``label`` gives any swept keys of the objective but β.
+    ``label`` gives any swept keys of the objective but β. Below the first critical β, the optimum is to learn nothing.
+
+    The main table has each network's bottleneck, and the summary has the medians at each β. ``distance`` is the I(T;Y)
+    that a layer lacks against the curve. The table "ordinary" has the median layers of networks with no bottleneck,
+    and its ``excess_mi_xt`` is the I(X;T) beyond the least that their I(T;Y) needs. The tables "curve", "optimal" and
+    "critical" have the exact curve, its point at each β, and the critical βs.
     """
 
-    name: ClassVar[str] = "bottleneck_training"
     title: ClassVar[str] = "Training on the bottleneck"
     further_tables: ClassVar[tuple[str, ...]] = ("ordinary", "curve", "optimal", "critical", SUMMARY)
     claims: ClassVar[tuple[Claim, ...]] = (
@@ -161,7 +163,7 @@ class BottleneckTraining(Study):
 
         own_keys = {key: value for key, value in run.coordinates.items() if key.startswith("objective.")}
         own_keys.pop("objective.beta", None)
-        bottleneck = run.final.isel(layer=_BOTTLENECK)
+        bottleneck = run.final.isel(layer=-2)
         columns = {"trained": _trained(run), "label": label(own_keys), "beta": objective.beta, "network": run.networks}
         return {MAIN: pd.DataFrame(columns | {name: bottleneck[name].values for name in ("mi_xt", "mi_ty", "rate")})}
 
@@ -192,18 +194,16 @@ class BottleneckTraining(Study):
     def draw(self, tables: Tables) -> Figure:
         names = tables["curve"].trained.unique()
         figure, grid = panels(3 * len(names), 3, (4.0, 3.6))
-        for number, trained in enumerate(names):
-            own = _of_trained(tables, trained)
-            close, by_beta, whole = grid[3 * number : 3 * (number + 1)]
+        for trained, (close, by_beta, whole) in zip(names, batched(grid, 3, strict=True), strict=True):
+            own = tables.of_run(trained, column="trained")
             _draw_planes(own, close, whole)
             _draw_by_beta(own, by_beta)
-            if trained:
-                close.set_title(trained)
+            close.set_title(trained or "the bottleneck against the IB curve")
         legend_above(figure, grid)
         return figure
 
     def figure_caption(self, runs: list[Run]) -> str:
-        """Let the largest β speak for the others. The figure itself shows the βs, and at which ones networks learn."""
+        """Describe only the runs with the largest β, because the figure itself shows the βs."""
         betas = [run.settings["objective"].get("beta", 0) for run in runs]
         text = super().figure_caption([run for run, beta in zip(runs, betas, strict=True) if beta == max(betas)])
         phrases = [phrase for phrase in text.split(SEPARATOR) if not phrase.startswith("β =")]
@@ -219,25 +219,18 @@ def _trained(run: Run) -> str:
     return label({key: value for key, value in run.coordinates.items() if key.partition(".")[0] != "objective"})
 
 
-def _of_trained(tables: Tables, trained: str) -> Tables:
-    """Return the tables with only the rows that share one curve."""
-    return Tables(lambda name: tables[name][tables[name].trained == trained])
-
-
 def _medians(main: pd.DataFrame) -> pd.DataFrame:
     """Give the medians over the networks, with a row for each run."""
     by_run = main.groupby(["trained", "label", "beta"], as_index=False)
     return by_run[["mi_xt", "mi_ty", "rate", "distance"]].median()
 
 
-def _series(tables: Tables) -> list[tuple[Any, str, pd.DataFrame, pd.DataFrame]]:
-    """List each sweep of β with its colour, its name, its networks and its medians."""
-    groups = list(tables.main.groupby("label"))
-    series = []
+def _series(tables: Tables) -> Iterator[tuple[Any, str, pd.DataFrame, pd.DataFrame]]:
+    """Yield each sweep of β with its colour, its legend entry, its networks and its medians."""
+    groups = tables.main.groupby("label")
     for colour, (name, networks) in zip(series_colours(len(groups)), groups, strict=True):
         legend = f"bottleneck, {name}" if name else "bottleneck: each network, and the median at each β"
-        series.append((colour, legend, networks, _medians(networks)))
-    return series
+        yield colour, legend, networks, _medians(networks)
 
 
 def _draw_planes(tables: Tables, close: Axes, whole: Axes) -> None:
@@ -256,7 +249,6 @@ def _draw_planes(tables: Tables, close: Axes, whole: Axes) -> None:
 
     if len(critical):
         close.plot(critical.mi_xt, critical.mi_ty, "|", color=RED, markersize=13, mew=1.5, label="critical β")
-    close.set_title("the bottleneck against the IB curve")
 
     # Layers that share a place share a label.
     whole.set_title("beside an ordinary network")
@@ -289,17 +281,7 @@ def _draw_by_beta(tables: Tables, axes: Axes) -> None:
         first = critical.beta.min()
         axes.text(first, 0.97, f" {first:.4g}", transform=axes.get_xaxis_transform(), va="top", color=RED)
 
-    # The axis is linear near β = 1 and logarithmic beyond, which spreads out the onset.
-    axes.set_xscale("function", functions=(_stretch, _unstretch))
+    # The axis is linear within about 0.1 of β = 1 and logarithmic beyond, which spreads out the onset.
+    axes.set_xscale("function", functions=(lambda beta: np.arcsinh((beta - 1) / 0.1), lambda x: 1 + 0.1 * np.sinh(x)))
     axes.set_xticks(_BETA_TICKS, [f"{tick:g}" for tick in _BETA_TICKS])
     axes.set(xlabel="β", ylabel=MI_XT, xlim=(lowest, highest), title="where learning starts")
-
-
-def _stretch(beta: ArrayLike) -> NDArray[np.float64]:
-    """Place βs on their axis."""
-    return np.arcsinh((np.asarray(beta) - 1) / _LINEAR_BETAS)
-
-
-def _unstretch(place: ArrayLike) -> NDArray[np.float64]:
-    """Return the βs at these places on their axis."""
-    return 1 + _LINEAR_BETAS * np.sinh(place)

@@ -8,50 +8,63 @@ import numpy as np
 import pandas as pd
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
+from numpy.typing import NDArray
 
 from ibrun.errors import UserError
 from ibrun.plane import phases
 from ibrun.plane.task import Plane, Setup
-from ibrun.plotting.intervals import Interval
+from ibrun.plotting.intervals import RESAMPLES, Interval, percentile_levels
 from ibrun.plotting.style import BLACK, GREEN, GREY, MARKERS, legend_above, panels, series_colours
 from ibrun.results.run import Run
+from ibrun.seeding import stream
 from ibrun.studies.common.claims import INCONCLUSIVE, NOT_REPRODUCED, REPRODUCED, Evidence, judge
-from ibrun.studies.common.statistics import rank_correlations, resampled_units
 from ibrun.studies.common.tables import MAIN, SUMMARY, Tables
 from ibrun.studies.study import Study
 
 
-class Candidate(NamedTuple):
+class Predictor(NamedTuple):
     """A number that is said to explain the generalisation gap."""
 
     title: str
     unit: str
-    sign: int  # of the correlation with the gap that its theory expects
+    sign: int  # Theory expects this sign of the correlation with the gap.
     scale: str = "linear"
 
 
 # T is the last hidden layer.
 CANDIDATES = {
-    "compressed_bits": Candidate("compression", "bits", sign=-1),
-    "mi_xt": Candidate("final I(X;T)", "bits", sign=1),
-    "mi_xt_given_y": Candidate("final I(X;T|Y)", "bits", sign=1),
-    "weight_norm": Candidate("weight norm", "all layers", sign=1, scale="log"),
-    "parameters": Candidate("parameters", "count", sign=1),
+    "compressed_bits": Predictor("compression", "bits", sign=-1),
+    "mi_xt": Predictor("final I(X;T)", "bits", sign=1),
+    "mi_xt_given_y": Predictor("final I(X;T|Y)", "bits", sign=1),
+    "weight_norm": Predictor("weight norm", "all layers", sign=1, scale="log"),
+    "parameters": Predictor("parameters", "count", sign=1),
 }
 
-# The criterion: a candidate tracks the gap if the whole interval of its rank correlation is at least this strong, with
+# A candidate tracks the gap if the whole interval of its rank correlation is at least this strong, with
 # the expected sign. It does not if the whole interval falls short of that.
 STRONG = 0.5
 _VERDICTS = {REPRODUCED: "tracks the gap", NOT_REPRODUCED: "does not", INCONCLUSIVE: "inconclusive"}
 
-_TASK = ["examples", "label_noise"]  # networks that agree in these have the same problem to solve
+_TASK = ["examples", "label_noise"]  # Networks that agree in these columns solve the same problem.
+
+_FEWEST_UNITS = 3  # With fewer jobs or seeds than this there is no interval.
+_LEAST_DEFINED = 0.9  # An interval needs a correlation in this share of the resamples.
 
 
 @dataclass(frozen=True, kw_only=True)
 class CompressionAndGeneralization(Study):
-    """Correlates each network's generalisation gap with its compression, its information, its norm and its size."""
+    """Correlates each network's generalisation gap with its compression, its information, its norm and its size.
 
-    name: ClassVar[str] = "compression_and_generalization"
+    The gap is the final training accuracy minus the test accuracy. T is the last hidden layer. The experiment uses
+    adaptive bins, because in fixed bins a layer that weight decay has merely shrunk would seem to lose information.
+    Unlike the other candidates, I(X;T|Y) has seen the test rows' labels.
+
+    The main table has a row for each network, and the summary has each correlation with its interval and verdict.
+    Compression explains generalisation here only if ``compressed_bits`` tracks the gap at each sample size. Fewer than
+    ten jobs or seeds decide nothing. The intervals treat the jobs as a sample of possible settings, and do not cover
+    the one draw of the noisy labels. A correlation depends on which settings were varied, and shows no cause.
+    """
+
     title: ClassVar[str] = "Compression and the generalisation gap"
     further_tables: ClassVar[tuple[str, ...]] = (SUMMARY,)
     draws_jobs: ClassVar[bool] = False
@@ -77,7 +90,7 @@ class CompressionAndGeneralization(Study):
                 "gap": phases.generalization_gap(run.results).values,
                 "compressed_bits": phases.compression(run.results).isel(layer=-2).values,
                 "mi_xt": last_hidden.mi_xt.values,
-                "mi_xt_given_y": (last_hidden.mi_xt - last_hidden.mi_ty).values,  # T depends on Y only through X
+                "mi_xt_given_y": (last_hidden.mi_xt - last_hidden.mi_ty).values,  # T depends on Y only through X.
                 "weight_norm": np.sqrt((final.weight_norm**2).sum("layer")).values,
                 "parameters": run.model.size,
             }
@@ -108,7 +121,12 @@ class CompressionAndGeneralization(Study):
 
 
 def correlations(networks: pd.DataFrame) -> pd.DataFrame:
-    """Correlate each candidate with the gap among all networks, at each sample size, and within ever smaller strata."""
+    """Correlate each candidate with the gap among all networks, at each sample size, and within ever smaller strata.
+
+    Ranking within one sample size and label noise removes the two causes of a gap that belong to the problem and not to
+    the network. The strata of one activation and of one job were chosen after a first look at the data. Networks that
+    diverged or did not learn are left out.
+    """
     usable = _usable(networks)
     rows = _correlate("all networks", usable, within=[])
     if usable.examples.nunique() > 1:
@@ -116,7 +134,7 @@ def correlations(networks: pd.DataFrame) -> pd.DataFrame:
             rows += _correlate(f"n = {examples:,}", some, within=[])
     if usable.label_noise.nunique() > 1:
         rows += _correlate("same n and noise", usable, within=_TASK)
-    if "activation" in usable and usable.activation.nunique() > 1:
+    if usable.activation.nunique() > 1:
         rows += _correlate("same n, noise, activation", usable, within=[*_TASK, "activation"])
     if usable.run.nunique() > 1:
         rows += _correlate("same job", usable, within=["run"])
@@ -139,10 +157,80 @@ def _correlate(among: str, networks: pd.DataFrame, within: list[str]) -> list[di
     return rows
 
 
-def _draw_correlations(axes: Axes, rows: pd.DataFrame, candidate: Candidate) -> None:
+def rank_correlations(
+    table: pd.DataFrame, outcome: str, candidates: list[str], within: list[str], resamples: int = RESAMPLES
+) -> dict[str, Interval]:
+    """Return Spearman's ρ of each candidate column with the outcome, with its 95% interval.
+
+    The networks of a job share its settings, and network i of every job shares one seed. So they are not independent,
+    and the bootstrap draws whole jobs and whole seeds, and takes the networks where these cross. Its percentiles are
+    expanded to suit the number of ``resampled_units``.
+
+    Args:
+        table: A row for each network, with the columns ``run`` and ``network``, and no missing value.
+        outcome: The column to be explained.
+        candidates: The columns that might explain it. One that does not vary gets no value.
+        within: Networks are ranked only among those that agree in these columns, and the ranks are then pooled.
+        resamples: The bootstrap's number of draws.
+
+    Example:
+        ``rank_correlations(table, "gap", ["weight_norm"], within=["examples"])["weight_norm"].low``
+    """
+    if table.empty:
+        return dict.fromkeys(candidates, Interval())
+
+    values = table[[outcome, *candidates]].to_numpy(float)
+    strata = table.groupby(within).ngroup().to_numpy() if within else np.zeros(len(table), np.int64)
+    jobs = pd.factorize(table.run)[0]
+    seeds = pd.factorize(table.network)[0]
+    found = _pooled_spearman(values, strata)
+    units = resampled_units(table)
+    if units < _FEWEST_UNITS:
+        return {name: Interval(float(value)) for name, value in zip(candidates, found, strict=True)}
+
+    generator = stream(0, "rank correlations")
+    resampled = np.empty((resamples, len(candidates)))
+    for number in range(resamples):
+        counts = _times_drawn(jobs, generator) * _times_drawn(seeds, generator)
+        rows = np.repeat(np.arange(len(table)), counts)
+        resampled[number] = _pooled_spearman(values[rows], strata[rows])
+
+    return {name: _interval(found[column], resampled[:, column], units) for column, name in enumerate(candidates)}
+
+
+def resampled_units(table: pd.DataFrame) -> int:
+    """Count the jobs or the seeds, whichever are fewer. An interval is no more reliable than that number allows."""
+    return min(table.run.nunique(), table.network.nunique())
+
+
+def _times_drawn(groups: NDArray[np.intp], generator: np.random.Generator) -> NDArray[np.intp]:
+    """Draw as many groups as there are, with replacement, and say for each row how often its group was drawn."""
+    count = groups.max() + 1
+    return np.bincount(generator.integers(count, size=count), minlength=count)[groups]
+
+
+def _pooled_spearman(values: NDArray[np.float64], strata: NDArray[np.int64]) -> NDArray[np.float64]:
+    """Correlate the first column's ranks with each other column's. Each stratum's ranks span −½ to ½."""
+    sizes = np.bincount(strata)[strata]
+    ranks = pd.DataFrame(values).groupby(strata).rank().to_numpy()
+    ranks = (ranks - 0.5) / sizes[:, None] - 0.5
+
+    lengths = np.linalg.norm(ranks, axis=0)
+    with np.errstate(invalid="ignore"):  # A constant column gives 0/0.
+        return ranks[:, 0] @ ranks[:, 1:] / (lengths[0] * lengths[1:])
+
+
+def _interval(value: float, resampled: NDArray[np.float64], units: int) -> Interval:
+    """Put the expanded percentile interval of the resamples beside a value."""
+    defined = resampled[np.isfinite(resampled)]
+    if len(defined) < _LEAST_DEFINED * len(resampled):
+        return Interval(float(value))
+    return Interval(float(value), *np.quantile(defined, percentile_levels(units)).tolist())
+
+
+def _draw_correlations(axes: Axes, rows: pd.DataFrame, candidate: Predictor) -> None:
     """Draw one candidate's correlations with their intervals, beside the range that the criterion asks for."""
-    label = "the criterion"
-    axes.axvspan(candidate.sign * STRONG, candidate.sign, color=GREEN, alpha=0.15, linewidth=0, label=label)
+    axes.axvspan(candidate.sign * STRONG, candidate.sign, color=GREEN, alpha=0.15, linewidth=0, label="the criterion")
     axes.axvline(0, color=GREY, linewidth=0.8)
 
     for position, (_, row) in enumerate(rows.iterrows()):

@@ -4,7 +4,6 @@ from dataclasses import dataclass
 from typing import ClassVar
 
 import pandas as pd
-from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
 from ibrun import theory
@@ -22,14 +21,16 @@ from ibrun.studies.common.tables import Tables
 from ibrun.studies.study import CountedStudy
 from ibrun.training.engine import training_rows
 
-_BOUNDS = ["classical_bound", "compression_bound"]
-
 
 @dataclass(frozen=True, kw_only=True)
 class CompressionBound(CountedStudy):
-    """Gives both bounds and the gap for each sample size. The conjectured bound takes the last hidden layer as T."""
+    """Gives both bounds and the gap for each sample size. The conjectured bound takes the last hidden layer as T.
 
-    name: ClassVar[str] = "compression_bound"
+    Tishby conjectured that the gap is at most √((2^I(X;T) + ln(1/δ)) / 2n). The binned I(X;T) depends on the number of
+    bins, and so does that bound. The classical bound counts the trained parameters. The measured gap is the test error
+    minus the training error.
+    """
+
     title: ClassVar[str] = "The input-compression bound"
 
     delta: float = setting(0.05, "the chance that a generalisation bound fails", between=(1e-30, 1.0))
@@ -47,7 +48,7 @@ class CompressionBound(CountedStudy):
             )
 
     def tabulate(self, run: Run) -> pd.DataFrame:
-        rates = last_hidden(run.final.mi_xt).clip(min=0)  # a user's estimator may undershoot
+        rates = last_hidden(run.final.mi_xt).clip(min=0)  # A user's estimator may go below 0.
         conjectured = theory.input_compression_bound(rates.values, run.examples, self.delta)
         row = {
             "examples": run.examples,
@@ -62,11 +63,20 @@ class CompressionBound(CountedStudy):
     def draw(self, tables: Tables) -> Figure:
         # A line joins the runs that differ only in their sample. Each further setting gets a panel.
         table = tables.main
-        settings = list(table.groupby(table.run.map(_without_sample), sort=False))
+        settings = table.groupby(table.run.map(_without_sample), sort=False)
+        highest = table[["classical_bound", "compression_bound"]].max(axis=None)
         figure, grid = panels(len(settings), sharey=True)
         for axes, (label, rows) in zip(grid, settings, strict=True):
-            _draw_bounds(axes, rows.sort_values("examples"), highest=table[_BOUNDS].max(axis=None))
-            axes.set_title(str(label))
+            rows = rows.sort_values("examples")
+            axes.plot(rows.examples, rows.classical_bound, "s-", label="classical bound")
+            for column, style, name in (
+                ("compression_bound", "^-", "input-compression bound (a conjecture)"),
+                ("gap", "o-", "measured: test error − training error"),
+            ):
+                axes.errorbar(rows.examples, rows[column], error_bars(rows, column), fmt=style, capsize=2, label=name)
+            if highest > 1:
+                axes.axhspan(1, 1.05 * highest, color=GREY, alpha=0.12, linewidth=0, label="vacuous")
+            axes.set(xscale="log", xlabel="training examples", ylabel="generalisation gap", title=label)
         legend_above(figure, grid)
         return figure
 
@@ -87,16 +97,3 @@ def _without_sample(label: str) -> str:
     """Leave the sample out of a run's label."""
     parts = label.split(", ")
     return ", ".join(part for part in parts if not part.startswith(("sample=", "fraction=", "sample.fraction=")))
-
-
-def _draw_bounds(axes: Axes, rows: pd.DataFrame, highest: float) -> None:
-    """Draw the bounds and the gap against the sample size, and shade from 1 up to the ``highest`` bound."""
-    axes.plot(rows.examples, rows.classical_bound, "s-", label="classical bound")
-    for column, style, label in (
-        ("compression_bound", "^-", "input-compression bound (a conjecture)"),
-        ("gap", "o-", "measured: test error − training error"),
-    ):
-        axes.errorbar(rows.examples, rows[column], error_bars(rows, column), fmt=style, capsize=2, label=label)
-    if highest > 1:
-        axes.axhspan(1, 1.05 * highest, color=GREY, alpha=0.12, linewidth=0, label="vacuous")
-    axes.set(xscale="log", xlabel="training examples", ylabel="generalisation gap")

@@ -19,18 +19,24 @@ from ibrun.plotting.intervals import bootstrap
 from ibrun.plotting.style import error_bars, note, panels
 from ibrun.results.run import Run
 from ibrun.studies.common.claims import Claim, Control, Evidence, Experiment
-from ibrun.studies.common.evidence import no_evidence, over_networks, several_runs
-from ibrun.studies.common.statistics import by_network, draw_fit, median_fit
+from ibrun.studies.common.evidence import (
+    by_network,
+    draw_fit,
+    median_fit,
+    no_evidence,
+    only_run,
+    over_networks,
+)
+from ibrun.studies.common.recompute import joint_bytes, joint_of
 from ibrun.studies.common.tables import MAIN, SUMMARY, Tables
-from ibrun.studies.common.trained import joint_bytes, joint_of
 from ibrun.studies.study import Study
 
-CONVERGED = 0.9  # a network has converged when its output holds this share of I(X;Y)
+CONVERGED = 0.9  # A network has converged when its output holds this share of I(X;Y).
 SAME_SIZE = 0.1  # The control's number of parameters may differ from the deepest network's by this share.
 
 
 def _mostly_converged(rows: Any) -> Any:
-    """Say, of a row or of each row of the main table, whether its median is a time at which networks converged."""
+    """Say whether most networks converged, for one row of the main table or for each row."""
     return 2 * rows.converged > rows.networks
 
 
@@ -46,14 +52,13 @@ def _speed_up(_: list[Run], tables: Tables) -> Evidence:
     elif not _mostly_converged(table.iloc[deepest]):
         obstacle = "the deepest networks did not converge; train for longer"
 
-    # The table "networks" has a column for each row of the main one.
+    # The table "networks" has a column for each row of the main table.
     return over_networks(tables["networks"].iloc[:, [shallowest, deepest]].to_numpy().T, obstacle, ratio_of_medians)
 
 
 def _speed_up_by_width(own: Experiment, wide_layer: Experiment) -> Evidence:
     """Measure the same ratio with wide networks in place of the deepest. They have the shallowest ones' depth."""
-    if len(wide_layer.runs) > 1:
-        return several_runs(wide_layer.runs)
+    only_run(wide_layer.runs)
     table = own.tables.main
     shallowest = table.iloc[table.depth.argmin()]
     deepest = table.iloc[table.depth.argmax()]
@@ -71,18 +76,20 @@ def _speed_up_by_width(own: Experiment, wide_layer: Experiment) -> Evidence:
 
 def ratio_of_medians(times: NDArray[np.float64], axis: int) -> NDArray[np.float64]:
     """Divide the median of the first row of times by that of the second. ``axis`` runs over the networks."""
-    slow_times, fast_times = times
-    return np.median(slow_times, axis=axis) / np.median(fast_times, axis=axis)
+    return np.median(times[0], axis=axis) / np.median(times[1], axis=axis)
 
 
 @dataclass(frozen=True, kw_only=True)
 class DepthTime(Study):
     """Gives the median epochs to converge at each depth, and fits a power law through them.
 
-    A network that never converges counts with the run's length, so a median at that length is a lower limit.
+    A network has converged when its output holds 90% of I(X;Y), without any added noise. A network that never converges
+    counts with the run's length, so a median at that length is a lower limit. The table "networks" has each network's
+    time, and the summary has the fit.
+
+    Depth also adds parameters, so the control is one hidden layer with as many parameters as the deepest network.
     """
 
-    name: ClassVar[str] = "depth_time"
     title: ClassVar[str] = "Time to converge by depth"
     further_tables: ClassVar[tuple[str, ...]] = ("networks", SUMMARY)
     claims: ClassVar[tuple[Claim, ...]] = (

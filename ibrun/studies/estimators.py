@@ -23,20 +23,17 @@ from ibrun.results.run import Run
 from ibrun.studies.common.tables import MAIN, SUMMARY, Tables
 from ibrun.studies.study import Study
 
-THRESHOLD = 0.5  # bits, from a layer's peak to its end
-NOISES = (0.01, 0.001)  # the relative variances that stand for coarse and fine bins on a layer's curve
+THRESHOLD = 0.5  # A layer compresses if it loses this many bits from its peak to its end.
+NOISES = (0.01, 0.001)  # These relative variances stand for coarse and fine bins on a layer's curve.
 
-# What one estimate finds of one layer.
+# One estimate makes one of these findings about a layer.
 COMPRESSES = "compresses"
 DOES_NOT = "does not"
 UNCLEAR = "unclear"
 AT_CEILING = "at the ceiling"
 
-_EXACT = "ibrun.estimators.exact.Exact"
-_BIN_KEYS = ("estimator.bins", "estimator.width")
 
 _CELL_COLOURS = {COMPRESSES: BLUE, UNCLEAR: "#B5D5E8", DOES_NOT: "#E8E8E8", AT_CEILING: "white"}
-_CELL_INCHES = (1.0, 0.3)
 
 
 def finding(compressed_bits: Interval, at_ceiling: bool) -> str:
@@ -51,7 +48,14 @@ def finding(compressed_bits: Interval, at_ceiling: bool) -> str:
 def verdict(estimates: pd.DataFrame) -> str:
     """Combine the ``finding`` of each estimate of a layer. Those of one ``method`` differ only in their bins.
 
-    An estimate at its ceiling cannot see the layer, and has no vote.
+    An estimate at its ceiling cannot resolve the layer, and has no vote. The first verdict that fits is returned:
+
+    - at the ceiling: there are no votes.
+    - depends on the estimator: two estimators disagree, and a change of bins reverses neither.
+    - depends on the bins: there are votes both ways, but no such pair of estimators.
+    - inconclusive: a vote is unclear.
+    - survives: all estimates find compression.
+    - no compression: no estimate finds any.
     """
     voters = estimates[estimates.finding != AT_CEILING]
     votes = set(voters.finding)
@@ -61,7 +65,7 @@ def verdict(estimates: pd.DataFrame) -> str:
     opposed = {COMPRESSES, DOES_NOT}
     if opposed <= votes:
         votes_by_method = [set(rows.finding) for _, rows in voters.groupby("method")]
-        steady = [own for own in votes_by_method if not opposed <= own]  # no change of bins reverses these
+        steady = [own for own in votes_by_method if not opposed <= own]  # No change of bins reverses these.
         return "depends on the estimator" if opposed <= set().union(*steady) else "depends on the bins"
     if UNCLEAR in votes:
         return "inconclusive"
@@ -70,23 +74,28 @@ def verdict(estimates: pd.DataFrame) -> str:
 
 @dataclass(frozen=True, kw_only=True)
 class Estimators(Study):
-    """Lets each estimate vote on whether each layer compresses."""
+    """Lets each estimate vote on whether each layer compresses.
 
-    name: ClassVar[str] = "estimators"
+    Every estimator measures the same networks, except that ``exact`` needs networks with quantised activations. The
+    kernel's two bounds count as two estimates, and so do the variational curves at the two ``NOISES``. The main table
+    has each estimate's ``finding``, the summary has each layer's ``verdict``, and "paths" has the mean paths.
+    """
+
     title: ClassVar[str] = "Compression under each estimator"
     further_tables: ClassVar[tuple[str, ...]] = ("paths", SUMMARY)
 
     def adjust(self, keys: dict[str, Any]) -> dict[str, Any]:
         """Quantise the network only for the exact counts. Levels would set a limit to every other estimator's cells."""
         estimator = keys["estimator"]
-        is_exact = estimator.get("name") == "exact" or estimator.get(TARGET) == _EXACT
+        is_exact = estimator.get("name") == "exact" or estimator.get(TARGET) == "ibrun.estimators.exact.Exact"
         if is_exact or "quantize_bits" not in keys["architecture"]:
             return keys
         return keys | {"architecture": keys["architecture"] | {"quantize_bits": None}}
 
     def tabulate(self, run: Run) -> dict[str, pd.DataFrame]:
+        bin_keys = ("estimator.bins", "estimator.width")
         trained = label({key: value for key, value in run.coordinates.items() if not key.startswith("estimator")})
-        method = label({key: value for key, value in run.coordinates.items() if key not in _BIN_KEYS})
+        method = label({key: value for key, value in run.coordinates.items() if key not in bin_keys})
 
         rows = []
         for name, variable, compressed, is_at_ceiling in _estimates(run):
@@ -127,8 +136,10 @@ class Estimators(Study):
     def draw(self, tables: Tables) -> Figure:
         """Draw a grid for each way of training, with the bits that each estimate finds each layer to compress."""
         trainings = tables.main.groupby("trained", sort=False)
-        width = _CELL_INCHES[0] * tables.main.layer.max() + 3.8
-        height = len(trainings) * (_CELL_INCHES[1] * tables.main.estimator.nunique() + 1.1) + 1.1
+
+        # A cell is 1 inch wide and 0.3 inches high.
+        width = tables.main.layer.max() + 3.8
+        height = len(trainings) * (0.3 * tables.main.estimator.nunique() + 1.1) + 1.1
         figure = Figure((max(width, 7), height))
 
         grid = figure.subplots(len(trainings), squeeze=False)[:, 0]
@@ -162,12 +173,8 @@ def _estimates(run: Run) -> Iterator[tuple[str, str, xr.DataArray, xr.DataArray]
     yield name, "mi_xt", phases.compression(results), at_ceiling
     if "mi_xt_lower" in results and not phases.has_bounds(results):
         compressed = phases.compression(results, "mi_xt_lower")
-        yield _lower_bound_name(name), "mi_xt_lower", compressed, xr.zeros_like(at_ceiling)
-
-
-def _lower_bound_name(name: str) -> str:
-    """Name the lower bound that an estimator gives beside its main estimate."""
-    return name.replace("upper", "lower") if "upper" in name else f"{name}, lower bound"
+        lower_name = name.replace("upper", "lower") if "upper" in name else f"{name}, lower bound"
+        yield lower_name, "mi_xt_lower", compressed, xr.zeros_like(at_ceiling)
 
 
 def _draw_estimates(axes: Axes, estimates: pd.DataFrame) -> None:
@@ -193,7 +200,7 @@ def _write_verdicts(axes: Axes, verdicts: pd.DataFrame) -> None:
     """Head each layer's column with its name and verdict."""
     headings = []
     for _, row in verdicts.iterrows():
-        verdict_lines = [*textwrap.wrap(row.verdict, 14), ""][:2]  # always two, so that the names line up
+        verdict_lines = [*textwrap.wrap(row.verdict, 14), ""][:2]  # Two lines keep the names level.
         headings.append("\n".join([layer_name(row.layer, len(verdicts)), *verdict_lines]))
     axes.xaxis.tick_top()
     axes.set_xticks(verdicts.layer, headings, fontsize=8.5)

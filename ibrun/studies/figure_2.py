@@ -7,7 +7,7 @@ import pandas as pd
 from matplotlib.figure import Figure
 
 from ibrun.plane import phases
-from ibrun.plane.figures.plane import by_run, draw_networks, frame_plane, mark_printed
+from ibrun.plane.figures.plane import draw_networks, frame_plane, mark_printed
 from ibrun.plane.paths import network_points
 from ibrun.plotting.style import epoch_name, legend_above, panels
 from ibrun.results.run import Run
@@ -16,9 +16,9 @@ from ibrun.studies.common.evidence import (
     RISE_AND_FALL,
     from_results,
     noiseless,
+    only_run,
     over_networks,
     rise_and_fall,
-    several_runs,
     unfitted,
     with_shuffled_labels,
 )
@@ -27,7 +27,7 @@ from ibrun.studies.common.tables import MAIN, PRINTED, Tables
 from ibrun.studies.study import Study
 from ibrun.training.schedule import at_shares
 
-MOMENTS = (0, 0.04, 0.9)  # shares of the run's length: epochs 0, 400 and 9000 of the paper's 10,000
+MOMENTS = (0, 0.04, 0.9)  # These shares of a run's length are epochs 0, 400 and 9000 of the paper's 10,000.
 
 PRINTED_POINTS = (
     PrintedLayers(0, [(2.4, 0.02), (8.3, 0.20), (11, 0.65), (11.9, 0.96)]),
@@ -50,17 +50,21 @@ def _noiseless_compression(run: Run) -> Evidence:
 
 def _noisy_compression(_: Experiment, in_batches: Experiment) -> Evidence:
     """Measure the bits that the output compresses with gradient noise."""
-    if len(in_batches.runs) > 1:
-        return several_runs(in_batches.runs)
-    (run,) = in_batches.runs
+    run = only_run(in_batches.runs)
     return over_networks(phases.compression(run.results).isel(layer=-1), noiseless(run) or unfitted(run))
 
 
 @dataclass(frozen=True, kw_only=True)
 class Figure2(Study):
-    """Shows the networks before training, at the turn of their paths, and near the end."""
+    """Shows the networks before training, at the turn of their paths, and near the end.
 
-    name: ClassVar[str] = "figure_2"
+    The main table has every network's layers at those moments, and "printed" sets their means beside the paper's.
+
+    The two phases are said to come from learning a rule, so their control has shuffled labels. The claim that
+    compression needs gradient noise is tested at full batch, and its control is the experiment figure_4, which trains
+    in batches.
+    """
+
     title: ClassVar[str] = "Figure 2. Every network's layers at three moments"
     further_tables: ClassVar[tuple[str, ...]] = (PRINTED,)
     claims: ClassVar[tuple[Claim, ...]] = (
@@ -98,12 +102,9 @@ class Figure2(Study):
         return {MAIN: network_points(run, positions), PRINTED: beside_printed(PRINTED_POINTS, run)}
 
     def draw(self, tables: Tables) -> Figure:
-        moments = []
-        for label, rows in by_run(tables.main):
-            moments += [(label, epoch, points) for epoch, points in rows.groupby("epoch")]
-
+        moments = tables.main.groupby(["run", "epoch"], sort=False)
         figure, grid = panels(len(moments), min(len(MOMENTS), len(moments)))
-        for axes, (label, epoch, points) in zip(grid, moments, strict=True):
+        for axes, ((label, epoch), points) in zip(grid, moments, strict=True):
             printed = tables.of_run(label)[PRINTED]
             draw_networks(axes, points)
             frame_plane(axes, points, whole=tables.main)

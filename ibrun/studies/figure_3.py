@@ -15,7 +15,7 @@ from ibrun.studies.common.printed import TURN, PrintedLayers, beside_printed
 from ibrun.studies.common.tables import MAIN, PRINTED, Tables, planes_beside_printed
 from ibrun.studies.study import Study
 
-SMALL_SAMPLE = 0.1  # the largest share of the data that counts as small
+SMALL_SAMPLE = 0.1  # A sample is small if it has at most this share of the data.
 
 PRINTED_POINTS = (
     PrintedLayers(10_000, [(1.2, 0.47), (2.1, 0.56), (4.8, 0.74), (9.9, 0.98)], fraction=0.05),
@@ -48,9 +48,12 @@ def _lost_on_largest_sample(own: Experiment, _: Experiment) -> Evidence:
 
 @dataclass(frozen=True, kw_only=True)
 class Figure3(Study):
-    """Shows whether compression costs label information when the sample is small."""
+    """Shows whether compression costs label information when the sample is small.
 
-    name: ClassVar[str] = "figure_3"
+    The main table has the layers' mean paths, and "printed" sets them beside the paper's points. The claim is decided
+    on the smallest sample, and its control is the largest sample.
+    """
+
     title: ClassVar[str] = "Figure 3. Mean paths by sample size"
     further_tables: ClassVar[tuple[str, ...]] = (PRINTED,)
     claims: ClassVar[tuple[Claim, ...]] = (

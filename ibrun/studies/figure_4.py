@@ -1,6 +1,7 @@
 """The paper's Figure 4: the gradients' mean and spread, as the authors' code draws them and as they are."""
 
 from dataclasses import dataclass, replace
+from itertools import batched
 from typing import ClassVar
 
 import numpy as np
@@ -16,11 +17,9 @@ from ibrun.plotting.style import layer_colours, legend_above, panels
 from ibrun.results.run import Run
 from ibrun.studies.common.claims import Claim, Control, Evidence, Experiment
 from ibrun.studies.common.evidence import (
-    NO_FULL_BATCH_ONSET,
     epoch_steps,
     from_results,
     full_batch_onsets,
-    no_evidence,
     noiseless,
     over_networks,
     share_of_networks,
@@ -38,7 +37,7 @@ from ibrun.studies.common.printed import (
 from ibrun.studies.common.tables import MAIN, SUMMARY, Tables
 from ibrun.studies.study import Study
 
-# The first and the last layer's curves, which a model read from the image to about a tenth of a decade.
+# A model read the first and the last layer's curves from the image to about a tenth of a decade.
 PRINTED_CURVES = pd.DataFrame(
     [
         (1, 1, 0.08, 0.0008),
@@ -56,8 +55,8 @@ PRINTED_CURVES = pd.DataFrame(
     ],
     columns=["printed_epoch", "layer", "printed_mean", "printed_std"],
 )
-COMPARED_FROM = 170  # errors count from this printed epoch on, as the level before it varies much between networks
-_SAME_EPOCH = 0.05  # a measured epoch within this share of a printed one stands for it
+COMPARED_FROM = 170  # Errors count from this epoch on, because the earlier level varies much between networks.
+_SAME_EPOCH = 0.05  # A measured epoch stands for a printed epoch if they differ by at most this share.
 
 
 def _transition_found(run: Run) -> Evidence:
@@ -82,8 +81,6 @@ def _onset_over_transition(run: Run) -> Evidence:
 def _noiseless_onset_over_transition(own: Experiment, batch_sizes: Experiment) -> Evidence:
     """Measure the ratio of a network's onset at full batch to its transition in batches, with both in steps."""
     onsets = full_batch_onsets(batch_sizes.runs)
-    if onsets is None:
-        return no_evidence(NO_FULL_BATCH_ONSET)
     run = own.runs[0]
     transitions = phases.transition(run.results) * epoch_steps(run)
     return over_networks(onsets / transitions, "", np.median)
@@ -91,9 +88,17 @@ def _noiseless_onset_over_transition(own: Experiment, batch_sizes: Experiment) -
 
 @dataclass(frozen=True, kw_only=True)
 class Figure4(Study):
-    """Shows each layer's gradient statistics over training, in the authors' way and in the caption's."""
+    """Shows each layer's gradient statistics over training, in the authors' way and in the caption's.
 
-    name: ClassVar[str] = "figure_4"
+    The main table has both kinds of curve, as medians over the networks, beside the printed points. The summary has the
+    initial ratios, and the root-mean-square distances from the printed points in decades. ``authors_curves`` gives the
+    authors' formulas. Gradient noise needs batches, so this experiment uses protocol=text. Its learning rate and batch
+    size were chosen for the time of the transition, and not for the curves' heights.
+
+    The controls of the drift and of the initial SNR have shuffled labels. Gradient noise is said to start the
+    compression, so the control of that claim takes the same network's onset at full batch.
+    """
+
     title: ClassVar[str] = "Figure 4. Drift and diffusion of the gradients"
     note: ClassVar[str] = (
         "The curve that the authors' code labels STD is a variance, with no square root, and each layer's curves "
@@ -150,18 +155,17 @@ class Figure4(Study):
         return {MAIN: table, SUMMARY: pd.DataFrame([summary])}
 
     def draw(self, tables: Tables) -> Figure:
-        if MEAN not in tables.main:  # version 0.1.0 stored only the true statistics
+        if MEAN not in tables.main:  # Format 1 has only the true statistics.
             return gradients(tables.main)
 
         runs = by_run(tables.main)
         figure, grid = panels(3 * len(runs), columns=3, size=(4.0, 3.9), least=(2.6, 2.2))
-        for number, (label, rows) in enumerate(runs):
-            as_printed, as_described, snr = grid[3 * number : 3 * number + 3]
+        for (label, rows), (as_printed, as_described, snr) in zip(runs, batched(grid, 3, strict=True), strict=True):
             draw_side_by_side(as_printed, as_described, rows, label)
             _mark_printed(as_printed, rows)
             draw_snr(snr, rows)
             snr.set_title(f"{label}\nThe true signal-to-noise ratio".strip())
-        legend_above(figure, grid[::-1])  # so that the layers' entries are not the SNR's faint lines
+        legend_above(figure, grid[::-1])  # In this order, the legend avoids the SNR's faint lines.
         return figure
 
 

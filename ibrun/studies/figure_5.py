@@ -12,7 +12,7 @@ from ibrun.studies.common.printed import PrintedLayers, beside_printed
 from ibrun.studies.common.tables import MAIN, PRINTED, Tables, planes_beside_printed
 from ibrun.studies.study import Study
 
-# The output's last place at each depth.
+# These are the output's final points at each depth.
 PRINTED_POINTS = (
     PrintedLayers(10_000, [(2.7, 0.63)], fraction=0.8, widths=(12, 2), nats=True),
     PrintedLayers(10_000, [(1.6, 0.67)], fraction=0.8, widths=(12, 10, 2), nats=True),
@@ -25,9 +25,11 @@ PRINTED_POINTS = (
 
 @dataclass(frozen=True, kw_only=True)
 class Figure5(Study):
-    """Shows how further hidden layers change the paths."""
+    """Shows how further hidden layers change the paths.
 
-    name: ClassVar[str] = "figure_5"
+    The main table has the layers' mean paths, and "printed" sets them beside the paper's points, converted from nats.
+    """
+
     title: ClassVar[str] = "Figure 5. Mean paths by depth"
     note: ClassVar[str] = (
         "The rate of protocol=fitted_figure_5 was chosen to match the printed points, so their agreement is no "

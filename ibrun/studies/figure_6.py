@@ -6,7 +6,6 @@ from typing import ClassVar
 import numpy as np
 import pandas as pd
 from matplotlib.axes import Axes
-from matplotlib.figure import Figure
 from numpy.typing import NDArray
 from scipy import stats
 
@@ -20,15 +19,22 @@ from ibrun.plotting.point_labels import label_point
 from ibrun.plotting.style import GREY, MI_XT, layer_colours, layer_name, note
 from ibrun.results.run import Run
 from ibrun.studies.common.claims import Claim, Control, Evidence, Experiment
-from ibrun.studies.common.curves import curve_bytes, distinct_targets, frontier_table, solve_curve
 from ibrun.studies.common.evidence import of_single_run, over_networks, unfitted
-from ibrun.studies.common.tables import MAIN, Tables, panels_for_each_run
-from ibrun.studies.common.trained import DOUBLE, FLOAT, joint_of, layers_of, measured_rows_of
+from ibrun.studies.common.recompute import (
+    DOUBLE,
+    FLOAT,
+    curve_bytes,
+    distinct_targets,
+    frontier_table,
+    joint_of,
+    layers_of,
+    measured_rows_of,
+    solve_curve,
+)
+from ibrun.studies.common.tables import MAIN, Tables, for_each_run
 from ibrun.studies.study import Study
 
-_FIT_COPIES = 6  # of the table of divergences, which has a cell for each distinct p(y|x) and each of a layer's codes
-_FINEST_BITS = 1e-4  # of the label's information; the axis is linear below this
-_CURVE_POINTS = 2000  # its straight pieces bend on a logarithmic axis
+_FINEST_BITS = 1e-4  # The axis of lost label information is linear below this.
 
 
 def _by_layer(networks: pd.DataFrame, column: str) -> NDArray[np.float64]:
@@ -73,9 +79,15 @@ def _untrained_beta_trend(own: Experiment, _: Experiment) -> Evidence:
 
 @dataclass(frozen=True, kw_only=True)
 class Figure6(Study):
-    """Gives each converged layer's β, and the I(T;Y) that it lacks against the curve at its own I(X;T)."""
+    """Gives each converged layer's β, and the I(T;Y) that it lacks against the curve at its own I(X;T).
 
-    name: ClassVar[str] = "figure_6"
+    ``theory.fit_beta`` fits β to a layer's bins. That needs soft labels, because with hard labels β is 1 or infinite.
+    The table "networks" has each network's layers, the main table summarises them, and "curve" has the IB curve.
+
+    Training is the claimed cause of both claims. The control of the distance takes the input itself as T, in the table
+    "input". The control of the trend in β takes the networks before training, in the table "untrained".
+    """
+
     title: ClassVar[str] = "Figure 6. Converged layers and the IB curve"
     further_tables: ClassVar[tuple[str, ...]] = ("networks", "curve", "input", "untrained")
     claims: ClassVar[tuple[Claim, ...]] = (
@@ -103,16 +115,19 @@ class Figure6(Study):
     def check_job(self, task: Plane, setup: Setup) -> None:
         from ibrun.estimators.binning import Binning
 
-        if type(setup.estimator) is not Binning:  # a subclass may count other cells than those of its grid
+        if type(setup.estimator) is not Binning:  # A subclass may count other cells than its grid has.
             raise UserError("The study figure_6 fits a layer's β to its equal bins. Use estimator=binning.")
 
     def memory(self, task: Plane, setup: Setup) -> float:
         activations = 2 * FLOAT * setup.model.unit_edges[-1] * setup.measured_rows
-        fit = _FIT_COPIES * DOUBLE * distinct_targets(setup) * setup.measured_rows
+
+        # Fitting β holds six copies of a table with a cell for each distinct p(y|x) and each of a layer's codes.
+        fit = 6 * DOUBLE * distinct_targets(setup) * setup.measured_rows
         return curve_bytes(setup) + activations + fit
 
     def tabulate(self, run: Run) -> dict[str, pd.DataFrame]:
         curve = solve_curve(run)
+        joint = joint_of(run)
         networks = frame(run.final[["mi_xt", "mi_ty"]])
         networks["beta"] = _fitted_betas(run, position=-1)
         networks["distance"] = theory.distance_to_curve(curve, networks.mi_xt, networks.mi_ty)
@@ -121,25 +136,24 @@ class Figure6(Study):
         layers = [rows for _, rows in networks.groupby("layer")]
         table = end_points(run)
         table["beta"] = [rows.beta.quantile(0.5, interpolation="lower") for rows in layers]
-        table["soft_labels"] = bool((np.count_nonzero(joint_of(run), axis=1) > 1).any())
+        table["soft_labels"] = bool((np.count_nonzero(joint, axis=1) > 1).any())
         distances = pd.DataFrame([bootstrap(rows.distance).columns("distance") for rows in layers])
+
+        # As a layer, the input itself lies at H(X) and I(X;Y).
+        point = pd.DataFrame({"mi_xt": [theory.entropy(joint.sum(axis=1))], "mi_ty": theory.mutual_information(joint)})
         return {
             MAIN: table.join(distances),
             "networks": networks,
             "curve": frontier_table(curve),
-            "input": _input_as_layer(run, curve),
+            "input": point.assign(distance=theory.distance_to_curve(curve, point.mi_xt, point.mi_ty)),
             "untrained": networks[["network", "layer"]].assign(beta=_fitted_betas(run, position=0)),
         }
 
-    def draw(self, tables: Tables) -> Figure:
-        return panels_for_each_run(tables, _draw_run, count=3)
-
-
-def _input_as_layer(run: Run, curve: theory.Curve) -> pd.DataFrame:
-    """Place T = X in the plane, at H(X) and I(X;Y), and give its distance from the curve."""
-    joint = joint_of(run)
-    place = pd.DataFrame({"mi_xt": [theory.entropy(joint.sum(axis=1))], "mi_ty": [theory.mutual_information(joint)]})
-    return place.assign(distance=theory.distance_to_curve(curve, place.mi_xt, place.mi_ty))
+    @for_each_run(panel_count=3)
+    def draw(self, tables: Tables, plane: Axes, excess: Axes, betas: Axes) -> None:
+        _draw_top_of_plane(plane, tables)
+        _draw_excess(excess, tables.main, tables["curve"])
+        _draw_betas(betas, tables.main, tables["networks"])
 
 
 def _fitted_betas(run: Run, position: int) -> list[float]:
@@ -160,13 +174,6 @@ def _fitted_betas(run: Run, position: int) -> list[float]:
             codes = grid_codes(counted.values[0], binning.grid(layer.layer.activation))
             betas.append(theory.fit_beta(codes, targets).beta)
     return betas
-
-
-def _draw_run(tables: Tables, plane: Axes, excess: Axes, betas: Axes) -> None:
-    """Draw where one run's layers lie, what they hold against what they need, and their β."""
-    _draw_top_of_plane(plane, tables)
-    _draw_excess(excess, tables.main, tables["curve"])
-    _draw_betas(betas, tables.main, tables["networks"])
 
 
 def _layer_axis(axes: Axes, layers: pd.DataFrame) -> None:
@@ -195,8 +202,8 @@ def _draw_top_of_plane(axes: Axes, tables: Tables) -> None:
     curve = tables["curve"]
     top = curve.mi_ty.max()
 
-    # The curve, and the layers of every network with their means.
-    mi_xt = np.linspace(0, curve.mi_xt.max(), _CURVE_POINTS)
+    # The curve's straight pieces bend on a logarithmic axis, so it needs many points.
+    mi_xt = np.linspace(0, curve.mi_xt.max(), 2000)
     lost = top - np.interp(mi_xt, curve.mi_xt, curve.mi_ty)
     label = "IB curve" if curve.converged.all() else "IB curve (not converged: a lower bound)"
     axes.plot([*mi_xt, max(layers.ceiling.max(), mi_xt[-1])], [*lost, 0], "k-", label=label)
@@ -215,30 +222,20 @@ def _draw_top_of_plane(axes: Axes, tables: Tables) -> None:
 def _draw_betas(axes: Axes, layers: pd.DataFrame, networks: pd.DataFrame) -> None:
     """Draw every network's fitted β by layer, with the medians. An infinite β lies on a line above the rest."""
     axes.set_title("The β that fits each layer best")
-    finite = networks.beta[np.isfinite(networks.beta) & (networks.beta > 0)]
     if networks.beta.isna().all():
         note(axes, "No layer has a β.")
         return
 
-    infinite = 10 * np.fmax(finite.max(), 1)
+    infinite = 10 * np.fmax(networks.beta[np.isfinite(networks.beta)].max(), 1)
     axes.axhline(infinite, color=GREY, linewidth=0.6)
     for colour, (_, median) in zip(layer_colours(len(layers)), layers.iterrows(), strict=True):
         own = networks[networks.layer == median.layer]
         axes.scatter(own.layer, own.beta.clip(upper=infinite), 8, color=colour, alpha=0.4, linewidths=0)
         place = (median.layer, min(median.beta, infinite))
         axes.plot(*place, "o", color=colour, markeredgecolor="black")
-        label_point(axes, _beta_text(median.beta), place)
+        rounded = float(f"{median.beta:.3g}")
+        label_point(axes, f"{rounded:,g}".replace("inf", "∞").replace("nan", "undefined"), place)
 
     _layer_axis(axes, layers)
     axes.set(yscale="log", ylabel="β, each network and the median")
     axes.margins(y=0.1)
-
-
-def _beta_text(beta: float) -> str:
-    """Write a β with three significant digits."""
-    if np.isnan(beta):
-        return "undefined"
-    if np.isinf(beta):
-        return "∞"
-    rounded = float(f"{beta:.3g}")
-    return f"{rounded:,g}"

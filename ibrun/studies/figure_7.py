@@ -1,4 +1,4 @@
-"""The paper's Figure 7: the layers' last places for samples of many sizes."""
+"""The paper's Figure 7: the layers' final points for samples of many sizes."""
 
 from dataclasses import dataclass
 from typing import ClassVar
@@ -6,7 +6,6 @@ from typing import ClassVar
 import matplotlib as mpl
 import numpy as np
 import pandas as pd
-from matplotlib.axes import Axes
 from matplotlib.cm import ScalarMappable
 from matplotlib.colors import ListedColormap, Normalize
 from matplotlib.figure import Figure
@@ -25,14 +24,18 @@ PRINTED_POINTS = (
     PrintedLayers(END, [(1.35, 0.65), (2.8, 0.675), (5.3, 0.69)], nats=True),
 )
 
-_FRACTION_COLOURS = ListedColormap(mpl.colormaps["viridis"](np.linspace(0.92, 0, 256)))  # without the palest yellow
+_FRACTION_COLOURS = ListedColormap(
+    mpl.colormaps["viridis"](np.linspace(0.92, 0, 256))
+)  # The palest yellow is left out.
 
 
 @dataclass(frozen=True, kw_only=True)
 class Figure7(Study):
-    """Shows where the layers end, with a line for each sample size."""
+    """Shows where the layers end, with a line for each sample size.
 
-    name: ClassVar[str] = "figure_7"
+    The main table has the layers' final means, and "printed" has the paper's points, converted from nats.
+    """
+
     title: ClassVar[str] = "Figure 7. Trained layers by sample size"
     note: ClassVar[str] = (
         "The printed figure states no number of epochs. That of protocol=fitted_figure_7 was chosen to match the "
@@ -57,7 +60,11 @@ class Figure7(Study):
 
         runs = by_run(table)
         if table.fraction.nunique() == len(runs) > 1:
-            _draw_by_fraction(figure, axes, table)
+            percent = 100 * table.fraction
+            scale = ScalarMappable(Normalize(percent.min(), percent.max()), _FRACTION_COLOURS)
+            for share, rows in table.groupby(percent):
+                axes.plot(rows.mi_xt, rows.mi_ty, "o-", color=scale.to_rgba(np.array(share)), lw=1, markersize=3.5)
+            figure.colorbar(scale, ax=axes, label="training sample (% of the data)", aspect=30, pad=0.02)
         else:
             for colour, (label, rows) in zip(series_colours(len(runs)), runs, strict=True):
                 axes.plot(rows.mi_xt, rows.mi_ty, "o-", color=colour, label=label)
@@ -67,12 +74,3 @@ class Figure7(Study):
         mark_printed(axes, tables[PRINTED])
         legend_above(figure, [axes])
         return figure
-
-
-def _draw_by_fraction(figure: Figure, axes: Axes, table: pd.DataFrame) -> None:
-    """Draw a line through the layers for each size of sample, on a colour scale."""
-    percent = 100 * table.fraction
-    colours = ScalarMappable(Normalize(percent.min(), percent.max()), _FRACTION_COLOURS)
-    for share, rows in table.groupby(percent):
-        axes.plot(rows.mi_xt, rows.mi_ty, "o-", color=colours.to_rgba(np.array(share)), linewidth=1, markersize=3.5)
-    figure.colorbar(colours, ax=axes, label="training sample (% of the data)", aspect=30, pad=0.02)

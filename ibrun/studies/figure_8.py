@@ -2,10 +2,10 @@
 
 import math
 from dataclasses import dataclass, replace
+from itertools import batched
 from typing import ClassVar
 
 import pandas as pd
-from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
 from ibrun.plane.figures.plane import by_run, draw_planes
@@ -13,7 +13,7 @@ from ibrun.plane.paths import mean_paths
 from ibrun.plotting.style import GREY, legend_above, panels
 from ibrun.results.run import Run
 from ibrun.studies.common.claims import Claim, Evidence
-from ibrun.studies.common.evidence import RISE_AND_FALL, rise_and_fall, several_runs, with_shuffled_labels
+from ibrun.studies.common.evidence import RISE_AND_FALL, only_run, rise_and_fall, with_shuffled_labels
 from ibrun.studies.common.printed import (
     MEAN,
     TURN,
@@ -26,27 +26,19 @@ from ibrun.studies.common.printed import (
 from ibrun.studies.common.tables import MAIN, PRINTED, Tables, mark_each_run, planes_over_gradients
 from ibrun.studies.study import Study
 
-_UNREADABLE = math.nan
 _DATASET = "committee_12bit"
 
+# The final I(T;Y) cannot be read from the printed figure.
 PRINTED_POINTS = (
     PrintedLayers(TURN, [(4.9, 0.8)], dataset=_DATASET),
-    PrintedLayers(10_000, [(mi_xt, _UNREADABLE) for mi_xt in (1.0, 1.4, 2.5, 8.8, 12)], dataset=_DATASET),
+    PrintedLayers(10_000, [(mi_xt, math.nan) for mi_xt in (1.0, 1.4, 2.5, 8.8, 12)], dataset=_DATASET),
 )
-
-# The epochs at which the printed mean gradient has its bump, and between which all the printed curves collapse.
-PRINTED_BUMP = 150
-PRINTED_COLLAPSE = (2000, 4000)
 
 
 def _two_phases_without_symmetry(runs: list[Run], _: Tables) -> Evidence:
     """Measure the rise and fall of the output's I(X;T), under the protocol of the printed figure if that was run."""
     published = [run for run in runs if run.settings["protocol"] == "published"]
-    candidates = published or runs
-    if len(candidates) > 1:
-        return several_runs(candidates)
-
-    (run,) = candidates
+    run = only_run(published or runs)
     evidence = rise_and_fall(run)
     if run.settings["dataset"].get("name", "").startswith("symmetric"):
         return replace(evidence, obstacle="the rule that was run is symmetric")
@@ -55,9 +47,12 @@ def _two_phases_without_symmetry(runs: list[Run], _: Tables) -> Evidence:
 
 @dataclass(frozen=True, kw_only=True)
 class Figure8(Study):
-    """Shows whether the two phases depend on the symmetry of the paper's main task."""
+    """Shows whether the two phases depend on the symmetry of the paper's main task.
 
-    name: ClassVar[str] = "figure_8"
+    A committee machine gives the labels. The main table has the mean paths, and "gradients" has the curves of Figure 4.
+    The control shares the main task's shuffled labels, because both tasks have the same inputs.
+    """
+
     title: ClassVar[str] = "Figure 8. A rule without symmetry"
     note: ClassVar[str] = (
         "As in Figure 4, the authors' code draws a variance under the name STD, summed over layers. It has this "
@@ -85,7 +80,7 @@ class Figure8(Study):
         """Draw each run's plane, and then the gradients in both ways for each run that has gradient noise."""
         table = tables["gradients"]
         noisy = by_run(table[table.gradient_noise])
-        if not noisy or MEAN not in table:  # version 0.1.0 stored only the true statistics
+        if not noisy or MEAN not in table:  # Format 1 has only the true statistics.
             return planes_over_gradients(tables, printed=True)
 
         # The planes fill whole rows of two, so that each run's pair of gradient panels has a row.
@@ -97,17 +92,15 @@ class Figure8(Study):
         for spare in grid[planes:plane_cells]:
             spare.set_visible(False)
 
-        below = grid[plane_cells:]
-        for as_printed, as_described, (label, rows) in zip(below[::2], below[1::2], noisy, strict=True):
+        pairs = batched(grid[plane_cells:], 2, strict=True)
+        for (label, rows), (as_printed, as_described) in zip(noisy, pairs, strict=True):
             draw_side_by_side(as_printed, as_described, rows, label)
             if rows.printed_setup.all():
-                _mark_printed_epochs(as_printed)
+                # Along the bottom, mark the epochs of the printed mean's bump and of all the printed curves' collapse.
+                bottom = as_printed.get_xaxis_transform()
+                as_printed.plot(150, 0.03, "^", color="black", transform=bottom, label="printed bump of the mean")
+                as_printed.plot(
+                    (2000, 4000), (0.03, 0.03), color=GREY, lw=5, transform=bottom, label="printed collapse"
+                )
         legend_above(figure, grid)
         return figure
-
-
-def _mark_printed_epochs(axes: Axes) -> None:
-    """Mark along the bottom the epochs of the printed curves' bump and collapse."""
-    along_bottom = axes.get_xaxis_transform()
-    axes.plot(PRINTED_BUMP, 0.03, "^", color="black", transform=along_bottom, label="printed bump of the mean")
-    axes.plot(PRINTED_COLLAPSE, (0.03, 0.03), color=GREY, linewidth=5, transform=along_bottom, label="printed collapse")

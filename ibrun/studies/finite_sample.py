@@ -1,11 +1,10 @@
-"""The IB curve as a finite sample can vouch for it, with the networks' generalisation and complexity gaps."""
+"""The finite-sample IB curve, with the networks' generalisation and complexity gaps."""
 
 from dataclasses import dataclass
 from typing import ClassVar
 
 import pandas as pd
 from matplotlib.axes import Axes
-from matplotlib.figure import Figure
 
 from ibrun import theory
 from ibrun.options.settings import POSITIVE, setting
@@ -13,16 +12,20 @@ from ibrun.plane.task import Plane, Setup
 from ibrun.plotting.intervals import Interval, bootstrap
 from ibrun.plotting.style import BLUE, GREY, RED
 from ibrun.results.run import Run
-from ibrun.studies.common.curves import curve_bytes, solve_curve
-from ibrun.studies.common.tables import MAIN, SUMMARY, Tables, panels_for_each_run
+from ibrun.studies.common.recompute import curve_bytes, solve_curve
+from ibrun.studies.common.tables import MAIN, SUMMARY, Tables, for_each_run
 from ibrun.studies.study import CountedStudy
 
 
 @dataclass(frozen=True, kw_only=True)
 class FiniteSample(CountedStudy):
-    """Sets the networks' output beside the least worst-case distortion that their sample allows."""
+    """Sets the networks' output beside the least worst-case distortion that their sample allows.
 
-    name: ClassVar[str] = "finite_sample"
+    The worst case at the rate R is D(R) + c·2^R·|Y|/√n (Tishby & Zaslavsky 2015). The main table has both curves. The
+    summary has the minimum (R*, D*), and the output's gaps from it in distortion and in rate. No value of c is
+    published, and both gaps depend on c.
+    """
+
     title: ClassVar[str] = "The finite-sample curve"
     further_tables: ClassVar[tuple[str, ...]] = (SUMMARY,)
 
@@ -51,29 +54,28 @@ class FiniteSample(CountedStudy):
         }
         return {MAIN: table, SUMMARY: pd.DataFrame([summary])}
 
-    def draw(self, tables: Tables) -> Figure:
-        return panels_for_each_run(tables, _draw_run)
+    @for_each_run(panel_count=1)
+    def draw(self, tables: Tables, axes: Axes) -> None:
+        """Draw one run's two curves, and the way from the best point to the networks' own."""
+        table = tables.main
+        row = tables[SUMMARY].iloc[0]
+        axes.plot(table.rate, table.distortion, color="black", label="unlimited data")
+        axes.plot(table.rate, table.worst_case, label=f"worst case for this sample, c = {row.constant:g}")
+        axes.plot(row.best_rate, row.best_distortion, "o", color=BLUE, label="its minimum (R*, D*)")
+        axes.plot(row.rate, row.distortion, "s", color=RED, label="the networks' output")
 
+        # The complexity gap runs across, and the generalisation gap up or down.
+        rates = [row.best_rate, row.rate, row.rate]
+        distortions = [row.best_distortion, row.best_distortion, row.distortion]
+        axes.plot(rates, distortions, ":", color=GREY)
+        gaps = [
+            f"{name} gap\n{Interval.of(row, f'{name}_gap').text(3)} bits" for name in ("generalisation", "complexity")
+        ]
+        axes.text(
+            0.13, 0.97, "\n".join(gaps), va="top", transform=axes.transAxes, bbox={"facecolor": "white", "linewidth": 0}
+        )
 
-def _draw_run(tables: Tables, axes: Axes) -> None:
-    """Draw one run's two curves, and the way from the best point to the networks' own."""
-    table = tables.main
-    row = tables[SUMMARY].iloc[0]
-    axes.plot(table.rate, table.distortion, color="black", label="unlimited data")
-    axes.plot(table.rate, table.worst_case, label=f"worst case for this sample, c = {row.constant:g}")
-    axes.plot(row.best_rate, row.best_distortion, "o", color=BLUE, label="its minimum (R*, D*)")
-    axes.plot(row.rate, row.distortion, "s", color=RED, label="the networks' output")
-
-    # The complexity gap runs across, and the generalisation gap up or down.
-    rates = [row.best_rate, row.rate, row.rate]
-    distortions = [row.best_distortion, row.best_distortion, row.distortion]
-    axes.plot(rates, distortions, ":", color=GREY)
-    gaps = [f"{name} gap\n{Interval.of(row, f'{name}_gap').text(3)} bits" for name in ("generalisation", "complexity")]
-    axes.text(
-        0.13, 0.97, "\n".join(gaps), va="top", transform=axes.transAxes, bbox={"facecolor": "white", "linewidth": 0}
-    )
-
-    top = 1.25 * max(table.worst_case.iloc[0], row.distortion)
-    right = max(table.rate[table.worst_case <= top].max(), 1.1 * row.rate)
-    axes.set(xlabel="rate R = I(X;T) (bits)", xlim=(0, right))
-    axes.set(ylabel="distortion D = I(X;Y) − I(T;Y) (bits)", ylim=(-0.02 * top, top))
+        top = 1.25 * max(table.worst_case.iloc[0], row.distortion)
+        right = max(table.rate[table.worst_case <= top].max(), 1.1 * row.rate)
+        axes.set(xlabel="rate R = I(X;T) (bits)", xlim=(0, right))
+        axes.set(ylabel="distortion D = I(X;Y) − I(T;Y) (bits)", ylim=(-0.02 * top, top))

@@ -5,12 +5,11 @@ from typing import ClassVar
 
 import pandas as pd
 from matplotlib.axes import Axes
-from matplotlib.figure import Figure
 
 from ibrun.plotting.style import GREY, note
 from ibrun.results.run import Run
 from ibrun.studies.common.claims import Claim
-from ibrun.studies.common.tables import MAIN, Tables, panels_for_each_run
+from ibrun.studies.common.tables import MAIN, Tables, for_each_run
 from ibrun.studies.weight_diffusion import FREE_DIFFUSION, WeightDiffusion, displacement, late_power_law
 
 
@@ -18,7 +17,6 @@ from ibrun.studies.weight_diffusion import FREE_DIFFUSION, WeightDiffusion, disp
 class FullBatch(WeightDiffusion):
     """Fits the exponent of the study weight_diffusion from every starting epoch, as there is no transition here."""
 
-    name: ClassVar[str] = "full_batch"
     title: ClassVar[str] = "The weights' distance without gradient noise"
     note: ClassVar[str] = (
         "At full batch an epoch is one step. The control takes each network's exponent from the step at which the "
@@ -36,20 +34,17 @@ class FullBatch(WeightDiffusion):
                 rows.append((network, epochs[start], float(late_power_law(elapsed, distance, epochs[start]).exponent)))
         return {MAIN: pd.DataFrame(rows, columns=["network", "start_epoch", "exponent"]).dropna()}
 
-    def draw(self, tables: Tables) -> Figure:
-        return panels_for_each_run(tables, _draw_run)
+    @for_each_run(panel_count=1)
+    def draw(self, tables: Tables, axes: Axes) -> None:
+        """Draw one run's exponent against the epoch from which the distance is measured."""
+        axes.set(xlabel="epoch from which the distance is measured", ylabel="exponent of distance against time")
+        if tables.main.empty:
+            note(axes, "The run is too short for a fit. Train for more epochs.")
+            return
 
-
-def _draw_run(tables: Tables, axes: Axes) -> None:
-    """Draw one run's exponent against the epoch from which the distance is measured."""
-    axes.set(xlabel="epoch from which the distance is measured", ylabel="exponent of distance against time")
-    if tables.main.empty:
-        note(axes, "The run is too short for a fit. Train for more epochs.")
-        return
-
-    by_start = tables.main.groupby("start_epoch").exponent
-    median = by_start.median()
-    axes.plot(median.index, median, label="median, and 10% to 90%")
-    axes.fill_between(median.index, by_start.quantile(0.1), by_start.quantile(0.9), alpha=0.2, linewidth=0)
-    axes.axhline(FREE_DIFFUSION, linestyle=":", color=GREY, label="free diffusion: ½")
-    axes.set(xscale="log")
+        by_start = tables.main.groupby("start_epoch").exponent
+        median = by_start.median()
+        axes.plot(median.index, median, label="median, and 10% to 90%")
+        axes.fill_between(median.index, by_start.quantile(0.1), by_start.quantile(0.9), alpha=0.2, linewidth=0)
+        axes.axhline(FREE_DIFFUSION, linestyle=":", color=GREY, label="free diffusion: ½")
+        axes.set(xscale="log")

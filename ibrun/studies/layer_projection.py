@@ -8,21 +8,19 @@ import pandas as pd
 from matplotlib.figure import Figure
 from numpy.typing import NDArray
 
-from ibrun.plane.figures.plane import by_run
 from ibrun.plane.task import Plane, Setup
 from ibrun.plotting.style import epoch_name, layer_name, legend_above, panels, series_colours
 from ibrun.results.run import Run
 from ibrun.seeding import stream
+from ibrun.studies.common.recompute import DOUBLE, layers_of, measured_rows_of
 from ibrun.studies.common.tables import Tables
-from ibrun.studies.common.trained import DOUBLE, layers_of, measured_rows_of
 from ibrun.studies.study import Study
 from ibrun.training.schedule import at_shares
 
 PROJECTED_ROWS = 1000
-MOMENTS = (0, 0.01, 0.04, 0.2, 1)  # shares of the run's length
+MOMENTS = (0, 0.01, 0.04, 0.2, 1)  # These are shares of the run's length.
 
 _CLASSES_IN_LEGEND = 20
-_SVD_COPIES = 5  # of a layer's activations
 
 
 def classical_scaling(points: NDArray[np.floating]) -> NDArray[np.float64]:
@@ -33,19 +31,18 @@ def classical_scaling(points: NDArray[np.floating]) -> NDArray[np.float64]:
     centred = points - points.mean(axis=0, dtype=np.float64)
     directions, lengths, _ = np.linalg.svd(centred, full_matrices=False)
     coordinates = (directions * lengths)[:, :2]
-    missing_axes = 2 - coordinates.shape[1]
-    return np.pad(coordinates, ((0, 0), (0, missing_axes)))
+    return np.pad(coordinates, ((0, 0), (0, 2 - coordinates.shape[1])))  # A single unit has no second axis.
 
 
 @dataclass(frozen=True, kw_only=True)
 class LayerProjection(Study):
     """Shows the first network's layers on a seeded choice of the measured rows."""
 
-    name: ClassVar[str] = "layer_projection"
     title: ClassVar[str] = "Layers in two dimensions"
 
     def memory(self, task: Plane, setup: Setup) -> float:
-        return _SVD_COPIES * DOUBLE * setup.model.unit_edges[-1] * min(PROJECTED_ROWS, setup.measured_rows)
+        # The SVD holds five copies of a layer's activations.
+        return 5 * DOUBLE * setup.model.unit_edges[-1] * min(PROJECTED_ROWS, setup.measured_rows)
 
     def tabulate(self, run: Run) -> pd.DataFrame:
         network = run.first_network
@@ -69,22 +66,19 @@ class LayerProjection(Study):
 
     def draw(self, tables: Tables) -> Figure:
         table = tables.main
-        moments = []
-        for run, rows in by_run(table):
-            for _, points in rows.groupby("epoch"):
-                moments.append((f"{run}\n{epoch_name(points.epoch.iloc[0])}".strip(), points))
+        moments = table.groupby(["run", "epoch"], sort=False)
         classes = sorted(table.label.unique())
         colours = dict(zip(classes, series_colours(len(classes)), strict=True))
 
-        # A row of panels for each moment, with a panel for each layer.
+        # Each moment gets a row, with a panel for each layer.
         columns = table.layer.max()
         figure, grid = panels(len(moments) * columns, columns, (1.7, 1.6))
         for axes in grid:
             axes.set(xticks=[], yticks=[])
             axes.set_aspect("equal", "datalim")
 
-        for row, (name, points) in enumerate(moments):
-            grid[row * columns].set_ylabel(name)
+        for row, ((run, _), points) in enumerate(moments):
+            grid[row * columns].set_ylabel(f"{run}\n{epoch_name(points.epoch.iloc[0])}".strip())
             for layer, cloud in points.groupby("layer"):
                 axes = grid[row * columns + layer - 1]
                 axes.scatter(

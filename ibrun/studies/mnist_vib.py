@@ -18,14 +18,13 @@ from ibrun.studies.common.tables import MAIN, SUMMARY, Tables
 from ibrun.studies.study import Study
 from ibrun.training.objectives.vib import Vib
 
-# Of Alemi et al. (2017), with a dense 784-1024-1024 encoder of 256 dimensions. Their errors are those of twelve draws
-# of T, so they belong to no rate of one draw.
+# Alemi et al. (2017) report these errors for a dense 784-1024-1024 encoder and a T of 256 dimensions, with twelve draws
+# of T. Our network is much smaller and convolutional, so the published errors only give the scale.
 PUBLISHED = (
     {"run": "Alemi's notebook", "beta": 1000.0, "error": 0.0118},
     {"run": "Alemi et al.'s paper", "beta": 1000.0, "error": 0.0113},
 )
 
-_PERCENT = 100
 _BOTTLENECK_KEYS = ("objective", "objective.beta")
 
 
@@ -34,10 +33,10 @@ class MnistVib(Study):
     """Gives each network's test error, and its rate in bits if it has a bottleneck. Errors are fractions.
 
     The rate is the cost of one draw of T, so it goes with ``single_draw_error``. The column ``error`` averages the
-    predictions of twelve draws, which together hold more than the rate.
+    predictions of twelve draws, which together hold more than the rate. The summary has each run's means.
+    The experiment's settings were chosen on the last 10,000 training images, which were held out for that purpose.
     """
 
-    name: ClassVar[str] = "mnist_vib"
     title: ClassVar[str] = "Error against rate"
     further_tables: ClassVar[tuple[str, ...]] = ("published", SUMMARY)
 
@@ -102,8 +101,8 @@ def _draw_bottlenecks(axes: Axes, rows: pd.DataFrame, colour: Any, suffix: str) 
     if rows.empty:
         return
     means = rows.groupby("beta")[["rate", "single_draw_error"]].mean()
-    errors = _PERCENT * means.single_draw_error
-    axes.plot(rows.rate, _PERCENT * rows.single_draw_error, ".", color=colour, alpha=0.5)
+    errors = 100 * means.single_draw_error
+    axes.plot(rows.rate, 100 * rows.single_draw_error, ".", color=colour, alpha=0.5)
     axes.plot(means.rate, errors, "o-", color=colour, label=f"bottleneck: each network, and the mean{suffix}")
     for beta, place in zip(means.index, zip(means.rate, errors, strict=True), strict=True):
         axes.annotate(f"β = {beta:g}", place, (5, 5), textcoords="offset points", fontsize=8)
@@ -112,6 +111,6 @@ def _draw_bottlenecks(axes: Axes, rows: pd.DataFrame, colour: Any, suffix: str) 
 def _draw_baselines(axes: Axes, rows: pd.DataFrame, colour: Any, suffix: str) -> None:
     """Draw networks without a bottleneck, which have no rate, as a line for their mean in a band for their range."""
     for _, networks in rows.groupby("run"):
-        errors = _PERCENT * networks.error
+        errors = 100 * networks.error
         axes.axhspan(errors.min(), errors.max(), color=colour, alpha=0.15, linewidth=0)
         axes.axhline(errors.mean(), color=colour, label=f"no bottleneck: mean and range{suffix}")

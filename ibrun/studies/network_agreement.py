@@ -6,7 +6,6 @@ from typing import ClassVar
 import numpy as np
 import pandas as pd
 from matplotlib.axes import Axes
-from matplotlib.figure import Figure
 from numpy.typing import NDArray
 
 from ibrun.plane.task import Plane, Setup
@@ -14,13 +13,11 @@ from ibrun.plotting.style import GREY, note
 from ibrun.results.run import Run
 from ibrun.studies.common.claims import Claim, Control, Evidence, Experiment
 from ibrun.studies.common.evidence import from_results, of_single_run, over_networks, unfitted, with_shuffled_labels
-from ibrun.studies.common.tables import MAIN, Tables, panels_for_each_run
-from ibrun.studies.common.trained import DOUBLE, FLOAT
+from ibrun.studies.common.recompute import DOUBLE, FLOAT
+from ibrun.studies.common.tables import MAIN, Tables, for_each_run
 from ibrun.studies.study import Study
 
-MOST_NETWORKS = 200  # the pairs grow with the square
-
-_NO_INFORMATION = 1e-9  # bits
+MOST_NETWORKS = 200  # The number of pairs grows with the square of this.
 
 
 def _size_of_correlation(pairs: pd.DataFrame, column: str, obstacle: str) -> Evidence:
@@ -50,10 +47,11 @@ def _initial_weights_agree(own: Experiment, _: Experiment) -> Evidence:
 class NetworkAgreement(Study):
     """Gives, for each pair of networks, the correlation of their final weights and of their paths in the plane.
 
-    A path is every layer's change since epoch 0 in both informations, each as a share of its axis.
+    A path is every layer's change since epoch 0 in I(X;T) and I(T;Y), each as a share of its largest value. Weights are
+    compared as they stand, without matching hidden units between networks. The control of the paths has shuffled
+    labels. The control of the weights takes them before training, in the table "untrained".
     """
 
-    name: ClassVar[str] = "network_agreement"
     title: ClassVar[str] = "Alike in the plane, unlike in their weights"
     further_tables: ClassVar[tuple[str, ...]] = ("untrained",)
     claims: ClassVar[tuple[Claim, ...]] = (
@@ -78,15 +76,27 @@ class NetworkAgreement(Study):
     )
 
     def memory(self, task: Plane, setup: Setup) -> float:
-        # The final parameters, the weights among them, and those centred.
+        # Memory holds the final parameters, the weights among them, and the centred weights.
         return 2 * (FLOAT + DOUBLE) * min(task.repeats, MOST_NETWORKS) * setup.model.size
 
     def tabulate(self, run: Run) -> dict[str, pd.DataFrame]:
         trained = _weight_correlations(run, position=-1).merge(_path_correlations(run))
         return {MAIN: trained, "untrained": _weight_correlations(run, position=0)}
 
-    def draw(self, tables: Tables) -> Figure:
-        return panels_for_each_run(tables, _draw_run)
+    @for_each_run(panel_count=1)
+    def draw(self, tables: Tables, axes: Axes) -> None:
+        """Draw a point for each pair of one run's networks."""
+        pairs = tables.main
+        axes.set(xlabel="correlation of the final weights", ylabel="correlation of the paths in the plane")
+        if pairs.empty:
+            note(axes, "It takes two networks to compare. Raise repeats.")
+            return
+
+        axes.scatter(
+            pairs.weight_correlation, pairs.path_correlation, 8, alpha=0.4, linewidths=0, label="a pair of networks"
+        )
+        axes.plot([-1, 1], [-1, 1], ":", color=GREY, label="equal")
+        axes.set(xlim=(-1.02, 1.02), ylim=(min(0, pairs.path_correlation.min()) - 0.05, 1.03))
 
 
 def _weight_correlations(run: Run, position: int) -> pd.DataFrame:
@@ -103,7 +113,7 @@ def _path_correlations(run: Run) -> pd.DataFrame:
     paths = []
     for name in ("mi_xt", "mi_ty"):
         bits = run.results[name].sel(network=networks)
-        change = (bits - bits.isel(epoch=0)) / max(float(bits.max()), _NO_INFORMATION)
+        change = (bits - bits.isel(epoch=0)) / max(float(bits.max()), 1e-9)
         paths.append(change.values.reshape(len(networks), -1))
     return _correlations(networks, paths, "path_correlation")
 
@@ -117,18 +127,3 @@ def _correlations(networks: NDArray[np.int64], parts: list[NDArray[np.float32]],
         matrix = np.atleast_2d(np.corrcoef(np.hstack(parts)))
     first, second = np.triu_indices(len(networks), 1)
     return pd.DataFrame({"network": networks[first], "other": networks[second], column: matrix[first, second]})
-
-
-def _draw_run(tables: Tables, axes: Axes) -> None:
-    """Draw a point for each pair of one run's networks."""
-    pairs = tables.main
-    axes.set(xlabel="correlation of the final weights", ylabel="correlation of the paths in the plane")
-    if pairs.empty:
-        note(axes, "It takes two networks to compare. Raise repeats.")
-        return
-
-    axes.scatter(
-        pairs.weight_correlation, pairs.path_correlation, 8, alpha=0.4, linewidths=0, label="a pair of networks"
-    )
-    axes.plot([-1, 1], [-1, 1], ":", color=GREY, label="equal")
-    axes.set(xlim=(-1.02, 1.02), ylim=(min(0, pairs.path_correlation.min()) - 0.05, 1.03))

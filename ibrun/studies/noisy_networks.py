@@ -18,31 +18,28 @@ from ibrun.plane.paths import by_label, frame, mean_paths
 from ibrun.plane.records import CEILING_MARGIN
 from ibrun.plane.task import Plane, Setup
 from ibrun.plotting.intervals import Interval, bootstrap
-from ibrun.plotting.settings import figure_settings
-from ibrun.plotting.style import MI_XT, StyledFigure, epoch_axis, legend_above, series_colours
+from ibrun.plotting.style import BLUE, MI_XT, RED, epoch_axis, legend_above, panels
 from ibrun.results.run import Run
 from ibrun.studies.common.claims import Claim, Evidence
 from ibrun.studies.common.evidence import last_hidden, of_single_run, over_networks, unfitted
+from ibrun.studies.common.recompute import layers_of, measured_rows_of
 from ibrun.studies.common.tables import MAIN, SUMMARY, Tables
-from ibrun.studies.common.trained import measured_rows_of
 from ibrun.studies.study import Study
 
-BINNED = "binned"  # the table of the noise-free pass's mean paths
-NETWORKS = "networks"  # the table of what each network shows, from which the claims are decided
+BINNED = "binned"  # This table has the binned mean paths, with the noise switched off.
+NETWORKS = "networks"  # This table has each network's findings, which decide the claims.
 
 # A layer holds more than the one before it only if it does so by more than Monte Carlo error and rounding explain.
 STANDARD_ERRORS = 3
 TOLERANCE = 0.01  # bits
-_TWO_RUNS_ACROSS = 8  # inches of width, below which each run gets a row of planes to itself
 
 
 def _binned(run: Run, bins: int) -> xr.Dataset:
     """Bin the same networks with their noise switched off, over (network, epoch, layer)."""
     from ibrun.estimators.binning import Binning
-    from ibrun.estimators.estimator import split_layers
     from ibrun.estimators.labels import arrange_labels
 
-    assert isinstance(run.model, Network)  # check_job refuses any other
+    assert isinstance(run.model, Network)  # check_job refuses any other model.
     quiet = replace(run.model, noise=0.0)
     data = run.data
     engine = run.task.make_engine(quiet, data, run.task.device)
@@ -53,8 +50,7 @@ def _binned(run: Run, bins: int) -> xr.Dataset:
         rows = measured_rows_of(run, network)
         labels = arrange_labels(data.targets[rows])
         for moment, position in enumerate(positions):
-            probe = engine.probe(np.array(run.weights[position, network][None]), rows, kept=range(len(rows)))
-            for number, layer in enumerate(split_layers(probe.activations, quiet.measured_layers, engine.device)):
+            for number, layer in enumerate(layers_of(run, engine, network, position, rows)):
                 for name, bits in Binning(bins=bins).estimate(layer, labels).items():
                     binned[name].values[place, moment, number] = bits[0]
     return binned
@@ -121,9 +117,16 @@ def _data_processing(_: Run, tables: Tables) -> Evidence:
 
 @dataclass(frozen=True, kw_only=True)
 class NoisyNetworks(Study):
-    """Shows each run's true plane, and the binned plane of the same weights without their noise."""
+    """Shows each run's true plane, and the binned plane of the same weights without their noise.
 
-    name: ClassVar[str] = "noisy_networks"
+    The main table has the bounds of the mixture estimator. The true value is taken as the middle of the bounds, and its
+    interval also covers the distance between them. Each run gets its own verdicts.
+
+    The summary has the last hidden layer's compression by both measures, and their correlation over the epochs.
+    ``binning_error`` is the root-mean-square error of the binned I(X;T) over all layers and epochs. ``widest_mean_gap``
+    is the mean distance between the bounds, at the worst epoch and layer.
+    """
+
     title: ClassVar[str] = "Noisy networks: is the compression real?"
     note: ClassVar[str] = (
         "Every hidden unit gets Gaussian noise of deviation σ, in training too. The bands lie between lower and upper "
@@ -192,52 +195,30 @@ class NoisyNetworks(Study):
         }
 
     def draw(self, tables: Tables) -> Figure:
+        """Give each run three panels: its last hidden layer through training, its true plane and its binned plane."""
         runs = by_run(tables.main)
-        activations = tables.main.activation.unique()
-        size = figure_settings().size
-        is_narrow = size is not None and size[0] < _TWO_RUNS_ACROSS
-        columns = 2 if is_narrow else 2 * min(len(runs), 2)
-        rows = -(-2 * len(runs) // columns)
-        figure = StyledFigure((size[0] if size else 3.1 * columns + 1, (1.6 if is_narrow else 2.5) * rows + 4.2))
-        halves = figure.add_gridspec(2, height_ratios=(3.2, 2.5 * rows))
-        above = figure.add_subfigure(halves[0])
-        below = figure.add_subfigure(halves[1])
+        figure, grid = panels(3 * len(runs), 3 * min(len(runs), 2), (2.5, 2.9), least=(2.0, 2.0))
 
-        # The answer comes first: the last hidden layer through training.
-        courses = list(above.subplots(1, len(activations), sharey=True, squeeze=False).flat)
-        for axes, activation in zip(courses, activations, strict=True):
-            _draw_course(axes, tables, activation)
-
-        # Then each run's true plane, beside its binned one.
         planes = {}
-        for label, true in runs:
+        for axes, (label, true) in zip(grid[::3], runs, strict=True):
             binned = tables.of_run(label)[BINNED]
-            name = f"{true.activation.iloc[0]}, σ = {true.noise.iloc[0]:g}"
-            if name + ": true" in planes:  # a sweep of something else
-                name = label
-            planes[f"{name}: true"] = true.drop(columns="run")
-            planes[f"{name}: {binned.bins.iloc[0]} bins, noise off"] = binned.drop(columns="run")
-        grid = [below.add_subplot(rows, columns, place + 1) for place in range(len(planes))]
+            _draw_last_hidden(axes, true, binned)
+            name = label.replace(", ", "\n")
+            axes.set(title=f"{name}\nthe last hidden layer".strip(), ylim=(0, 1.05 * tables.main.ceiling.max()))
+            planes[f"{name}\ntrue".strip()] = true.drop(columns="run")
+            planes[f"{name}\n{binned.bins.iloc[0]} bins, noise off".strip()] = binned.drop(columns="run")
+
         without_turns = by_label(planes).assign(transition_epoch=np.nan, onset_epoch=np.nan)
-        draw_planes(figure, grid, without_turns)
-        legend_above(figure, [*courses, *grid])
+        draw_planes(figure, [axes for axes in grid if axes not in grid[::3]], without_turns)
+        legend_above(figure, grid)
         return figure
 
 
-def _draw_course(axes: Axes, tables: Tables, activation: str) -> None:
-    """Draw the last hidden layer's I(X;T) against the epoch, for the runs with this activation."""
-    table = tables.main
-    layer = table.layer.max() - 1
-    noises = list(table.noise.unique())
-    colours = series_colours(len(noises))
-
-    for label, true in by_run(table[(table.activation == activation) & (table.layer == layer)]):
-        noise = true.noise.iloc[0]
-        colour = colours[noises.index(noise)]
-        axes.fill_between(true.epoch, true.mi_xt_lower, true.mi_xt, color=colour, lw=1.5, label=f"true, σ = {noise:g}")
-        binned = tables.of_run(label)[BINNED].query("layer == @layer")
-        axes.plot(binned.epoch, binned.mi_xt, "--", color=colour, linewidth=1.1)
-
-    axes.plot([], [], "--", color="black", linewidth=1.1, label="binned, with the noise off")
-    epoch_axis(axes, table.epoch.max())
-    axes.set(title=f"{activation}: the last hidden layer", ylabel=MI_XT)
+def _draw_last_hidden(axes: Axes, true: pd.DataFrame, binned: pd.DataFrame) -> None:
+    """Draw the last hidden layer's I(X;T) against the epoch, as a band between its true bounds and as binned."""
+    true = true[true.layer == true.layer.max() - 1]
+    binned = binned[binned.layer == binned.layer.max() - 1]
+    axes.fill_between(true.epoch, true.mi_xt_lower, true.mi_xt, color=BLUE, linewidth=1.5, label="true")
+    axes.plot(binned.epoch, binned.mi_xt, "--", color=RED, label="binned, with the noise off")
+    epoch_axis(axes, true.epoch.max())
+    axes.set_ylabel(MI_XT)

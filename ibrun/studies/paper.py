@@ -1,6 +1,6 @@
 """What ``ibrun paper`` runs."""
 
-# In the order of the report.
+# The report shows the experiments in this order.
 OF_THE_PAPER = (
     "figure_2",
     "figure_3",
@@ -31,7 +31,7 @@ BEYOND = ("noisy_networks", "bottleneck_training")
 
 EXPERIMENTS = (*OF_THE_PAPER, *CONTROLS, *BEYOND)
 
-# Their networks sample. These keys and groups would not go with that, and so are for the paper's experiments alone.
+# The experiments in BEYOND have stochastic layers, which these keys and groups do not support.
 _NOT_FOR_BEYOND = (
     "protocol",
     "estimator",

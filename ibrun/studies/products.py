@@ -48,7 +48,7 @@ def tabulate(folder: Path, sweep: Sweep, jobs: list[Job]) -> Files:
     if not runs:
         raise UserError("None of its jobs gave a result.")
 
-    # The studies differ at most in the study's keys, and those act on single runs. So any of them can compare.
+    # The jobs' studies differ only in keys that act on single runs, so the last job's study compares all the runs.
     method = f"{type(study).__name__}.compare"
     with blaming(method, "No table of a single run may have a column named run."):
         joined = {name: by_label(tables) for name, tables in tables_by_name.items()}
@@ -59,7 +59,7 @@ def tabulate(folder: Path, sweep: Sweep, jobs: list[Job]) -> Files:
 
 @styled
 def draw(folder: Path, sweep: Sweep, study: Study) -> Files:
-    """Return the files of the study's figure, drawn from its stored tables. ``sweep`` holds the sound jobs."""
+    """Return the files of the study's figure, drawn from its stored tables. ``sweep`` has the successful jobs."""
     runs = open_runs(folder, sweep)
     with blaming(f"{type(study).__name__}.draw"):
         return study.render(stored_tables(folder, sweep), runs, sweep.stem)
@@ -71,9 +71,7 @@ def summary_text(folder: Path, sweep: Sweep, width: int) -> str:
     if sweep.study is None or name not in read_index(folder).files or not (folder / name).exists():
         return ""
     table = filled_columns(read_csv(folder / name))
-    if table.empty:
-        return ""
-    return text_table(table, intervals=text_width(table) <= width)
+    return "" if table.empty else text_table(table, intervals=text_width(table) <= width)
 
 
 def _named_tables(returned: object, method: str) -> dict[str, pd.DataFrame]:

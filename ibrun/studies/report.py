@@ -1,7 +1,8 @@
-"""``report.html``: the claims and every figure, on one page that needs no other file."""
+"""The verdicts on the claims and their controls: ``claims.csv``, and ``report.html`` with every figure inside."""
 
 import base64
 from collections import Counter
+from collections.abc import Callable
 from dataclasses import replace
 from importlib.resources import files
 from pathlib import Path
@@ -10,27 +11,42 @@ from typing import Any
 import jinja2
 import pandas as pd
 
+from ibrun.errors import UserError
 from ibrun.options.building import TARGET, from_keys
+from ibrun.plane.captions import has_fitted_settings
 from ibrun.plane.runs import open_runs
 from ibrun.plotting.intervals import Interval
 from ibrun.plotting.settings import figure_settings
 from ibrun.plotting.tables import csv_bytes, filled_columns, read_csv, readable
 from ibrun.results.files import Files
 from ibrun.results.index import Index, Sweep, read_index
-from ibrun.studies.common.claims import FEWEST_NETWORKS, INCONCLUSIVE, REPRODUCED, Experiment
-from ibrun.studies.common.evidence import AFTERMATH, FITTED
+from ibrun.studies.common.claims import (
+    FEWEST_NETWORKS,
+    INCONCLUSIVE,
+    NOT_REPRODUCED,
+    REPRODUCED,
+    Claim,
+    Control,
+    Evidence,
+    Experiment,
+    Undecidable,
+    judge,
+)
+from ibrun.studies.common.evidence import AFTERMATH, FITTED, no_evidence
 from ibrun.studies.common.tables import PRINTED, SUMMARY, stored_tables, table_file
 from ibrun.studies.paper import BEYOND, CONTROLS
 from ibrun.studies.study import Study
-from ibrun.studies.verdicts import DOES_NOT_HOLD, HOLDS, Row, claim_rows
 from ibrun.version import VERSION
+
+Row = dict[str, Any]
+OpenExperiment = Callable[[str], Experiment | None]  # It returns None for an experiment that the command did not run.
 
 PAGE = "report.html"
 CLAIMS_TABLE = "claims.csv"
 REPORT_FILES = (PAGE, CLAIMS_TABLE)
 
-_FOR_DISPLAY = ["number", "text", "control_text"]  # These entries of a row are left out of claims.csv.
-_IN_CONTROL = {HOLDS: "criterion met", DOES_NOT_HOLD: "criterion not met", INCONCLUSIVE: INCONCLUSIVE}
+_HOLDS_IN_CONTROL = {REPRODUCED: "yes", NOT_REPRODUCED: "no", INCONCLUSIVE: INCONCLUSIVE}
+_IN_CONTROL = {"yes": "criterion met", "no": "criterion not met", INCONCLUSIVE: INCONCLUSIVE}
 _IMAGE_TYPES = {".png": "image/png", ".svg": "image/svg+xml", ".gif": "image/gif"}
 _QUANTITIES = {"mi_xt": "I(X;T)", "mi_ty": "I(T;Y)"}
 
@@ -43,10 +59,9 @@ def make_report(folder: Path, index: Index, failures: dict[str, str]) -> tuple[F
         index: Its index.
         failures: The cause of each failure, by the job's folder or the experiment's name.
     """
-    sections = []
+    sections = [_section(folder, sweep, failures.get(sweep.experiment)) for sweep in index.sweeps]
     rows = []
     for sweep in index.sweeps:
-        sections.append(_section(folder, sweep, _shipped_study(sweep), failures.get(sweep.experiment)))
         rows += _decide(folder, index, sweep, failures)
 
     rows.sort(key=lambda row: row["number"])
@@ -71,7 +86,9 @@ def make_report(folder: Path, index: Index, failures: dict[str, str]) -> tuple[F
         fitted=FITTED,
         aftermath=AFTERMATH,
     )
-    table = pd.DataFrame(rows).drop(columns=_FOR_DISPLAY, errors="ignore")
+
+    # Three entries of a row serve only to display it.
+    table = pd.DataFrame(rows).drop(columns=["number", "text", "control_text"], errors="ignore")
     table["beyond_the_paper"] = [row["experiment"] in BEYOND for row in rows]
 
     lines = []
@@ -113,7 +130,7 @@ def _control_counts(rows: list[Row]) -> str:
         return ""
     return (
         f"Reproduced claims that also hold in their control, and so are no evidence for the paper's account: "
-        f"{counts[HOLDS]}. Those that fail there: {counts[DOES_NOT_HOLD]}. Inconclusive there: {counts[INCONCLUSIVE]}."
+        f"{counts['yes']}. Those that fail there: {counts['no']}. Inconclusive there: {counts[INCONCLUSIVE]}."
     )
 
 
@@ -126,42 +143,110 @@ def _shipped_study(sweep: Sweep) -> Study | None:
 
 def _decide(folder: Path, index: Index, sweep: Sweep, failures: dict[str, str]) -> list[Row]:
     """Decide the claims of a sweep's study. Their controls may use the other sweeps of the index."""
-    study = _shipped_study(sweep)
-    if study is None:
-        return []
+    sweeps = {other.experiment: other for other in (*index.sweeps, sweep)}
 
     def open_experiment(name: str) -> Experiment | None:
-        for candidate in (sweep, *index.sweeps):
-            if candidate.experiment == name:
-                return _open_experiment(folder, candidate, failures)
-        return None
+        """Open an experiment's runs and tables. One with any failure gives no runs, and so decides nothing."""
+        if name not in sweeps:
+            return None
+        failed = name in failures or any(job.folder in failures for job in sweeps[name].jobs)
+        return Experiment([] if failed else open_runs(folder, sweeps[name]), stored_tables(folder, sweeps[name]))
+
+    study = _shipped_study(sweep)
+    claims = study.claims if study else ()
+    return [row for claim in claims for row in claim_rows(claim, sweep.experiment, open_experiment)]
+
+
+def claim_rows(claim: Claim, name: str, open_experiment: OpenExperiment) -> list[Row]:
+    """Decide a claim from the experiment of this name. The result is one row, or one for each run if the claim asks."""
+    own = open_experiment(name)
+    assert own is not None
+
+    cases = {claim.statement: own}
+    if claim.for_each_run and len(own.runs) > 1:
+        cases = {f"{claim.statement} ({run.label})": Experiment([run], own.tables) for run in own.runs}
 
     rows = []
-    for claim in study.claims:
-        for row in claim_rows(claim, sweep.experiment, open_experiment):
-            row["number"] = claim.number
-            row["text"] = Interval.of(row, "ours").text(claim.digits)
-            row["control_text"] = Interval.of(row, "control_value").text(claim.digits)
-            rows.append(row)
+    for statement, case in cases.items():
+        evidence = _claim_evidence(claim, case)
+        judgement = judge(evidence, claim.low, claim.high)
+        row = {
+            "number": claim.number,
+            "text": evidence.interval.text(claim.digits),
+            "claim": statement,
+            "experiment": name,
+            "criterion": claim.criterion,
+            "paper": claim.paper,
+            **evidence.interval.columns("ours"),
+            "networks": evidence.networks,
+            "verdict": judgement.verdict,
+            "reason": judgement.reason,
+        }
+        rows.append(row | _control_columns(claim, evidence, case, open_experiment))
     return rows
 
 
-def _open_experiment(folder: Path, sweep: Sweep, failures: dict[str, str]) -> Experiment:
-    """Open a sweep's runs and tables. A sweep with any failure gives no runs, and so decides nothing."""
-    parts = [sweep.experiment, *(job.folder for job in sweep.jobs)]
-    failed = any(part in failures for part in parts)
-    return Experiment([] if failed else open_runs(folder, sweep), stored_tables(folder, sweep))
+def _claim_evidence(claim: Claim, own: Experiment) -> Evidence:
+    """Gather a claim's evidence, from those runs whose settings were not fitted to a printed figure."""
+    if not own.runs:
+        return no_evidence("its experiment failed")
+    independent = [run for run in own.runs if not has_fitted_settings(run.results)]
+    if not independent:
+        return no_evidence("its settings were fitted to a printed figure")
+    try:
+        return claim.evidence(independent, own.tables)
+    except Undecidable as reason:
+        return no_evidence(str(reason))
 
 
-def _section(folder: Path, sweep: Sweep, study: Study | None, failure: str | None) -> dict[str, Any]:
+def _control_columns(claim: Claim, of_claim: Evidence, own: Experiment, open_experiment: OpenExperiment) -> Row:
+    """Apply a claim's criterion to its control. A claim without a control gets empty columns."""
+    if claim.control is None:
+        return {"control": "", **Interval().columns("control_value"), "holds_in_control": "", "control_reason": ""}
+
+    evidence = _control_evidence(claim.control, of_claim, own, open_experiment)
+    judgement = judge(evidence, claim.low, claim.high)
+    return {
+        "control": claim.control.name,
+        "control_text": evidence.interval.text(claim.digits),
+        **evidence.interval.columns("control_value"),
+        "holds_in_control": _HOLDS_IN_CONTROL[judgement.verdict],
+        "control_reason": judgement.reason,
+    }
+
+
+def _control_evidence(
+    control: Control, of_claim: Evidence, own: Experiment, open_experiment: OpenExperiment
+) -> Evidence:
+    """Gather a control's evidence, if its experiment has been run."""
+    if of_claim.obstacle:
+        return no_evidence("these runs cannot decide the claim itself")
+    other = own if control.experiment is None else open_experiment(control.experiment)
+    if other is None:
+        return no_evidence(f"it needs experiment={control.experiment}, which ibrun paper includes")
+    if not other.runs:
+        return no_evidence(f"the experiment {control.experiment} failed")
+
+    try:
+        return control.evidence(own, other)
+    except Undecidable as reason:
+        return no_evidence(str(reason))
+    except UserError:  # Reading a table raises this, and folders from before version 0.3 lack the controls' tables.
+        return no_evidence("its table is missing or damaged; run the command again")
+
+
+def _section(folder: Path, sweep: Sweep, failure: str | None) -> dict[str, Any]:
     """Collect what the page shows of one experiment."""
+    study = _shipped_study(sweep)
     section = {"name": sweep.experiment, "title": study.title if study else sweep.experiment, "failure": failure}
     if failure or study is None:
         return section
 
-    section["protocol"] = _starting_protocol(folder, sweep)
-    section["note"] = study.note
-    section["image"] = _image(folder, sweep, study)
+    section |= {
+        "protocol": _starting_protocol(folder, sweep),
+        "note": study.note,
+        "image": _image(folder, sweep, study),
+    }
 
     summary = _shown_table(folder, sweep, study, SUMMARY)
     if len(summary):
@@ -186,11 +271,9 @@ def _starting_protocol(folder: Path, sweep: Sweep) -> str:
 
 def _image(folder: Path, sweep: Sweep, study: Study) -> str | None:
     """Return a study's figure as a data URL, if this command has drawn it in a format that a page can hold."""
-    if not figure_settings().formats:
-        return None
     for name in study.figure_names(sweep.stem, jobs=1):
         path = folder / name
-        if path.suffix in _IMAGE_TYPES and path.exists():
+        if figure_settings().formats and path.suffix in _IMAGE_TYPES and path.exists():
             return f"data:{_IMAGE_TYPES[path.suffix]};base64,{base64.b64encode(path.read_bytes()).decode()}"
     return None
 

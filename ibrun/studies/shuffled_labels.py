@@ -16,7 +16,6 @@ from ibrun.studies.study import Study
 class ShuffledLabels(Study):
     """Shows the paths and the gradients of networks that have no rule to learn."""
 
-    name: ClassVar[str] = "shuffled_labels"
     title: ClassVar[str] = "Shuffled labels"
     note: ClassVar[str] = "These networks have no rule to learn. They can only memorise a few of their labels."
     shows_gradients: ClassVar[bool] = True

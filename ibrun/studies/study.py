@@ -14,7 +14,7 @@ from ibrun.plane.task import Plane, Setup
 from ibrun.runner.task import Task
 from ibrun.studies.common.claims import Claim
 
-if TYPE_CHECKING:  # every command imports this file, and these are slow to import
+if TYPE_CHECKING:  # Every command imports this file, and these modules are slow to import.
     import pandas as pd
     from matplotlib.figure import Figure
 
@@ -46,12 +46,18 @@ class Study(Option):
 
     group: ClassVar[str] = "study"
 
-    title: ClassVar[str] = ""  # in the report
-    note: ClassVar[str] = ""  # in the report, above the figure
-    shows_gradients: ClassVar[bool] = False  # or their transition; the caption then says how they were taken
-    further_tables: ClassVar[tuple[str, ...]] = ()  # beside "main"; their files are checked to be free before training
-    draws_jobs: ClassVar[bool] = True  # whether each job also gets its own figures
-    claims: ClassVar[tuple[Claim, ...]] = ()  # what the report decides from its runs
+    title: ClassVar[str] = ""  # The title heads the section in the report.
+    note: ClassVar[str] = ""  # The report shows the note above the figure.
+    shows_gradients: ClassVar[bool] = False  # If true, the caption says how the gradients were measured.
+    further_tables: ClassVar[tuple[str, ...]] = ()  # Before training, ibrun checks that their file names are free.
+    draws_jobs: ClassVar[bool] = True  # If true, each job also gets its own figures.
+    claims: ClassVar[tuple[Claim, ...]] = ()  # The report gives a verdict on each claim.
+
+    def __init_subclass__(cls) -> None:
+        """Name a shipped study after its file, unless the class has a name of its own."""
+        package, _, module = cls.__module__.rpartition(".")
+        if package == __package__ and cls.__module__ != __name__ and "name" not in vars(cls):
+            cls.name = module
 
     @abstractmethod
     def tabulate(self, run: Run) -> pd.DataFrame | dict[str, pd.DataFrame]:
@@ -119,12 +125,9 @@ class Study(Option):
         return render(Drawing(figure, self.figure_caption(runs)), stem)
 
 
-# The base class of studies whose theory is about a layer that takes finitely many values.
-
-
 @dataclass(frozen=True, kw_only=True)
 class CountedStudy(Study):
-    """A study that counts bins on any data, unless another estimator is named."""
+    """A study whose theory needs a discrete T. It uses binning on any data, unless another estimator is named."""
 
     def adjust(self, keys: dict[str, Any]) -> dict[str, Any]:
         """Turn ``estimator=auto`` into binning."""

@@ -13,8 +13,8 @@ from ibrun.studies.common.claims import Claim, Evidence
 from ibrun.studies.common.evidence import (
     last_hidden,
     no_evidence,
+    only_run,
     over_networks,
-    several_runs,
     unfitted,
     with_shuffled_labels,
 )
@@ -32,16 +32,17 @@ def _relu_compression(runs: list[Run], _: Tables) -> Evidence:
     relu_runs = [run for run in runs if run.settings["architecture"].get("activation") == "relu"]
     if not relu_runs:
         return no_evidence("no ReLU networks were trained")
-    if len(relu_runs) > 1:
-        return several_runs(relu_runs)
-    return _hidden_compression(relu_runs[0])
+    return _hidden_compression(only_run(relu_runs))
 
 
 @dataclass(frozen=True, kw_only=True)
 class TanhVsRelu(Study):
-    """Shows the paths and the gradients for each activation function."""
+    """Shows the paths and the gradients for each activation function.
 
-    name: ClassVar[str] = "tanh_vs_relu"
+    The settings are those of Saxe et al. 2018. The main table has the mean paths, and "gradients" has the gradients'
+    medians. The control trains ReLU networks on shuffled labels.
+    """
+
     title: ClassVar[str] = "tanh against ReLU"
     shows_gradients: ClassVar[bool] = True
     further_tables: ClassVar[tuple[str, ...]] = ("gradients",)

@@ -6,7 +6,6 @@ from typing import ClassVar
 import numpy as np
 import pandas as pd
 from matplotlib.axes import Axes
-from matplotlib.figure import Figure
 from numpy.typing import NDArray
 
 from ibrun.plane import phases
@@ -16,22 +15,21 @@ from ibrun.plotting.style import GREY, RED, note
 from ibrun.results.run import Run
 from ibrun.studies.common.claims import Claim, Control, Evidence, Experiment
 from ibrun.studies.common.evidence import (
+    PowerLaw,
     epoch_steps,
     fitted_exponent,
     no_evidence,
     noiseless,
     of_single_run,
+    only_run,
     over_networks,
-    several_runs,
+    power_law,
 )
-from ibrun.studies.common.statistics import PowerLaw, power_law
-from ibrun.studies.common.tables import MAIN, SUMMARY, Tables, panels_for_each_run
-from ibrun.studies.common.trained import DOUBLE, FLOAT
+from ibrun.studies.common.recompute import DOUBLE, FLOAT
+from ibrun.studies.common.tables import MAIN, SUMMARY, Tables, for_each_run
 from ibrun.studies.study import Study
 
-FREE_DIFFUSION = 0.5  # the exponent of a random walk's distance against time
-
-_CURVE_POINTS = 60
+FREE_DIFFUSION = 0.5  # A random walk's distance grows with this power of the time.
 
 
 @of_single_run
@@ -42,10 +40,8 @@ def _diffusion_exponent(run: Run, tables: Tables) -> Evidence:
 
 def _noiseless_exponent(own: Experiment, full_batch: Experiment) -> Evidence:
     """Take each network's exponent at full batch, from the step at which it has its transition in batches."""
-    if len(full_batch.runs) > 1:
-        return several_runs(full_batch.runs)
+    control = only_run(full_batch.runs)
     run = own.runs[0]
-    control = full_batch.runs[0]
     steps = int(run.results.epoch[-1]) * epoch_steps(run)
     if not noiseless(control) or int(control.results.epoch[-1]) != steps:
         return no_evidence(f"it takes a run of {steps:,} epochs at full batch")
@@ -63,10 +59,13 @@ def _noiseless_exponent(own: Experiment, full_batch: Experiment) -> Evidence:
 class WeightDiffusion(Study):
     """Follows the distance of each network's weights from where they were at its own transition.
 
-    Without gradient noise its compression onset takes that place. The exponent is fitted from twice that epoch on.
+    Without gradient noise, the compression onset stands in for the transition. A power law is fitted from twice that
+    epoch on. The curve may bend, so the exponent is an average slope. The main table has the median curve, "networks"
+    has each network's fit, and the summary has the median exponent.
+
+    The control trains the same networks at full batch for as many steps, and measures from the same step.
     """
 
-    name: ClassVar[str] = "weight_diffusion"
     title: ClassVar[str] = "The weights' distance after the transition"
     further_tables: ClassVar[tuple[str, ...]] = ("networks", SUMMARY)
     claims: ClassVar[tuple[Claim, ...]] = (
@@ -85,13 +84,13 @@ class WeightDiffusion(Study):
     )
 
     def memory(self, task: Plane, setup: Setup) -> float:
-        # One network's weights, their changes, and the squares of those.
+        # Memory holds one network's weights, their changes, and the squared changes.
         return (2 * FLOAT + DOUBLE) * len(task.weight_epochs(setup)) * setup.model.size
 
     def tabulate(self, run: Run) -> dict[str, pd.DataFrame]:
         epochs = run.weight_epochs
         find_start = phases.transition if phases.has_gradient_noise(run.results) else phases.onset
-        shared_times = np.unique(np.geomspace(1, epochs[-1], _CURVE_POINTS).round())
+        shared_times = np.unique(np.geomspace(1, epochs[-1], 60).round())
 
         curves = []
         exponents = []
@@ -113,8 +112,31 @@ class WeightDiffusion(Study):
         }
         return {MAIN: _median_curve(shared_times, curves), "networks": fits, SUMMARY: pd.DataFrame([summary])}
 
-    def draw(self, tables: Tables) -> Figure:
-        return panels_for_each_run(tables, _draw_run)
+    @for_each_run(panel_count=1)
+    def draw(self, tables: Tables, axes: Axes) -> None:
+        """Draw one run's distance against time, with the fitted slope and that of free diffusion."""
+        table = tables.main
+        axes.set(xlabel="epochs since the network's transition", ylabel="distance of the weights from their place then")
+        if table.empty or not (table.distance > 0).any():
+            note(axes, "No network reached a transition. Train for more epochs.")
+            return
+
+        axes.plot(table.elapsed_epochs, table.distance, label="median, and 10% to 90%")
+        axes.fill_between(table.elapsed_epochs, table.p10, table.p90, alpha=0.2, linewidth=0)
+
+        # Both slopes pass through the middle of the fitted range.
+        fit = tables[SUMMARY].iloc[0]
+        late = table[table.elapsed_epochs >= fit.start_epoch]
+        if len(late):
+            middle = np.exp(np.log(late[["elapsed_epochs", "distance"]]).mean())
+            relative_time = late.elapsed_epochs / middle.elapsed_epochs
+            label = f"fit: exponent {Interval.of(fit, 'exponent').text()}"
+            times = late.elapsed_epochs
+            axes.plot(times, middle.distance * relative_time**fit.exponent, "--", color=RED, label=label)
+            axes.plot(
+                times, middle.distance * relative_time**FREE_DIFFUSION, ":", color=GREY, label="free diffusion: ½"
+            )
+        axes.set(xscale="log", yscale="log")
 
 
 def displacement(run: Run, network: int, start: int) -> tuple[NDArray[np.int64], NDArray[np.float64]]:
@@ -140,29 +162,3 @@ def _median_curve(times: NDArray[np.float64], curves: list[NDArray[np.float64]])
     table["p10"] = by_time.quantile(0.1)
     table["p90"] = by_time.quantile(0.9)
     return table[2 * table.networks >= len(curves)].reset_index()
-
-
-def _draw_run(tables: Tables, axes: Axes) -> None:
-    """Draw one run's distance against time, with the fitted slope and that of free diffusion."""
-    table = tables.main
-    axes.set(xlabel="epochs since the network's transition", ylabel="distance of the weights from their place then")
-    if table.empty or not (table.distance > 0).any():
-        note(axes, "No network reached a transition. Train for more epochs.")
-        return
-
-    axes.plot(table.elapsed_epochs, table.distance, label="median, and 10% to 90%")
-    axes.fill_between(table.elapsed_epochs, table.p10, table.p90, alpha=0.2, linewidth=0)
-
-    # Both slopes pass through the middle of the fitted stretch.
-    fit = tables[SUMMARY].iloc[0]
-    late = table[table.elapsed_epochs >= fit.start_epoch]
-    if len(late):
-        middle = np.exp(np.log(late[["elapsed_epochs", "distance"]]).mean())
-        relative_time = late.elapsed_epochs / middle.elapsed_epochs
-        fitted = middle.distance * relative_time**fit.exponent
-        free = middle.distance * relative_time**FREE_DIFFUSION
-        axes.plot(
-            late.elapsed_epochs, fitted, "--", color=RED, label=f"fit: exponent {Interval.of(fit, 'exponent').text()}"
-        )
-        axes.plot(late.elapsed_epochs, free, ":", color=GREY, label="free diffusion: ½")
-    axes.set(xscale="log", yscale="log")

@@ -6,9 +6,8 @@ from typing import ClassVar
 import pandas as pd
 from matplotlib.figure import Figure
 
-from ibrun.plane.figures.plane import by_run, draw_planes
+from ibrun.plane.figures.plane import planes
 from ibrun.plane.paths import mean_paths
-from ibrun.plotting.style import legend_above, panels
 from ibrun.results.run import Run
 from ibrun.studies.common.claims import Claim
 from ibrun.studies.common.tables import MAIN, SUMMARY, Tables
@@ -19,7 +18,6 @@ from ibrun.studies.depth_time import DepthTime
 class WideLayer(DepthTime):
     """Gives the epochs to converge as the study depth_time does, and shows the networks' paths."""
 
-    name: ClassVar[str] = "wide_layer"
     title: ClassVar[str] = "One wide layer in place of depth"
     note: ClassVar[str] = "The summary gives the median number of epochs until the output holds 90% of I(X;Y)."
     claims: ClassVar[tuple[Claim, ...]] = ()
@@ -32,7 +30,4 @@ class WideLayer(DepthTime):
         return tables
 
     def draw(self, tables: Tables) -> Figure:
-        figure, grid = panels(len(by_run(tables.main)))
-        draw_planes(figure, grid, tables.main)
-        legend_above(figure, grid)
-        return figure
+        return planes(tables.main)

@@ -1,11 +1,17 @@
-"""A claim of Tishby's account, its control, the evidence that runs give on each, and the verdict."""
+"""A claim of Tishby's account, its control, the evidence that runs give on each, and the verdict.
+
+Each claim has a measure and a criterion, which are fixed in its study's file. The claim is reproduced if the measure's
+whole 95% interval meets the criterion, and not reproduced if none of the interval does. It is inconclusive in between,
+with fewer than ten networks (ten pairs for a correlation), or if the runs have an obstacle, such as too short a
+training.
+"""
 
 import math
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, NamedTuple
 
-if TYPE_CHECKING:  # every command imports this file, and these are slow to import
+if TYPE_CHECKING:  # Every command imports this file, and these modules are slow to import.
     from ibrun.plotting.intervals import Interval
     from ibrun.results.run import Run
     from ibrun.studies.common.tables import Tables
@@ -17,20 +23,27 @@ NOT_REPRODUCED = "not reproduced"
 INCONCLUSIVE = "inconclusive"
 
 
+class Undecidable(Exception):
+    """The runs give no value of a claim's measure. The message says why."""
+
+
 @dataclass(frozen=True)
 class Evidence:
-    """What runs say of a claim's measure."""
+    """An estimate of a claim's measure.
+
+    Attributes:
+        interval: The estimate, with its 95% interval.
+        networks: The number of networks behind the interval.
+        obstacle: The reason why these runs cannot decide the claim, whatever the interval, or "".
+        remark: A note to show beside the verdict.
+        in_pairs: Whether each independent value comes from two networks.
+    """
 
     interval: Interval
-    networks: int  # behind the interval
-    obstacle: str = ""  # why these runs cannot decide the claim, whatever the interval
-    remark: str = ""  # what a reader should know beside the verdict
-    in_pairs: bool = False  # whether each value comes from two networks
-
-    @property
-    def units(self) -> int:
-        """The number of independent values behind the interval."""
-        return self.networks // 2 if self.in_pairs else self.networks
+    networks: int
+    obstacle: str = ""
+    remark: str = ""
+    in_pairs: bool = False
 
 
 class Judgement(NamedTuple):
@@ -51,7 +64,8 @@ class Experiment(NamedTuple):
 class Control:
     """A claim's measure, taken where the claimed cause is absent.
 
-    If the criterion is met there too, then meeting it is no evidence of that cause.
+    If the criterion is met there too, then meeting it is no evidence of that cause. A criterion that
+    fails in its control has passed this one test, which does not prove the cause.
 
     Attributes:
         name: What is measured, as in "untrained networks".
@@ -69,15 +83,15 @@ class Control:
 class Claim:
     """A statement that holds if its measure lies between ``low`` and ``high``."""
 
-    number: int  # its place in the report
+    number: int  # The report sorts the claims by their numbers.
     statement: str
     measure: str
     low: float = -math.inf
     high: float = math.inf
-    paper: str  # the paper's value
+    paper: str  # This is the value that the paper reports.
     evidence: Callable[[list[Run], Tables], Evidence]
     control: Control | None = None
-    for_each_run: bool = False  # whether each run of a sweep gets a verdict of its own
+    for_each_run: bool = False  # If true, each run of a sweep gets a verdict of its own.
     digits: int = 2
 
     @property
@@ -95,9 +109,10 @@ def judge(evidence: Evidence, low: float, high: float) -> Judgement:
     interval = evidence.interval
     if evidence.obstacle:
         return Judgement(INCONCLUSIVE, evidence.obstacle)
-    if evidence.units < FEWEST_NETWORKS:
+    units = evidence.networks // 2 if evidence.in_pairs else evidence.networks
+    if units < FEWEST_NETWORKS:
         unit = "pairs of networks" if evidence.in_pairs else "networks"
-        return Judgement(INCONCLUSIVE, f"{evidence.units} {unit} give this value, and it takes {FEWEST_NETWORKS}")
+        return Judgement(INCONCLUSIVE, f"{units} {unit} give this value, and it takes {FEWEST_NETWORKS}")
     if any(math.isnan(number) for number in interval):
         return Judgement(INCONCLUSIVE, "these runs do not give the value")
 

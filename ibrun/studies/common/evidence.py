@@ -1,59 +1,55 @@
-"""Evidence that several claims use, and the obstacles that keep a run from deciding one."""
+"""The estimates, obstacles, controls and power-law fits that several claims use."""
 
 from collections.abc import Callable
 from dataclasses import replace
-from functools import wraps
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
+import pandas as pd
 import xarray as xr
-from numpy.typing import ArrayLike
+from matplotlib.axes import Axes
+from numpy.typing import ArrayLike, NDArray
 from scipy import stats
 
 from ibrun.plane import phases
 from ibrun.plotting.intervals import CONFIDENCE, Interval, bootstrap
+from ibrun.plotting.style import ORANGE
 from ibrun.results.run import Run
-from ibrun.studies.common.claims import Control, Evidence, Experiment
+from ibrun.studies.common.claims import Control, Evidence, Experiment, Undecidable
 from ibrun.studies.common.tables import Tables
 from ibrun.training.schedule import steps_per_epoch
 
-FITTED = 0.9  # the median training accuracy below which networks have not shown what training does
-AFTERMATH = 10  # a run must last this many times as long as it took to reach that accuracy
+# A claim about training needs a run that lasts AFTERMATH times as long as its median accuracy takes to reach FITTED.
+FITTED = 0.9
+AFTERMATH = 10
 
 RISE_AND_FALL = "The lesser of the rise and the fall of the output's I(X;T), bits"
-NO_FULL_BATCH_ONSET = "it takes one run at full batch in which most networks have an onset"
 
 
-def of_single_run(evidence: Callable[[Run, Tables], Evidence]) -> Callable[[list[Run], Tables], Evidence]:
-    """Mark evidence that is about one run. A sweep gives no verdict on it, as none of its runs stands for the rest."""
+def only_run(runs: list[Run]) -> Run:
+    """Return the one run that a claim is about. A sweep gives no verdict, because no run stands for the rest."""
+    if len(runs) > 1:
+        raise Undecidable(f"it is about one run, and the sweep has {len(runs)}")
+    return runs[0]
 
-    @wraps(evidence)
-    def of_runs(runs: list[Run], tables: Tables) -> Evidence:
-        if len(runs) > 1:
-            return several_runs(runs)
-        (run,) = runs
-        return evidence(run, tables.of_run(run.label))
 
-    return of_runs
+def of_single_run(measure: Callable[[Run, Tables], Evidence]) -> Callable[[list[Run], Tables], Evidence]:
+    """Make a claim's evidence from a measure of one run and that run's rows of the study's tables."""
+    return lambda runs, tables: measure(only_run(runs), tables.of_run(runs[0].label))
 
 
 def from_results(measure: Callable[[Run], Evidence]) -> Callable[[list[Run], Tables], Evidence]:
     """Make a claim's evidence from a measure of one run that needs none of the study's tables."""
-    return of_single_run(lambda run, _: measure(run))
+    return lambda runs, _: measure(only_run(runs))
 
 
 def no_evidence(obstacle: str) -> Evidence:
-    """Give no value, for this reason."""
+    """Return evidence that has no value, with the reason."""
     return Evidence(Interval(), 0, obstacle)
 
 
-def several_runs(runs: list[Run]) -> Evidence:
-    """Give no value, because the claim is about one run and any of these could be meant."""
-    return no_evidence(f"it is about one run, and the sweep has {len(runs)}")
-
-
 def unfitted(run: Run) -> str:
-    """Say why a run is too short to judge, or return "". One that stops soon after it fits has no time to compress."""
+    """Say why a run is too short to judge, or return "". Networks need time to compress after they have fitted."""
     accuracy = run.results.train_accuracy.median("network")
     last_accuracy = float(accuracy[-1])
     if last_accuracy < FITTED:
@@ -94,13 +90,12 @@ def rise_and_fall(run: Run) -> Evidence:
     return over_networks((least.max("epoch") - higher_end).clip(min=0), unfitted(run))
 
 
-def full_batch_onsets(runs: list[Run]) -> xr.DataArray | None:
-    """Return the step of each network's onset in the sweep's run at full batch, or None unless most have one."""
-    full_batch = [run for run in runs if noiseless(run)]
-    if len(full_batch) != 1:
-        return None
-    onsets = phases.onset(full_batch[0].results)  # At full batch an epoch is one step.
-    return onsets if phases.typical(onsets) else None
+def full_batch_onsets(runs: list[Run]) -> xr.DataArray:
+    """Return the step of each network's onset in the sweep's run at full batch, where an epoch is a step."""
+    onsets = [phases.onset(run.results) for run in runs if noiseless(run)]
+    if len(onsets) != 1 or not phases.typical(onsets[0]):
+        raise Undecidable("it takes one run at full batch in which most networks have an onset")
+    return onsets[0]
 
 
 def epoch_steps(run: Run) -> int:
@@ -113,13 +108,12 @@ def fitted_exponent(fit: Any, run: Run) -> Evidence:
     return Evidence(Interval.of(fit, "exponent"), int(fit.networks), noiseless(run) or unfitted(run))
 
 
-# Controls that several claims use.
-
-
 def with_shuffled_labels(
     measure: Callable[[Run], Evidence], protocol: str, experiment: str = "shuffled_labels"
 ) -> Control:
     """Make the control that takes a claim's measure of networks that have no rule to learn.
+
+    The phases keep their definitions, so a network that does not lower its loss has no transition and no onset.
 
     Args:
         measure: The claim's measure of one run.
@@ -129,12 +123,65 @@ def with_shuffled_labels(
 
     def evidence(_: Experiment, shuffled: Experiment) -> Evidence:
         runs = [run for run in shuffled.runs if run.settings["protocol"] == protocol] or shuffled.runs
-        if len(runs) > 1:
-            return several_runs(runs)
-        if not runs[0].settings["dataset"]["shuffle_labels"]:
+        run = only_run(runs)
+        if not run.settings["dataset"]["shuffle_labels"]:
             return no_evidence("the labels were not shuffled")
 
-        # These networks train as long as the claim's. That they never fit their labels is no obstacle.
-        return replace(measure(runs[0]), obstacle="")
+        # These networks train as long as the claim's networks, and need not fit their labels.
+        return replace(measure(run), obstacle="")
 
     return Control(name="shuffled labels", evidence=evidence, experiment=experiment)
+
+
+# Power laws are fitted as straight lines in log-log space.
+
+_SAME_X = 1e-6  # Values of ln x that span less than this give no slope.
+
+
+class PowerLaw(NamedTuple):
+    """The power law y = factor · x^exponent."""
+
+    exponent: NDArray[np.float64]
+    factor: NDArray[np.float64]
+
+
+def power_law(x: ArrayLike, y: ArrayLike) -> PowerLaw:
+    """Fit a power law along the first axis, for all the other axes at once. It is NaN unless x takes two values.
+
+    Example:
+        ``power_law([1, 4, 9], [3, 6, 9])`` has the exponent 0.5 and the factor 3.
+    """
+    with np.errstate(all="ignore"):
+        log_x, log_y = np.broadcast_arrays(np.log(np.asarray(x, float)), np.log(np.asarray(y, float)))
+        if len(log_x) < 2:
+            missing = np.full(log_x.shape[1:], np.nan)
+            return PowerLaw(missing, missing)
+
+        # This is least squares. SciPy's linregress would refuse a whole bootstrap if x were constant in one resample.
+        centred = log_x - log_x.mean(axis=0)
+        spread = np.where(np.ptp(log_x, axis=0) > _SAME_X, (centred**2).sum(axis=0), np.nan)
+        exponent = (centred * log_y).sum(axis=0) / spread
+        return PowerLaw(exponent, np.exp(log_y.mean(axis=0) - exponent * log_x.mean(axis=0)))
+
+
+def by_network(series: list[pd.Series]) -> NDArray[np.float64]:
+    """Align each run's values as (run, network), with NaN where it lacks one. Network i has one seed in every run."""
+    return pd.DataFrame(series).to_numpy(float)
+
+
+def median_fit(name: str, x: NDArray[np.float64], y: NDArray[np.float64]) -> dict[str, Any]:
+    """Fit a power law through the medians over networks of x and y, each (run, network), as a row of a summary."""
+    pairs = np.stack(np.broadcast_arrays(x, y))
+    complete = pairs[..., np.isfinite(pairs).all(axis=(0, 1))]
+
+    factor = float(power_law(*np.median(complete, axis=-1)).factor) if complete.size else np.nan
+    interval = bootstrap(complete, lambda chosen, axis: power_law(*np.median(chosen, axis=axis)).exponent)
+    return {"fit": name, **interval.columns("exponent"), "factor": factor, "networks": complete.shape[-1]}
+
+
+def draw_fit(axes: Axes, fit: pd.Series, x: pd.Series) -> None:
+    """Draw a row of ``median_fit`` across the range of ``x``, if it has an exponent."""
+    if pd.notna(fit.exponent):
+        span = np.array([x.min() / 1.1, x.max() * 1.1])
+        axes.plot(span, fit.factor * span**fit.exponent, color=ORANGE, label="power-law fit")
+        axes.set_title(f"fitted exponent {Interval.of(fit, 'exponent').text()}")

@@ -1,4 +1,8 @@
-"""Coordinates read from the figures of Shwartz-Ziv & Tishby 2017, to about 2% of an axis, and ours beside them."""
+"""Comparisons with the printed figures of Shwartz-Ziv & Tishby 2017.
+
+A model read the coordinates from the printed planes, to about 2% of an axis. A run is set beside them only if it has
+the task, the sample and the network of the printed figure.
+"""
 
 import math
 from collections.abc import Sequence
@@ -14,10 +18,15 @@ from ibrun.plane.figures.training import draw_layers, draw_moments, frame_axes
 from ibrun.plane.paths import frame, gradient_paths
 from ibrun.results.run import Run
 
-TURN = None  # in place of an epoch: the moment at which the paths turn
-END = -1  # in place of an epoch: the end of training, where a figure does not say when that is
+# These stand in place of an epoch, where a figure gives none.
+TURN = None  # The paths turn from fitting to compression.
+END = -1  # Training ends.
 
-# What most of the printed figures show.
+# These are the columns of the gradient curves that the authors' code draws.
+MEAN = "authors_mean"
+VARIANCE = "authors_variance"
+
+# Most of the printed figures show this task, sample and network.
 DATASET = "symmetric_12bit"
 FRACTION = 0.85
 WIDTHS = (10, 7, 5, 4, 3, 2)
@@ -42,7 +51,7 @@ class PrintedLayers:
     fraction: float = FRACTION
     widths: tuple[int, ...] = WIDTHS
     dataset: str = DATASET
-    nats: bool = False  # the figure's axes are in nats
+    nats: bool = False  # If true, the figure's axes are in nats.
 
 
 def beside_printed(figure: Sequence[PrintedLayers], run: Run) -> pd.DataFrame:
@@ -72,8 +81,7 @@ def is_printed_setup(
     if TARGET in task or TARGET in architecture:
         return False
 
-    true_labels = not (task["shuffle_labels"] or task.get("label_noise"))
-    same_task = task["name"] == dataset and true_labels
+    same_task = task["name"] == dataset and not task["shuffle_labels"] and not task.get("label_noise")
     same_network = architecture["activation"] == "tanh" and tuple(run.results.layer_width.values) == widths
     return same_task and same_network and run.settings["sample"]["fraction"] == fraction
 
@@ -89,20 +97,17 @@ def _our_epoch(printed: PrintedLayers, run: Run) -> int | None:
     return None if onset is None else int(epochs.sel(epoch=onset, method="nearest"))
 
 
-# Gradient statistics as the authors' code draws them, which is not as the paper's captions describe them.
-#
-# ``plot_gradients`` of github.com/ravidziv/IDNNs, at commit 0ff1940, differs from the captions of Figures 4
-# and 8 in two ways. The curve that it labels STD is the variance, with no square root. And each layer's curves include
-# all the layers before it. That the printed figures came from this code is our inference.
-
-MEAN = "authors_mean"
-VARIANCE = "authors_variance"
-
-
 def authors_curves(results: xr.Dataset) -> xr.Dataset:
     """Return the two curves of the authors' code, over (network, epoch, layer).
 
-    Layer k has the sum of the means, or of the variances, of layers 1 to k, over the sum of those layers' weight norms.
+    The code is ``plot_gradients`` in idnns/plots/plot_figures.py of github.com/ravidziv/IDNNs, at commit 0ff1940. It
+    differs from the captions of Figures 4 and 8 in two ways. The curve that it labels STD is the variance, with no
+    square root. Its lists are not emptied between layers, so the curves of layer k sum over the layers j ≤ k:
+
+    ``mean = Σ mean_j / Σ ‖W_j‖`` and ``STD = Σ std_j² / Σ ‖W_j‖``.
+
+    The code has Figure 8's axis label and limits, but that it drew the printed figures is our inference. At that commit
+    its loop skips the first weight matrix. The printed figures have six curves, so we include that matrix.
     """
     moments = phases.gradient_moments(results).astype(float)
     terms = xr.Dataset({MEAN: moments.grad_mean, VARIANCE: moments.grad_std**2})

@@ -1,8 +1,10 @@
-"""A study's stored tables."""
+"""A study's stored tables, and the arrangements of panels in which several studies draw them."""
 
 from collections.abc import Callable, Sequence
 from functools import cache
+from itertools import batched
 from pathlib import Path
+from typing import Any
 
 import pandas as pd
 from matplotlib.axes import Axes
@@ -16,8 +18,8 @@ from ibrun.results.format_1 import migrate_table
 from ibrun.results.index import Sweep
 
 MAIN = "main"
-SUMMARY = "summary"  # shown in the terminal and in the report
-PRINTED = "printed"  # our points beside the paper's
+SUMMARY = "summary"  # The terminal and the report show this table.
+PRINTED = "printed"  # This table sets our points beside the paper's.
 
 
 class Tables:
@@ -34,9 +36,9 @@ class Tables:
         """The table that every study has."""
         return self[MAIN]
 
-    def of_run(self, label: str) -> Tables:
-        """Return the same tables with only the rows of one run."""
-        return Tables(lambda name: self[name][self[name].run == label])
+    def of_run(self, label: str, column: str = "run") -> Tables:
+        """Return the same tables with only the rows of one run, or of the runs that share a label in another column."""
+        return Tables(lambda name: self[name][self[name][column] == label])
 
 
 def table_file(sweep: Sweep, name: str) -> str:
@@ -49,19 +51,23 @@ def stored_tables(folder: Path, sweep: Sweep) -> Tables:
     return Tables(lambda name: migrate_table(read_csv(folder / table_file(sweep, name))))
 
 
-# Arrangements of panels that several studies' figures have.
+def for_each_run(panel_count: int) -> Callable[[Callable[..., None]], Callable[[Any, Tables], Figure]]:
+    """Decorate a study's ``draw`` that fills the panels of one run, so that it returns the figure of all runs.
 
+    The method is called for each run, with that run's rows of the tables and ``panel_count`` axes.
+    """
 
-def panels_for_each_run(tables: Tables, draw_run: Callable[..., None], count: int = 1) -> Figure:
-    """Give each run ``count`` panels, which ``draw_run(that run's tables, *axes)`` fills."""
-    labels = [label for label, _ in by_run(tables.main)] or [""]
-    figure, grid = panels(count * len(labels), count if count > 1 else None, (4.6, 3.8), least=(2.6, 2.0))
-    for number, label in enumerate(labels):
-        own_panels = grid[count * number : count * (number + 1)]
-        own_panels[0].set_title(label)
-        draw_run(tables.of_run(label), *own_panels)
-    legend_above(figure, grid)
-    return figure
+    def draw(study: Any, tables: Tables, draw_run: Callable[..., None]) -> Figure:
+        labels = [label for label, _ in by_run(tables.main)] or [""]
+        columns = panel_count if panel_count > 1 else None
+        figure, grid = panels(panel_count * len(labels), columns, (4.6, 3.8), least=(2.6, 2.0))
+        for label, own_panels in zip(labels, batched(grid, panel_count, strict=True), strict=True):
+            own_panels[0].set_title(label)
+            draw_run(study, tables.of_run(label), *own_panels)
+        legend_above(figure, grid)
+        return figure
+
+    return lambda draw_run: lambda study, tables: draw(study, tables, draw_run)
 
 
 def planes_beside_printed(tables: Tables) -> Figure:
@@ -78,12 +84,10 @@ def planes_over_gradients(tables: Tables, *, printed: bool) -> Figure:
     runs = by_run(tables["gradients"])
     figure, grid = panels(2 * len(runs), len(runs), (4.6, 3.6))
     above = grid[: len(runs)]
-    below = grid[len(runs) :]
-
     draw_planes(figure, above, tables.main)
     if printed:
         mark_each_run(above, tables)
-    for axes, (_, rows) in zip(below, runs, strict=True):
+    for axes, (_, rows) in zip(grid[len(runs) :], runs, strict=True):
         draw_moments(axes, rows)
     legend_above(figure, grid)
     return figure
