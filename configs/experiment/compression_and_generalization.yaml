@@ -3,7 +3,7 @@
 defaults:
   - override /optimizer: adamw
   - override /batch: b64
-  - override /estimator: adaptive # weight decay shrinks a layer into few fixed bins, which would pass for a loss of information
+  - override /estimator: adaptive # In fixed bins, a layer that weight decay shrinks would seem to lose information.
 
 study:
   _target_: ibrun.studies.compression_and_generalization.CompressionAndGeneralization

@@ -7,7 +7,7 @@ study:
   _target_: ibrun.studies.estimators.Estimators
 repeats: 30
 architecture:
-  quantize_bits: 8 # for estimator=exact alone; the others see the network without levels
+  quantize_bits: 8 # Only estimator=exact gets a quantised network.
 measure:
   points: 60
 

@@ -6,7 +6,7 @@ defaults:
 study:
   _target_: ibrun.studies.figure_7.Figure7
 measure:
-  points: 30 # the figure shows only the last
+  points: 30 # The figure shows only the last measurement.
 
 hydra:
   sweeper:

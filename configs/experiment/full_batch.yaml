@@ -5,5 +5,5 @@ defaults:
 
 study:
   _target_: ibrun.studies.full_batch.FullBatch
-epochs: 140000 # as many steps as 10,000 epochs of 14 batches
+epochs: 140000 # These are as many steps as 10,000 epochs of 14 batches.
 repeats: 12

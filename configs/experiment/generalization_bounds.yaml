@@ -5,7 +5,7 @@ defaults:
   - _self_
 
 epochs: 1000
-repeats: 40 # networks behind each value of the SGLD and SGD bounds
+repeats: 40 # Each value of the SGLD and SGD bounds rests on this many networks.
 optimizer:
   lr: 0.1
-  clip: 1.0 # the L of the Lipschitz bound
+  clip: 1.0 # This is the constant L of the Lipschitz bound.

@@ -20,7 +20,7 @@ optimizer:
 epochs: 6
 repeats: 3
 measure:
-  every: ${epochs} # only the start and the end, as a measurement costs more than an epoch
+  every: ${epochs} # A measurement costs more than an epoch, so only the start and the end are measured.
 
 hydra:
   sweeper:

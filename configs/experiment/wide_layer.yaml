@@ -8,5 +8,5 @@ defaults:
 study:
   _target_: ibrun.studies.wide_layer.WideLayer
 architecture:
-  widths: [31] # 467 parameters, where the deepest network of depth_time has 472
+  widths: [31] # This gives 467 parameters, where the deepest network of depth_time has 472.
 repeats: 20

@@ -7,12 +7,14 @@ import pandas as pd
 from matplotlib.figure import Figure
 
 from ibrun.plane import phases
+from ibrun.plane.figures.plane import by_run, draw_planes
 from ibrun.plane.paths import mean_paths
+from ibrun.plotting.style import legend_above, panels
 from ibrun.results.run import Run
 from ibrun.studies.common.claims import Claim, Control, Evidence, Experiment
 from ibrun.studies.common.evidence import last_hidden, over_networks, unfitted
 from ibrun.studies.common.printed import TURN, PrintedLayers, beside_printed
-from ibrun.studies.common.tables import MAIN, PRINTED, Tables, planes_beside_printed
+from ibrun.studies.common.tables import MAIN, PRINTED, Tables, mark_each_run
 from ibrun.studies.study import Study
 
 SMALL_SAMPLE = 0.1  # A sample is small if it has at most this share of the data.
@@ -56,6 +58,7 @@ class Figure3(Study):
 
     title: ClassVar[str] = "Figure 3. Mean paths by sample size"
     further_tables: ClassVar[tuple[str, ...]] = (PRINTED,)
+    printed_points: ClassVar[tuple[PrintedLayers, ...]] = PRINTED_POINTS
     claims: ClassVar[tuple[Claim, ...]] = (
         Claim(
             number=9,
@@ -69,7 +72,11 @@ class Figure3(Study):
     )
 
     def tabulate(self, run: Run) -> dict[str, pd.DataFrame]:
-        return {MAIN: mean_paths(run), PRINTED: beside_printed(PRINTED_POINTS, run)}
+        return {MAIN: mean_paths(run), PRINTED: beside_printed(self.printed_points, run)}
 
     def draw(self, tables: Tables) -> Figure:
-        return planes_beside_printed(tables)
+        figure, grid = panels(len(by_run(tables.main)))
+        draw_planes(figure, grid, tables.main)
+        mark_each_run(grid, tables)
+        legend_above(figure, grid)
+        return figure

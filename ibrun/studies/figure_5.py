@@ -3,14 +3,9 @@
 from dataclasses import dataclass
 from typing import ClassVar
 
-import pandas as pd
-from matplotlib.figure import Figure
-
-from ibrun.plane.paths import mean_paths
-from ibrun.results.run import Run
-from ibrun.studies.common.printed import PrintedLayers, beside_printed
-from ibrun.studies.common.tables import MAIN, PRINTED, Tables, planes_beside_printed
-from ibrun.studies.study import Study
+from ibrun.studies.common.claims import Claim
+from ibrun.studies.common.printed import PrintedLayers
+from ibrun.studies.figure_3 import Figure3
 
 # These are the output's final points at each depth.
 PRINTED_POINTS = (
@@ -24,7 +19,7 @@ PRINTED_POINTS = (
 
 
 @dataclass(frozen=True, kw_only=True)
-class Figure5(Study):
+class Figure5(Figure3):
     """Shows how further hidden layers change the paths.
 
     The main table has the layers' mean paths, and "printed" sets them beside the paper's points, converted from nats.
@@ -35,10 +30,5 @@ class Figure5(Study):
         "The rate of protocol=fitted_figure_5 was chosen to match the printed points, so their agreement is no "
         "independent evidence. The claim about depth uses depth_time, at the rate of protocol=published."
     )
-    further_tables: ClassVar[tuple[str, ...]] = (PRINTED,)
-
-    def tabulate(self, run: Run) -> dict[str, pd.DataFrame]:
-        return {MAIN: mean_paths(run), PRINTED: beside_printed(PRINTED_POINTS, run)}
-
-    def draw(self, tables: Tables) -> Figure:
-        return planes_beside_printed(tables)
+    printed_points: ClassVar[tuple[PrintedLayers, ...]] = PRINTED_POINTS
+    claims: ClassVar[tuple[Claim, ...]] = ()

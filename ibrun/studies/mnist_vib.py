@@ -47,18 +47,18 @@ class MnistVib(Study):
     def tabulate(self, run: Run) -> pd.DataFrame:
         final = run.final
         objective = run.task.objective
-        columns: dict[str, Any] = {
+        has_bottleneck = isinstance(objective, Vib)
+
+        # Without a bottleneck every draw is the same.
+        single_draw_accuracy = final.single_draw_accuracy if has_bottleneck else final.test_accuracy
+        columns = {
             "label": label({key: value for key, value in run.coordinates.items() if key not in _BOTTLENECK_KEYS}),
             "network": run.networks,
-            "beta": np.nan,
-            "rate": np.nan,
-            "single_draw_error": 1 - final.test_accuracy.values,  # Without a bottleneck every draw is the same.
+            "beta": objective.beta if has_bottleneck else np.nan,
+            "rate": final.rate.values if has_bottleneck else np.nan,
+            "single_draw_error": 1 - single_draw_accuracy.values,
             "error": 1 - final.test_accuracy.values,
         }
-        if isinstance(objective, Vib):
-            columns["beta"] = objective.beta
-            columns["rate"] = final.rate.values
-            columns["single_draw_error"] = 1 - final.single_draw_accuracy.values
         return pd.DataFrame(columns)
 
     def compare(self, runs: list[Run], tables: dict[str, pd.DataFrame]) -> dict[str, pd.DataFrame]:

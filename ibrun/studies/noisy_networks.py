@@ -1,5 +1,6 @@
 """Is the compression real? In a network with noisy layers, I(X;T) is finite and can fall (Goldfeld et al. 2019)."""
 
+import textwrap
 from dataclasses import dataclass, replace
 from typing import ClassVar
 
@@ -40,9 +41,8 @@ def _binned(run: Run, bins: int) -> xr.Dataset:
     from ibrun.estimators.labels import arrange_labels
 
     assert isinstance(run.model, Network)  # check_job refuses any other model.
-    quiet = replace(run.model, noise=0.0)
     data = run.data
-    engine = run.task.make_engine(quiet, data, run.task.device)
+    engine = run.task.make_engine(replace(run.model, noise=0.0), data, run.task.device)
     positions = np.searchsorted(run.weight_epochs, run.results.epoch)
 
     binned = run.results[["mi_xt", "mi_ty"]].copy(deep=True)
@@ -77,20 +77,20 @@ def network_findings(results: xr.Dataset, binned: xr.Dataset) -> xr.Dataset:
     lower = results.mi_xt_lower
     upper = results.mi_xt
     middle = (lower + upper) / 2
-    hidden_gaps = (upper - lower).isel(layer=slice(None, -1))
 
-    findings = xr.Dataset()
-    findings["compression"] = _fall(middle, middle)
-    findings["least_compression"] = _fall(lower, upper)
-    findings["most_compression"] = _fall(upper, lower)
-    findings["binned_compression"] = _fall(binned.mi_xt, binned.mi_xt)
-    findings["correlation"] = last_hidden(xr.corr(middle, binned.mi_xt, "epoch"))
-    findings = findings.where(phases.learned(results)).drop_vars("layer")
-
-    findings["binning_error"] = np.sqrt(((binned.mi_xt - middle) ** 2).mean(["epoch", "layer"]))
-    findings["rising_percent"] = _rising_percent(results)
-    findings["widest_gap"] = hidden_gaps.max(["epoch", "layer"])
-    return findings
+    of_learners = {
+        "compression": _fall(middle, middle),
+        "least_compression": _fall(lower, upper),
+        "most_compression": _fall(upper, lower),
+        "binned_compression": _fall(binned.mi_xt, binned.mi_xt),
+        "correlation": last_hidden(xr.corr(middle, binned.mi_xt, "epoch")),
+    }
+    findings = xr.Dataset(of_learners).where(phases.learned(results)).drop_vars("layer")
+    return findings.assign(
+        binning_error=np.sqrt(((binned.mi_xt - middle) ** 2).mean(["epoch", "layer"])),
+        rising_percent=_rising_percent(results),
+        widest_gap=(upper - lower).isel(layer=slice(None, -1)).max(["epoch", "layer"]),  # The output is left out.
+    )
 
 
 @of_single_run
@@ -172,8 +172,7 @@ class NoisyNetworks(Study):
             raise UserError("noisy_networks bins the weights that are kept. Use measure.points, not measure.every.")
 
     def tabulate(self, run: Run) -> dict[str, pd.DataFrame]:
-        architecture = run.settings["architecture"]
-        setting_columns = {"activation": architecture["activation"], "noise": architecture["noise"]}
+        setting_columns = {key: run.settings["architecture"][key] for key in ("activation", "noise")}
         binned = _binned(run, self.bins)
         networks = frame(network_findings(run.results, binned)).assign(**setting_columns)
 
@@ -197,13 +196,13 @@ class NoisyNetworks(Study):
     def draw(self, tables: Tables) -> Figure:
         """Give each run three panels: its last hidden layer through training, its true plane and its binned plane."""
         runs = by_run(tables.main)
-        figure, grid = panels(3 * len(runs), 3 * min(len(runs), 2), (2.5, 2.9), least=(2.0, 2.0))
+        figure, grid = panels(3 * len(runs), 3 * min(len(runs), 2), (2.7, 2.8), least=(2.0, 2.0))
 
         planes = {}
         for axes, (label, true) in zip(grid[::3], runs, strict=True):
             binned = tables.of_run(label)[BINNED]
             _draw_last_hidden(axes, true, binned)
-            name = label.replace(", ", "\n")
+            name = textwrap.fill(label, 30)
             axes.set(title=f"{name}\nthe last hidden layer".strip(), ylim=(0, 1.05 * tables.main.ceiling.max()))
             planes[f"{name}\ntrue".strip()] = true.drop(columns="run")
             planes[f"{name}\n{binned.bins.iloc[0]} bins, noise off".strip()] = binned.drop(columns="run")

@@ -3,29 +3,17 @@
 from dataclasses import dataclass
 from typing import ClassVar
 
-import pandas as pd
-from matplotlib.figure import Figure
-
-from ibrun.plane.paths import gradient_paths, mean_paths
-from ibrun.results.run import Run
-from ibrun.studies.common.tables import MAIN, Tables, planes_over_gradients
-from ibrun.studies.study import Study
+from ibrun.studies.common.claims import Claim
+from ibrun.studies.tanh_vs_relu import TanhVsRelu
 
 
 @dataclass(frozen=True, kw_only=True)
-class ShuffledLabels(Study):
-    """Shows the paths and the gradients of networks that have no rule to learn."""
+class ShuffledLabels(TanhVsRelu):
+    """Shows the paths and the gradients, as the study tanh_vs_relu does, of networks that have no rule to learn."""
 
     title: ClassVar[str] = "Shuffled labels"
     note: ClassVar[str] = "These networks have no rule to learn. They can only memorise a few of their labels."
-    shows_gradients: ClassVar[bool] = True
-    further_tables: ClassVar[tuple[str, ...]] = ("gradients",)
-
-    def tabulate(self, run: Run) -> dict[str, pd.DataFrame]:
-        return {MAIN: mean_paths(run), "gradients": gradient_paths(run)}
-
-    def draw(self, tables: Tables) -> Figure:
-        return planes_over_gradients(tables, printed=False)
+    claims: ClassVar[tuple[Claim, ...]] = ()
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -1,5 +1,6 @@
 """The estimates, obstacles, controls and power-law fits that several claims use."""
 
+import warnings
 from collections.abc import Callable
 from dataclasses import replace
 from typing import Any, NamedTuple
@@ -133,11 +134,6 @@ def with_shuffled_labels(
     return Control(name="shuffled labels", evidence=evidence, experiment=experiment)
 
 
-# Power laws are fitted as straight lines in log-log space.
-
-_SAME_X = 1e-6  # Values of ln x that span less than this give no slope.
-
-
 class PowerLaw(NamedTuple):
     """The power law y = factor · x^exponent."""
 
@@ -151,15 +147,14 @@ def power_law(x: ArrayLike, y: ArrayLike) -> PowerLaw:
     Example:
         ``power_law([1, 4, 9], [3, 6, 9])`` has the exponent 0.5 and the factor 3.
     """
-    with np.errstate(all="ignore"):
+    with warnings.catch_warnings(action="ignore"):  # Too few values, or a logarithm of 0, give NaN.
         log_x, log_y = np.broadcast_arrays(np.log(np.asarray(x, float)), np.log(np.asarray(y, float)))
-        if len(log_x) < 2:
-            missing = np.full(log_x.shape[1:], np.nan)
-            return PowerLaw(missing, missing)
+        span = log_x.max(axis=0, initial=-np.inf) - log_x.min(axis=0, initial=np.inf)
 
-        # This is least squares. SciPy's linregress would refuse a whole bootstrap if x were constant in one resample.
+        # Fit a straight line in log-log space by least squares.
+        # SciPy's linregress would refuse a whole bootstrap if x were constant in one resample.
         centred = log_x - log_x.mean(axis=0)
-        spread = np.where(np.ptp(log_x, axis=0) > _SAME_X, (centred**2).sum(axis=0), np.nan)
+        spread = np.where(span > 1e-6, (centred**2).sum(axis=0), np.nan)
         exponent = (centred * log_y).sum(axis=0) / spread
         return PowerLaw(exponent, np.exp(log_y.mean(axis=0) - exponent * log_x.mean(axis=0)))
 

@@ -70,15 +70,6 @@ def for_each_run(panel_count: int) -> Callable[[Callable[..., None]], Callable[[
     return lambda draw_run: lambda study, tables: draw(study, tables, draw_run)
 
 
-def planes_beside_printed(tables: Tables) -> Figure:
-    """Draw each run's mean paths, which are the main table, with the paper's points."""
-    figure, grid = panels(len(by_run(tables.main)))
-    draw_planes(figure, grid, tables.main)
-    mark_each_run(grid, tables)
-    legend_above(figure, grid)
-    return figure
-
-
 def planes_over_gradients(tables: Tables, *, printed: bool) -> Figure:
     """Draw each run's mean paths above its table "gradients", and the paper's points if ``printed``."""
     runs = by_run(tables["gradients"])
