@@ -58,7 +58,7 @@ def _speed_up(_: list[Run], tables: Tables) -> Evidence:
 
 def _speed_up_by_width(own: Experiment, wide_layer: Experiment) -> Evidence:
     """Measure the same ratio with wide networks in place of the deepest. They have the shallowest ones' depth."""
-    only_run(wide_layer.runs)
+    only_run(wide_layer.runs)  # This refuses a sweep of wide layers.
     table = own.tables.main
     shallowest = table.iloc[table.depth.argmin()]
     deepest = table.iloc[table.depth.argmax()]

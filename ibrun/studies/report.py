@@ -56,14 +56,11 @@ def make_report(folder: Path, index: Index, failures: dict[str, str]) -> tuple[F
 
     Args:
         folder: The output folder, which already holds the studies' tables and figures.
-        index: Its index.
+        index: The folder's index.
         failures: The cause of each failure, by the job's folder or the experiment's name.
     """
     sections = [_section(folder, sweep, failures.get(sweep.experiment)) for sweep in index.sweeps]
-    rows = []
-    for sweep in index.sweeps:
-        rows += _decide(folder, index, sweep, failures)
-
+    rows = [row for sweep in index.sweeps for row in _decide(folder, index, sweep, failures)]
     rows.sort(key=lambda row: row["number"])
     of_the_paper = [row for row in rows if row["experiment"] not in BEYOND]
     beyond = [row for row in rows if row["experiment"] in BEYOND]
@@ -135,7 +132,7 @@ def _control_counts(rows: list[Row]) -> str:
 
 
 def _shipped_study(sweep: Sweep) -> Study | None:
-    """Build a sweep's study, unless it has none or a user's own, whose code a report never imports."""
+    """Build a sweep's study if ibrun ships it, and otherwise return None. A report never imports a user's code."""
     if sweep.study is None or TARGET in sweep.study:
         return None
     return from_keys(Study, sweep.study, "study")
@@ -264,7 +261,7 @@ def _section(folder: Path, sweep: Sweep, failure: str | None) -> dict[str, Any]:
 def _starting_protocol(folder: Path, sweep: Sweep) -> str:
     """Name the protocol, or the protocols, that an experiment's jobs started from."""
     if "protocol" not in sweep.jobs[0].coordinates:
-        sweep = replace(sweep, jobs=sweep.jobs[:1])  # Its jobs share their protocol, and opening each is slow.
+        sweep = replace(sweep, jobs=sweep.jobs[:1])  # The jobs share one protocol, and opening each job is slow.
     protocols = [run.settings["protocol"] for run in open_runs(folder, sweep)]
     return " / ".join(dict.fromkeys(protocols))
 

@@ -56,7 +56,7 @@ class Study(Option):
     def __init_subclass__(cls) -> None:
         """Name a shipped study after its file, unless the class has a name of its own."""
         package, _, module = cls.__module__.rpartition(".")
-        if package == __package__ and cls.__module__ != __name__ and "name" not in vars(cls):
+        if package == "ibrun.studies" and cls.__module__ != __name__ and "name" not in vars(cls):
             cls.name = module
 
     @abstractmethod

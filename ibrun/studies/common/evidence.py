@@ -123,8 +123,7 @@ def with_shuffled_labels(
     """
 
     def evidence(_: Experiment, shuffled: Experiment) -> Evidence:
-        runs = [run for run in shuffled.runs if run.settings["protocol"] == protocol] or shuffled.runs
-        run = only_run(runs)
+        run = only_run([run for run in shuffled.runs if run.settings["protocol"] == protocol] or shuffled.runs)
         if not run.settings["dataset"]["shuffle_labels"]:
             return no_evidence("the labels were not shuffled")
 

@@ -57,17 +57,20 @@ def for_each_run(panel_count: int) -> Callable[[Callable[..., None]], Callable[[
     The method is called for each run, with that run's rows of the tables and ``panel_count`` axes.
     """
 
-    def draw(study: Any, tables: Tables, draw_run: Callable[..., None]) -> Figure:
-        labels = [label for label, _ in by_run(tables.main)] or [""]
-        columns = panel_count if panel_count > 1 else None
-        figure, grid = panels(panel_count * len(labels), columns, (4.6, 3.8), least=(2.6, 2.0))
-        for label, own_panels in zip(labels, batched(grid, panel_count, strict=True), strict=True):
-            own_panels[0].set_title(label)
-            draw_run(study, tables.of_run(label), *own_panels)
-        legend_above(figure, grid)
-        return figure
+    def decorate(draw_run: Callable[..., None]) -> Callable[[Any, Tables], Figure]:
+        def draw(study: Any, tables: Tables) -> Figure:
+            labels = [label for label, _ in by_run(tables.main)] or [""]
+            columns = panel_count if panel_count > 1 else None
+            figure, grid = panels(panel_count * len(labels), columns, (4.6, 3.8), least=(2.6, 2.0))
+            for label, own_panels in zip(labels, batched(grid, panel_count, strict=True), strict=True):
+                own_panels[0].set_title(label)
+                draw_run(study, tables.of_run(label), *own_panels)
+            legend_above(figure, grid)
+            return figure
 
-    return lambda draw_run: lambda study, tables: draw(study, tables, draw_run)
+        return draw
+
+    return decorate
 
 
 def planes_over_gradients(tables: Tables, *, printed: bool) -> Figure:
