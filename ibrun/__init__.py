@@ -16,8 +16,7 @@ if TYPE_CHECKING:
     from ibrun.cli.from_python import run
     from ibrun.estimators.from_arrays import estimate
     from ibrun.plane.by_network import phases, select_layer, summary
-    from ibrun.recording.measuring import activations, measure
-    from ibrun.recording.recorder import Recorder
+    from ibrun.recording.recorder import Recorder, activations, measure
     from ibrun.results.load import load
 
 __all__ = [
@@ -38,10 +37,10 @@ __all__ = [
 
 _HOMES = {
     "Recorder": "ibrun.recording.recorder:Recorder",
-    "activations": "ibrun.recording.measuring:activations",
+    "activations": "ibrun.recording.recorder:activations",
     "estimate": "ibrun.estimators.from_arrays:estimate",
     "load": "ibrun.results.load:load",
-    "measure": "ibrun.recording.measuring:measure",
+    "measure": "ibrun.recording.recorder:measure",
     "phases": "ibrun.plane.by_network:phases",
     "plot": "ibrun.plot:",
     "run": "ibrun.cli.from_python:run",

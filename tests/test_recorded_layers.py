@@ -428,7 +428,7 @@ def test_threads_that_measure_one_model_get_its_values_and_leave_the_random_stat
         same(arrays["net.1.1"], model.net[1][:2](x))
 
 
-def test_a_layer_that_samples_gets_no_estimate_that_counts_its_noise():
+def test_a_stochastic_layer_gets_no_estimate_that_counts_its_noise():
     model = Function(
         lambda m, x: m.after(0 * m.before(x) + torch.randn(len(x), 4)), before=mlp(outputs=4), after=mlp()
     )  # all that follows the noise has I(X;T) = 0

@@ -13,8 +13,8 @@ from torch.utils.data import DataLoader
 import ibrun
 from ibrun.models.activations import UNKNOWN
 from ibrun.models.model import MeasuredLayer
+from ibrun.recording.data import group_by_prefix, hash_prefixes
 from ibrun.recording.evaluator import RowSample
-from ibrun.recording.survey import group_by_prefix, hash_prefixes
 
 
 @pytest.fixture(autouse=True)

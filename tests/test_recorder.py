@@ -50,7 +50,7 @@ def _seeded(tmp_path, monkeypatch):
 def in_memory(monkeypatch):
     """Leave out the files, and the further epochs that make a small model's spread precise."""
     monkeypatch.setattr("ibrun.recording.meter.write_results", lambda *_: None)
-    monkeypatch.setattr("ibrun.recording.recorder.present", lambda _: None)
+    monkeypatch.setattr("ibrun.recording.recorder._present", lambda _: None)
     monkeypatch.setattr("ibrun.recording.gradients._FEWEST_BATCHES_OF_SMALL_MODEL", 2)
 
 

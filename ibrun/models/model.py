@@ -9,6 +9,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import cached_property
 from itertools import accumulate
+from pkgutil import resolve_name
 from types import MappingProxyType
 from typing import TYPE_CHECKING, ClassVar, NamedTuple
 
@@ -42,9 +43,9 @@ class Gaussians(NamedTuple):
 
 
 class Scored(NamedTuple):
-    """What a network's own marginal r(t) and decoder make of one draw for each of some inputs."""
+    """The rate and the decoder's logits of a variational bottleneck, for one draw of T for each input."""
 
-    rates: NDArray[np.float32]  # (row,): in nats, with the mean E ln [p(t|x) / r(t)]
+    rates: NDArray[np.float32]  # (row,), in nats. Their mean is E ln [p(t|x) / r(t)], with the marginal r(t).
     logits: NDArray[np.float32]  # (row, class)
 
 
@@ -53,7 +54,7 @@ class Sampler(ABC):
 
     @abstractmethod
     def draw(self, rows: NDArray[np.int64], generator: np.random.Generator) -> list[Conditional]:
-        """Pass these of the inputs through the network, and return every measured layer's distribution.
+        """Pass these rows of the inputs through the network, and return every measured layer's distribution.
 
         A row may occur many times, and has fresh noise each time.
         """
@@ -63,7 +64,7 @@ class Sampler(ABC):
         raise NotImplementedError(f"{type(self).__name__} has no marginal to take a rate against.")
 
     def approximations(self) -> dict[int, Gaussians]:
-        """Approximate p(t|x) of layers with a noisy input, by their positions. This only tightens the bounds."""
+        """Approximate p(t|x) for each layer with a noisy input, by layer number. This only tightens the bounds."""
         return {}
 
 
@@ -84,7 +85,7 @@ class Output(NamedTuple):
     """A forward pass of several networks at once, each on its own examples."""
 
     logits: Tensor  # (network, example, class)
-    hidden: list[Tensor]  # each hidden layer's activations, (network, example, unit); empty unless asked for
+    hidden: list[Tensor]  # (network, example, unit) for each hidden layer, or empty unless asked for
     extras: Mapping[str, Tensor] = MappingProxyType({})  # A model puts here whatever else its objective needs.
 
 
@@ -158,10 +159,9 @@ class Architecture(Option):
 
     @abstractmethod
     def build(self, data: Dataset) -> Model:
-        """Fit the network's ends to the data, or raise a UserError if they cannot go together."""
+        """Size the network's input and output for the data, or raise a UserError if it cannot take such data."""
 
     @classmethod
     def wrapper(cls) -> type[Wrapper]:
-        from ibrun.models.own_module import OwnModule
-
-        return OwnModule
+        # The wrapper needs torch, so it is loaded by name when it is needed, as any ``_target_`` is.
+        return resolve_name("ibrun.models.own_module:OwnModule")

@@ -18,12 +18,12 @@ from ibrun.errors import UserError
 from ibrun.models.activations import SOFTMAX
 from ibrun.models.model import Architecture, MeasuredLayer, Model, Output, StackedModel
 from ibrun.models.torch_seeding import seeded
-from ibrun.models.watching import Watcher, find_blocks
+from ibrun.models.watching import FEW, MORE, Watcher, growing_axis, layer_modules
 from ibrun.options.option import Wrapper
 from ibrun.options.settings import setting
 from ibrun.options.user_code import blaming, signature_of
 
-_TRIAL_ROWS = 7  # unlike the usual widths, so that an axis of examples can be told from the others
+_TRIAL_ROWS = 7  # This is an unusual number of classes, so that transposed logits are noticed.
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -32,6 +32,10 @@ class OwnModule(Wrapper, Architecture):
 
     The module maps (example, input) to logits (example, class). If it has an argument ``image_shape``, that is given
     too: (channel, height, width), or None where the inputs are no images.
+
+    The layers are found as ``ibrun.models.watching`` describes, and each is flattened. A layer's weights are the
+    matrices that were first used since the layer before. Each network starts from the module's own initialisation, with
+    its own seed. Information is measured in evaluation mode, and gradients in training mode.
     """
 
     supplied: ClassVar[tuple[str, ...]] = ("inputs", "classes", "image_shape")
@@ -49,10 +53,10 @@ class OwnModule(Wrapper, Architecture):
 
 
 class ModuleModel(Model):
-    """Its parameter vector holds the module's parameters and then its buffers, flattened, in the module's order."""
+    """A user's module. The parameter vector holds its parameters and then its buffers, flattened, in its order."""
 
     def __init__(
-        self, make: Callable[[], nn.Module], target: str, data: Dataset, names: tuple[str, ...] | None
+        self, make: Callable[[], nn.Module], target: str, data: Dataset, patterns: tuple[str, ...] | None
     ) -> None:
         self._make = make
         self._target = target
@@ -63,10 +67,13 @@ class ModuleModel(Model):
         tensors = state_of(module)
         edges = accumulate((tensor.numel() for tensor in tensors.values()), initial=0)
         self.places = {name: slice(*ends) for name, ends in zip(tensors, pairwise(edges), strict=True)}
-        self._are_named = names is not None
-        self._watched_names = self._blocks(module) if names is None else names
-        self.example_axes: list[int] = []  # of each hidden layer's values
-        self._layers = self._find_layers(module, len(data.classes))
+
+        with seeded(0, "cpu"), torch.no_grad():
+            self._check_logits(module(self.trial_inputs.clone()), len(data.classes))
+            names = layer_modules(module, lambda: module(self.trial_inputs.clone()), patterns)
+            self.watcher = partial(Watcher, names=names, keep=_copy, activations=patterns is None)
+            self.example_axes: list[int] = []  # There is one for each hidden layer.
+            self._layers = self._find_layers(module, len(data.classes))
 
     @property
     def size(self) -> int:
@@ -83,7 +90,7 @@ class ModuleModel(Model):
             if not isinstance(module, nn.Module):
                 raise UserError(f"{self._target} returned a {type(module).__name__}. It must return an nn.Module.")
             with torch.no_grad():
-                module.float().cpu().eval()(self.trial_inputs.clone())  # lazy modules make their weights now
+                module.float().cpu().eval()(self.trial_inputs.clone())  # Lazy modules make their weights now.
         if not any(parameter.requires_grad for parameter in module.parameters()):
             raise UserError(f"{self._target} has no parameters to train. Assign its layers as attributes.")
         return module
@@ -95,22 +102,13 @@ class ModuleModel(Model):
     def stacked(self, device: str) -> StackedModel:
         return StackedModule(self, device)
 
-    def watcher(self, module: nn.Module) -> Watcher:
-        """Make a watcher of the named modules, or by default of the blocks and of the activations outside those."""
-        return Watcher(module, self._watched_names, activations=not self._are_named)
-
-    def _blocks(self, module: nn.Module) -> list[str]:
-        """Name the module's residual blocks and recurrent modules."""
-        with seeded(0, "cpu"), torch.no_grad():
-            return find_blocks(module, lambda: module(self.trial_inputs.clone()))
-
     def _find_layers(self, module: nn.Module, classes: int) -> tuple[MeasuredLayer, ...]:
-        """Run the module once, check what it returns, and give each layer the weights used since the layer before."""
-        watcher = self.watcher(module)
-        with seeded(0, "cpu"), torch.no_grad(), watcher.watching():
-            logits = module(self.trial_inputs.clone())
-        self._check_logits(logits, classes)
-
+        """Find each layer's axis of examples, its width and its weights, from two trial runs."""
+        few, more = self.watcher(module), self.watcher(module)
+        for watcher, size in ((few, FEW), (more, MORE)):
+            with watcher.watching():
+                module(self.trial_inputs[:size].clone())
+        larger = {layer.name: layer.values for layer in more.layers}
         tensors = state_of(module)
 
         def weights(names: list[str]) -> tuple[slice, ...]:
@@ -118,17 +116,16 @@ class ModuleModel(Model):
             return tuple(self.places[name] for name in matrices or names)
 
         layers = []
-        for seen in watcher.sightings:
-            axes = [axis for axis, length in enumerate(seen.values.shape) if length == _TRIAL_ROWS]
-            if 0 not in axes and len(axes) != 1:
+        for name, activation, values, parameters in few.layers:
+            axis = growing_axis(values, larger.get(name))
+            if axis is None:
                 raise UserError(
-                    f"The layer {seen.name} of {self._target} does not have one row for each example. "
+                    f"The layer {name} of {self._target} does not have one row for each example. "
                     'Name the modules to measure: "architecture.measured=[NAME,NAME]".'
                 )
-            self.example_axes.append(axes[0])
-            units = seen.values.numel() // _TRIAL_ROWS
-            layers.append(MeasuredLayer(seen.name, units, seen.activation, weights(seen.parameters)))
-        return (*layers, MeasuredLayer("output", classes, SOFTMAX, weights(watcher.unassigned)))
+            self.example_axes.append(axis)
+            layers.append(MeasuredLayer(name, values.numel() // FEW, activation, weights(parameters)))
+        return (*layers, MeasuredLayer("output", classes, SOFTMAX, weights(few.unassigned)))
 
     def _check_logits(self, logits: object, classes: int) -> None:
         """Refuse anything but one logit for each example and class."""
@@ -143,7 +140,7 @@ class ModuleModel(Model):
 
 
 class StackedModule(StackedModel):
-    """Runs a module on other tensors than its own: all networks at once if ``vmap`` can, else one by one."""
+    """Runs a module with each network's tensors: all at once under ``vmap``, or else one by one, as for an LSTM."""
 
     pure = False
 
@@ -153,8 +150,23 @@ class StackedModule(StackedModel):
         self._templates = state_of(self._module)
         self._buffers = [name for name, _ in self._module.named_buffers()]
         self.trainable = [tensor.requires_grad for tensor in self._templates.values()]
-        self._vectorised = self._can_vectorise(device)
-        self.trains_on_one_example = self._can_train_on_one_example(device)
+
+        # vmap refuses recurrent layers and branches that depend on the data, and warns where it would run a slow loop.
+        inputs = torch.stack([model.trial_inputs.to(device)] * 2)
+        self._vectorised = True
+        try:
+            with seeded(0, device), torch.enable_grad(), warnings.catch_warnings(action="error", category=UserWarning):
+                self._trial(inputs, training=False)
+                self._trial(inputs, training=True).sum().backward()
+        except RuntimeError, UserWarning:
+            self._vectorised = False
+
+        # Batch normalisation refuses a batch of one example, and ``squeeze()`` drops its axis.
+        try:
+            with seeded(0, device), torch.no_grad():
+                self.trains_on_one_example = self._trial(inputs[:1, :1], training=True).shape[:-1] == (1, 1)
+        except ValueError, RuntimeError, IndexError:
+            self.trains_on_one_example = False
 
     def unflatten(self, vectors: Tensor) -> list[Tensor]:
         places = self._model.places
@@ -180,51 +192,36 @@ class StackedModule(StackedModel):
             each_network = [run({name: state[name][i] for name in state}, inputs[i]) for i in range(len(inputs))]
             results = [torch.stack(values) for values in zip(*each_network, strict=True)]
 
-        # Keep what the module has done to its buffers.
-        buffer_count = len(self._buffers)
-        for name, values in zip(self._buffers, results[:buffer_count], strict=True):
+        # Keep the module's changes to its buffers, such as running means.
+        for name, values in zip(self._buffers, results, strict=False):
             stored[name].copy_(values.detach())
-        logits, *layers = results[buffer_count:]
+        logits, *layers = results[len(self._buffers) :]
         return Output(logits, layers)
 
     def _run_one(self, state: dict[str, Tensor], inputs: Tensor, hidden: bool) -> list[Tensor]:
         """Return one network's buffers, its logits, and then its hidden layers if they are asked for."""
         watcher = self._model.watcher(self._module) if hidden else None
         with watcher.watching() if watcher else nullcontext():
-            logits = torch.func.functional_call(self._module, state, inputs)  # a reassigned buffer ends up in state
+            logits = torch.func.functional_call(self._module, state, inputs)  # This puts reassigned buffers in state.
 
-        buffers = [state[name] for name in self._buffers]
-        layers = []
-        if watcher:
-            for seen, axis in zip(watcher.sightings, self._model.example_axes, strict=False):
-                layers.append(seen.values.movedim(axis, 0).reshape(len(inputs), -1))
-        return [*buffers, logits, *layers]
+        results = [*(state[name] for name in self._buffers), logits]
+        for layer, axis in zip(watcher.layers if watcher else (), self._model.example_axes, strict=False):
+            results.append(layer.values.movedim(axis, 0).reshape(len(inputs), -1))
+        return results
 
-    def _can_vectorise(self, device: str) -> bool:
-        """Try a step under ``vmap``, which refuses recurrent layers and branches that depend on the data."""
-        self._vectorised = True
+    def _trial(self, inputs: Tensor, *, training: bool) -> Tensor:
+        """Return the logits of untrained networks, one for each batch in ``inputs``."""
         tensors = []
-        for template, trainable in zip(self._templates.values(), self.trainable, strict=True):
-            tensors.append(torch.stack([template.detach().float()] * 2).requires_grad_(trainable))
-        inputs = torch.stack([self._model.trial_inputs.to(device)] * 2)
-        try:
-            with seeded(0, device), torch.enable_grad(), warnings.catch_warnings(action="error", category=UserWarning):
-                self.forward(tensors, inputs, training=False, hidden=True)
-                self.forward(tensors, inputs, training=True, hidden=False).logits.sum().backward()
-        except RuntimeError, UserWarning:  # it warns where it would fall back on a slow loop of its own
-            return False
-        return True
+        for template in self._templates.values():
+            tensors.append(
+                torch.stack([template.detach().float()] * len(inputs)).requires_grad_(template.requires_grad)
+            )
+        return self.forward(tensors, inputs.clone(), training=training, hidden=not training).logits
 
-    def _can_train_on_one_example(self, device: str) -> bool:
-        """Try a batch of one, which batch normalisation refuses and ``squeeze()`` puts out of shape."""
-        tensors = [template.detach().float()[None].clone() for template in self._templates.values()]
-        inputs = self._model.trial_inputs[None, :1].to(device, copy=True)
-        try:
-            with seeded(0, device), torch.no_grad():
-                output = self.forward(tensors, inputs, training=True, hidden=False)
-        except ValueError, RuntimeError, IndexError:
-            return False
-        return output.logits.shape[:-1] == (1, 1)
+
+def _copy(_: str, output: Tensor) -> Tensor:
+    """Keep a layer's whole output."""
+    return output.clone()
 
 
 def state_of(module: nn.Module) -> dict[str, Tensor]:

@@ -1,4 +1,14 @@
-"""Finding the layers of a module that ibrun did not build, by watching it run."""
+"""Finding the layers of a user's ``nn.Module``, by watching a forward pass.
+
+One rule serves ``architecture._target_``, ``ibrun.measure`` and ``ibrun.Recorder``. Unless the user names modules, the
+hidden layers are:
+
+- each block with a skip connection, as in a ResNet or a transformer, and each recurrent module;
+- each activation function outside those, whether it is a module or a call such as ``F.relu``;
+- in a network with none of these, each module that holds a weight matrix, except the last.
+
+A module that runs twice gives two layers. A layer's parameters are those that were first used since the layer before.
+"""
 
 from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
@@ -15,69 +25,60 @@ from torch.overrides import TorchFunctionMode
 from ibrun.errors import UserError
 from ibrun.models.activations import ACTIVATIONS, LINEAR, UNKNOWN, Activation
 
-# Torch's activation functions, by name. Modules such as nn.ReLU call them, so both spellings are seen.
-_KNOWN = {name: activation for name, activation in ACTIVATIONS.items() if activation != LINEAR}
-_RISING = ("relu6", "hardtanh", "selu", "celu", "hardsigmoid", "log_sigmoid")
-_OTHERS = ("prelu", "rrelu", "mish", "hardswish", "glu")
-_FUNCTIONS = {name: Activation(name) for name in (*_RISING, *_OTHERS)} | _KNOWN
+# These are torch's activation functions, by name. Modules such as nn.ReLU call them, so both spellings are seen.
+_INCREASING = ("relu6", "hardtanh", "selu", "celu", "hardsigmoid", "log_sigmoid")
+_FUNCTIONS = {name: Activation(name) for name in (*_INCREASING, "prelu", "rrelu", "mish", "hardswish", "glu")}
+_FUNCTIONS |= {name: activation for name, activation in ACTIVATIONS.items() if activation != LINEAR}
+
+_CONTAINERS = (nn.Sequential, nn.ModuleList, nn.ModuleDict)
+
+# These are the batch sizes of two trial runs, which show the axis of examples in any tensor.
+FEW, MORE = 2, 3
 
 
-class Sighting(NamedTuple):
-    """A hidden layer, as one forward pass showed it."""
+class LayerOutput(NamedTuple):
+    """A hidden layer in one forward pass."""
 
     name: str
     activation: Activation
-    values: Any  # what ``Watcher.keep`` made of the layer's output
-    parameters: list[str]  # those that were first used since the layer before
-
-
-def matching_modules(module: nn.Module, patterns: Sequence[str]) -> set[str]:
-    """Return the names of the modules that match any of the patterns.
-
-    A ``*`` stands for any text between two dots, so ``layer*.*`` matches ``layer1.0`` but not ``layer1.0.conv1``.
-    """
-    names = [name for name, _ in module.named_modules()]
-    found: set[str] = set()
-    for pattern in patterns:
-        matches = [pattern] if pattern in names else [name for name in names[1:] if _matches(name, pattern)]
-        if not matches:
-            known = ", ".join(sorted(names[1:], key=lambda name: name.count("."))[:20])
-            raise UserError(f"The model has no module named {pattern!r}. Its outermost modules are: {known}.")
-        found.update(matches)
-    return found
-
-
-def _matches(name: str, pattern: str) -> bool:
-    """Compare a dotted name with a pattern, part by part."""
-    return name.count(".") == pattern.count(".") and all(
-        map(fnmatchcase, name.split("."), pattern.split("."), strict=True)
-    )
+    values: Any  # This is what the watcher's ``keep`` made of the layer's output.
+    parameters: list[str]  # These are the names of the parameters that were first used since the layer before.
 
 
 class Watcher(TorchFunctionMode):
-    """Collects the hidden layers of one forward pass.
+    """Collects the hidden layers of one forward pass in ``layers``.
 
-    They are the outputs of the modules that ``names`` matches. With ``activations``, or without names, every
-    activation function outside those modules gives a layer too.
-
-    With ``preactivations``, a layer whose output does not tell its pre-activation, as after a GELU, is replaced by it.
+    Args:
+        model: The module that will run.
+        names: The modules whose outputs are layers.
+        keep: A function from a layer's name and output to what is stored. It must copy any values that it wants to
+            preserve, since an in-place operation may follow.
+        activations: Whether each activation function outside the named modules gives a layer too.
+        preactivations: Whether an activation that is not monotonic, such as a GELU, is replaced by its input.
     """
 
     def __init__(
-        self, module: nn.Module, names: Sequence[str] | None, *, activations: bool = False, preactivations: bool = False
+        self,
+        model: nn.Module,
+        names: set[str],
+        keep: Callable[[str, Any], Any],
+        *,
+        activations: bool,
+        preactivations: bool = False,
     ) -> None:
         super().__init__()
-        self.sightings: list[Sighting] = []
-        self.unassigned: list[str] = []  # the parameters that were first used since the last layer
-        self.running = [""]  # the names of the modules whose forward methods are under way
-        self.latest: tuple[Tensor | None, Activation] = (None, UNKNOWN)  # the last activation function's result
-        self._modules = dict(module.named_modules())
-        self._names = matching_modules(module, names or ())
-        self._activations = activations or names is None
+        self.layers: list[LayerOutput] = []
+        self.calls: Counter[str] = Counter()  # This counts the layers of each name.
+        self.unassigned: list[str] = []  # These parameters were first used since the last layer.
+        self.running: list[tuple[str, Sequence[Any]]] = [("", ())]  # This is the call stack, with each module's inputs.
+        self.latest: tuple[Tensor | None, Activation] = (None, UNKNOWN)  # This is the last activation's result.
+        self._modules = dict(model.named_modules())
+        self._names = names
+        self._keep = keep
+        self._activations = activations
         self._preactivations = preactivations
-        self._stand_in: Tensor | None = None  # the pre-activation that replaces ``latest``
-        self._unused = {id(parameter): name for name, parameter in module.named_parameters()}
-        self._seen: Counter[str] = Counter()
+        self._preactivation: Tensor | None = None  # This is stored in place of ``latest``.
+        self._unused = {id(parameter): name for name, parameter in model.named_parameters()}
 
     @contextmanager
     def watching(self) -> Iterator[None]:
@@ -89,10 +90,6 @@ class Watcher(TorchFunctionMode):
             with self:
                 yield
 
-    def keep(self, name: str, output: Any) -> Any:
-        """Return what is kept of a layer's output. Here that is a copy, since an in-place operation may follow."""
-        return output.clone()
-
     def __torch_function__(
         self, function: Callable[..., Any], types: Any, args: tuple[Any, ...] = (), kwargs: Any = None
     ) -> Any:
@@ -101,29 +98,29 @@ class Watcher(TorchFunctionMode):
         if name in _FUNCTIONS:
             activation = _as_called(_FUNCTIONS[name], function, args, kwargs)
             is_replaced = self._preactivations and activation.function is None and name != "glu" and args
-            self._stand_in = args[0].clone() if is_replaced else None
+            self._preactivation = args[0].clone() if is_replaced else None
 
         result = function(*args, **kwargs)
-        if isinstance(result, Tensor | tuple):  # so not for a question about a shape or a type
+        if isinstance(result, Tensor | tuple):  # Reading a parameter's device or type does not use the parameter.
             self._note_parameters([*args, *kwargs.values()])
 
         if name in _FUNCTIONS:
             self.latest = (result, activation)
-            if self._activations and self._names.isdisjoint(self.running):
-                inside = self.running[-1]
-                is_own_module = inside and not any(True for _ in self._modules[inside].children())
-                self._sight(inside if is_own_module else f"{inside}.{name}".lstrip("."), result)
-        elif result is self.latest[0] and name != function.__name__:  # changed in place, as by +=
+            if self._activations and not any(module in self._names for module, _ in self.running):
+                inside, _ = self.running[-1]
+                is_leaf = inside and not list(self._modules[inside].children())
+                self._add_layer(inside if is_leaf else f"{inside}.{name}".lstrip("."), result)
+        elif result is self.latest[0] and name != function.__name__:  # An operation such as += has changed the result.
             self.latest = (None, UNKNOWN)
         return result
 
-    def _enter(self, name: str, *_: Any) -> None:
-        self.running.append(name)
+    def _enter(self, name: str, _: nn.Module, inputs: Sequence[Any]) -> None:
+        self.running.append((name, inputs))
 
     def _leave(self, name: str, _module: nn.Module, _inputs: Any, output: Any) -> None:
         self.running.pop()
         if name in self._names:
-            self._sight(name, output[0] if type(output) is tuple else output)
+            self._add_layer(name, output[0] if type(output) is tuple else output)
 
     def _note_parameters(self, arguments: Sequence[Any]) -> None:
         """Note the parameters among a function's arguments that have not been used before."""
@@ -133,49 +130,38 @@ class Watcher(TorchFunctionMode):
             elif id(argument) in self._unused:
                 self.unassigned.append(self._unused.pop(id(argument)))
 
-    def _sight(self, name: str, output: Any) -> None:
-        """Record a layer. A module that runs again gives a further layer, with a number after its name."""
-        self._seen[name] += 1
-        if self._seen[name] > 1:
-            name = f"{name} ({self._seen[name]})"
+    def _add_layer(self, name: str, output: Any) -> None:
+        """Store a layer. A module that runs again gives a further layer, with a number after its name."""
+        self.calls[name] += 1
+        if self.calls[name] > 1:
+            name = f"{name} ({self.calls[name]})"
 
         latest, activation = self.latest
         if latest is not output:
             activation = UNKNOWN
-        elif self._stand_in is not None:
+        elif self._preactivation is not None:
             activation = LINEAR
-            output = self._stand_in
+            output = self._preactivation
 
-        self.sightings.append(Sighting(name, activation, self.keep(name, output), self.unassigned))
+        self.layers.append(LayerOutput(name, activation, self._keep(name, output), self.unassigned))
         self.unassigned = []
 
 
 def _as_called(activation: Activation, function: Callable[..., Any], args: tuple[Any, ...], kwargs: Any) -> Activation:
-    """Give a rising activation the very function that the model called, with its slope or other settings."""
-    is_rising = activation.function is not None or activation.name in _RISING
-    if not is_rising or not args:
+    """Give a monotonic activation the very function that the model called, with its slope or other settings."""
+    if not args or (activation.function is None and activation.name not in _INCREASING):
         return activation
     settings = args[1:]
     return replace(activation, function=lambda z: function(torch.tensor(z), *settings, **kwargs).numpy())
 
 
-# Finding the blocks of a ResNet, a transformer or a recurrent network, whose outputs are its natural layers.
+class _SkipWatcher(Watcher):
+    """Notes the modules that are running whenever two activations of one shape are added, as in a skip connection."""
 
-_LISTS = (nn.Sequential, nn.ModuleList, nn.ModuleDict)
-
-
-class _SumWatcher(Watcher):
-    """Notes which modules were running whenever two activations of one shape were added, as in a skip connection."""
-
-    def __init__(self, model: nn.Module) -> None:
-        super().__init__(model, names=[])
-        self.sums: list[list[str]] = []  # for each, from the innermost module outwards
-        self.residual: set[str] = set()  # the modules that add something to their own input
-        self._inputs: dict[str, tuple[Any, ...]] = {}  # of each module's latest call
-
-    def _enter(self, name: str, *hook_arguments: Any) -> None:
-        super()._enter(name, *hook_arguments)
-        _, self._inputs[name] = hook_arguments
+    def __init__(self, model: nn.Module, names: set[str]) -> None:
+        super().__init__(model, names, lambda *_: None, activations=not names)
+        self.sums: list[list[str]] = []  # Each list runs from the innermost module outwards.
+        self.residual: set[str] = set()  # These modules add something to their own input.
 
     def __torch_function__(
         self, function: Callable[..., Any], types: Any, args: tuple[Any, ...] = (), kwargs: Any = None
@@ -183,48 +169,84 @@ class _SumWatcher(Watcher):
         if function.__name__ in ("add", "add_") and len(args) == 2:
             are_activations = all(isinstance(each, Tensor) and not isinstance(each, nn.Parameter) for each in args)
             if are_activations and args[0].shape == args[1].shape and args[0].ndim > 1:
-                running = [name for name in reversed(self.running) if name]
-                self.sums.append(running)
-                for name in running:
-                    if any(addend is given for addend in args for given in self._inputs[name]):
+                self.sums.append([name for name, _ in reversed(self.running) if name])
+                for name, inputs in self.running:
+                    if any(addend is given for addend in args for given in inputs):
                         self.residual.add(name)
         return super().__torch_function__(function, types, args, kwargs)
 
 
-def find_blocks(model: nn.Module, run: Callable[[], object]) -> list[str]:
-    """Name the modules that hold a skip connection, all others of their classes, and the recurrent modules.
+def layer_modules(model: nn.Module, run: Callable[[], object], patterns: Sequence[str] | None) -> set[str]:
+    """Name the modules whose outputs are layers: those that match the user's patterns, or else the default ones.
 
-    ``run`` must call the model on a few examples.
+    ``run`` must call the model on a few examples. In a pattern, ``*`` stands for any text between two dots, so
+    ``layer*.*`` matches ``layer1.0`` but not ``layer1.0.conv1``.
     """
-    watcher = _SumWatcher(model)
+    names = {name for pattern in patterns or () for name in _matching_modules(model, pattern)}
+    watcher = _SkipWatcher(model, names)
     with watcher.watching():
         run()
 
+    if patterns is not None:
+        for name in sorted(names - watcher.calls.keys()):
+            raise UserError(f'The model never calls {name}. Leave it out, or if it is a list, name "{name}.*".')
+        return names
+
+    blocks = _blocks(model, watcher)
+    if blocks or watcher.layers:
+        return blocks
+    owners = [name.rpartition(".")[0] for name in watcher.unassigned if model.get_parameter(name).ndim > 1]
+    return set([name for name in dict.fromkeys(owners) if name][:-1])
+
+
+def _matching_modules(model: nn.Module, pattern: str) -> list[str]:
+    """Name the modules that match a pattern, or refuse a pattern that matches none."""
+    root, *names = dict(model.named_modules())
+    if pattern in (root, *names):
+        return [pattern]
+
+    # With as many dots in the name as in the pattern, no star can stand for a dot.
+    matches = [name for name in names if name.count(".") == pattern.count(".") and fnmatchcase(name, pattern)]
+    if not matches:
+        known = ", ".join(sorted(names, key=lambda name: name.count("."))[:20])
+        raise UserError(f"The model has no module named {pattern!r}. Its outermost modules are: {known}.")
+    return matches
+
+
+def _blocks(model: nn.Module, watcher: _SkipWatcher) -> set[str]:
+    """Name the modules that hold a skip connection, all other modules of their classes, and the recurrent modules."""
     modules = dict(model.named_modules())
-    class_sizes = Counter(type(module) for module in modules.values())
+    instances = Counter(type(module) for module in modules.values())
 
     def rank(name: str) -> tuple[bool, bool]:
-        """A block is most likely one of several alike, which stand in a list."""
-        is_repeated = class_sizes[type(modules[name])] > 1
-        is_listed = isinstance(modules[name.rpartition(".")[0]], _LISTS)
-        return is_repeated, is_listed
+        """Rank a module as a block, which usually has a repeated class and stands in a container."""
+        return instances[type(modules[name])] > 1, isinstance(modules[name.rpartition(".")[0]], _CONTAINERS)
+
+    def could_be_block(name: str) -> bool:
+        has_own_weights = type(modules[name]) not in _CONTAINERS and any(True for _ in modules[name].parameters())
+        return has_own_weights and (any(rank(name)) or name in watcher.residual)
 
     classes: set[type] = set()
     for running in watcher.sums:
-        candidates = [name for name in running if any(rank(name)) or name in watcher.residual]
-        candidates = [name for name in candidates if _could_be_block(modules[name])]
-        if candidates:
+        if candidates := list(filter(could_be_block, running)):
             classes.add(type(modules[max(candidates, key=rank)]))
 
-    # Of two such modules that lie within one another, the inner one is the block.
-    blocks = [name for name, module in modules.items() if name and type(module) in classes]
-    blocks = [name for name in blocks if not any(other.startswith(f"{name}.") for other in blocks)]
+    # Where one such module lies within another, the inner one is the block.
+    outer_or_inner = [name for name, module in modules.items() if name and type(module) in classes]
+    blocks = {name for name in outer_or_inner if not any(other.startswith(f"{name}.") for other in outer_or_inner)}
 
     within_blocks = tuple(f"{name}." for name in blocks)
     recurrent = [name for name, module in modules.items() if name and isinstance(module, nn.RNNBase)]
-    return blocks + [name for name in recurrent if not name.startswith(within_blocks)]
+    return blocks | {name for name in recurrent if not name.startswith(within_blocks)}
 
 
-def _could_be_block(module: nn.Module) -> bool:
-    """Say whether a module has weights and a forward method of its own."""
-    return type(module) not in _LISTS and any(True for _ in module.parameters())
+def growing_axis(few: Any, more: Any) -> int | None:
+    """Return the axis of examples, given a tensor's values for FEW examples and for MORE.
+
+    It is the only axis that grows, from FEW to MORE. A tensor without such an axis has no row for each example.
+    """
+    if few is None or more is None or few.ndim != more.ndim:
+        return None
+    lengths = list(zip(few.shape, more.shape, strict=True))
+    differing = [(short, long) for short, long in lengths if short != long]
+    return lengths.index((FEW, MORE)) if differing == [(FEW, MORE)] else None

@@ -1,10 +1,13 @@
-"""Calling a user's model: how it takes its inputs, and where its output is."""
+"""Calling a user's model: how it takes its inputs, and which of its results is the output.
 
-import inspect
-from collections.abc import Callable, Iterator, Mapping
-from contextlib import contextmanager
-from dataclasses import dataclass
-from typing import Any
+A tuple of inputs is tried as ``model(*inputs)`` and a dict as ``model(**inputs)``, and then either as one argument. If
+every call fails, the same calls are tried with integers converted to floats, as pixels need and tokens do not.
+"""
+
+from collections.abc import Mapping
+from inspect import Parameter
+from itertools import product
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
@@ -13,14 +16,12 @@ from torch.nn.utils.rnn import PackedSequence
 
 from ibrun.errors import UserError, explain
 from ibrun.options.user_code import signature_of
-from ibrun.recording.examples import Batch, map_tensors, tensors_in
-
-Call = tuple[tuple[Any, ...], dict[str, Any]]  # positional, and by keyword
-Way = Callable[[Any, inspect.Signature], Call]  # of passing inputs to a forward method
+from ibrun.recording.data import Minibatch, map_tensors, tensors_in
+from ibrun.recording.undisturbed import device_of
 
 
 def unwrapped(model: Any) -> nn.Module:
-    """Return the plain module inside a compiled or parallel one, or refuse what cannot be watched."""
+    """Return the plain module inside a compiled or parallel one, or refuse a model whose layers cannot be watched."""
     if not isinstance(model, nn.Module):
         raise UserError(f"The model must be a torch.nn.Module, not a {type(model).__name__}.")
     if isinstance(model, nn.DataParallel | nn.parallel.DistributedDataParallel):
@@ -35,55 +36,33 @@ def unwrapped(model: Any) -> nn.Module:
     return model
 
 
-def device_of(model: nn.Module) -> torch.device:
-    """Return the device on which the model takes its inputs."""
-    return next(model.parameters(), torch.empty(0)).device
-
-
 def main_tensor(output: Any) -> Tensor | PackedSequence | None:
-    """Return an output's logits if it has any by that name, and else its first tensor."""
+    """Return an output's ``logits`` if it has any, and else its first tensor that is no scalar, such as a loss."""
     if isinstance(output, Tensor | PackedSequence):
         return output
     logits = output.get("logits") if isinstance(output, Mapping) else getattr(output, "logits", None)
-    if isinstance(logits, Tensor):
-        return logits
-
-    # A tuple may start with the loss.
-    return next((each for each in tensors_in(output) if isinstance(each, Tensor) and each.ndim), None)
+    return next((each for each in tensors_in([logits, output]) if isinstance(each, Tensor) and each.ndim), None)
 
 
-def _whole(inputs: Any, _: inspect.Signature) -> Call:
-    """Call ``model(inputs)``."""
-    return (inputs,), {}
-
-
-def _spread(inputs: Any, _: inspect.Signature) -> Call:
-    """Call ``model(*inputs)``."""
-    return tuple(inputs), {}
-
-
-def _by_keyword(inputs: Any, signature: inspect.Signature) -> Call:
-    """Call ``model(**inputs)``, without any column that the model does not take."""
-    takes_any = any(each.kind is each.VAR_KEYWORD for each in signature.parameters.values())
-    return (), {key: value for key, value in inputs.items() if takes_any or key in signature.parameters}
-
-
-def _only_value(inputs: Any, _: inspect.Signature) -> Call:
-    """Call ``model(inputs["image"])``, if that is the only tensor."""
-    (value,) = tensors_in(inputs)
-    return (value,), {}
-
-
-@dataclass(frozen=True)
-class Caller:
-    """Calls a model on batches, in the way that ``find_caller`` found to work."""
+class Caller(NamedTuple):
+    """Calls a model on batches, by the convention that ``find_caller`` found to work."""
 
     model: nn.Module
-    signature: inspect.Signature  # of its forward method
-    arrange: Way
-    integers_as_floats: bool  # as for pixels, and unlike tokens
+    parameters: Mapping[str, Parameter]  # These are the parameters of the model's forward method.
+    convention: str  # This is "positional", "keywords", "whole" or "only tensor".
+    integers_as_floats: bool
 
-    def inputs(self, batch: Batch) -> Any:
+    def __call__(self, inputs: Any) -> Any:
+        if self.convention == "positional":
+            return self.model(*inputs)
+        if self.convention == "keywords":  # Columns that the model does not take are left out.
+            takes_any = any(each.kind is each.VAR_KEYWORD for each in self.parameters.values())
+            return self.model(**{key: value for key, value in inputs.items() if takes_any or key in self.parameters})
+        if self.convention == "only tensor":
+            (inputs,) = tensors_in(inputs)
+        return self.model(inputs)
+
+    def inputs(self, batch: Minibatch) -> Any:
         """Copy a batch's inputs to the model's device and type. The model may change the copy in place."""
         inputs = self._copy(batch.inputs, self._float_type(), self.integers_as_floats)
 
@@ -93,20 +72,26 @@ class Caller:
             inputs.setdefault("decoder_input_ids", shift(self.targets(batch)))
         return inputs
 
-    def targets(self, batch: Batch) -> Any:
+    def targets(self, batch: Minibatch) -> Any:
         """Copy a batch's targets to the model's device, in at least single precision."""
         return self._copy(batch.targets, torch.promote_types(self._float_type(), torch.float32), False)
 
-    def named(self, inputs: Any) -> dict[str, Any]:
-        """Return the inputs by their keys, or else by the names of the arguments that they fill."""
+    def named(self, inputs: Any) -> Mapping[str, Any]:
+        """Return the inputs by their keys, or else by the names of the parameters that they fill."""
         if isinstance(inputs, Mapping):
-            return dict(inputs)
-        positional, _ = self.arrange(inputs, self.signature)
-        return dict(zip(self.signature.parameters, positional, strict=False))
+            return inputs
+        return dict(zip(self.parameters, inputs if self.convention == "positional" else [inputs], strict=False))
 
-    def __call__(self, inputs: Any) -> Any:
-        positional, keywords = self.arrange(inputs, self.signature)
-        return self.model(*positional, **keywords)
+    def trial(self, batch: Minibatch) -> Any:
+        """Run the model on a batch, and turn any failure into a UserError."""
+        try:
+            return self(self.inputs(batch))
+        except Exception as error:
+            shapes = ", ".join(str(tuple(each.shape)) for each in tensors_in(batch.inputs))
+            raise UserError(
+                f"The model fails on {batch.size} examples, with inputs of shape {shapes} ({explain(error)}). "
+                "Give inputs as its forward method takes them, with the labels last."
+            ) from error
 
     def _float_type(self) -> torch.dtype:
         """Return the type of the model's weights."""
@@ -114,7 +99,7 @@ class Caller:
 
     def _copy(self, value: Any, float_type: torch.dtype, integers_as_floats: bool) -> Any:
         """Copy every tensor or array of numbers in ``value``."""
-        device = device_of(self.model)  # which its owner may change between records
+        device = device_of(self.model)  # The user may move the model between records.
 
         def copy(values: Any) -> Any:
             if isinstance(values, np.ndarray):
@@ -127,35 +112,20 @@ class Caller:
         return map_tensors(copy, value)
 
 
-def find_caller(model: nn.Module, batch: Batch) -> Caller:
-    """Try the usual ways of passing such inputs to a model, and return the first that works."""
-    ways: list[Way] = [_whole]
+def find_caller(model: nn.Module, batch: Minibatch) -> Caller:
+    """Return a caller for the first convention that works on this batch, or else raise the first one's error."""
+    conventions = ["whole"]
     if isinstance(batch.inputs, Mapping):
-        ways = [_by_keyword, _whole, _only_value]
+        conventions = ["keywords", "whole", "only tensor"]
     elif isinstance(batch.inputs, list | tuple):
-        ways = [_spread, _whole]
+        conventions = ["positional", "whole"]
 
-    refusals = []
-    for integers_as_floats in (False, True):
-        for arrange in ways:
-            caller = Caller(model, signature_of(model.forward), arrange, integers_as_floats)
-            try:
-                with explained(batch):
-                    caller(caller.inputs(batch))
-                return caller
-            except UserError as refusal:
-                refusals.append(refusal)
-    raise refusals[0]
-
-
-@contextmanager
-def explained(batch: Batch) -> Iterator[None]:
-    """Turn the model's failure on a trial batch into a UserError."""
-    try:
-        yield
-    except Exception as error:
-        shapes = ", ".join(str(tuple(each.shape)) for each in tensors_in(batch.inputs))
-        raise UserError(
-            f"The model fails on {batch.size} examples, with inputs of shape {shapes} ({explain(error)}). "
-            "Give inputs as its forward method takes them, with the labels last."
-        ) from error
+    errors = []
+    for integers_as_floats, convention in product((False, True), conventions):
+        caller = Caller(model, signature_of(model.forward).parameters, convention, integers_as_floats)
+        try:
+            caller.trial(batch)
+            return caller
+        except UserError as error:
+            errors.append(error)
+    raise errors[0]

@@ -1,152 +1,191 @@
-"""Deciding from trial runs which layers a model has, and then reading them from each batch.
+"""Finding the axes of a model's layers from trial runs, and then reading the layers from each batch.
 
-A module's output does not say which of its axes runs over the examples. So the model runs on two examples and on three,
-and that axis is the one that grows. An output without such an axis is no layer.
+``ibrun.models.watching`` says which outputs are hidden layers. The model's output is the last layer.
+
+- The axis of examples is the one that grows from two examples to three. An output without such an axis is no layer.
+- The axis of channels is followed from the last convolution, linear map or normalisation. Where it is lost and the
+  shape does not tell, an error asks for a ``pool`` function.
+- A layer belongs to a decoder if it depends on an input with one of the names in ``_DECODER_INPUTS``.
 """
 
-from dataclasses import dataclass, field, replace
-from typing import Any, NamedTuple
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import replace
+from typing import Any
 
 import torch
 from torch import Tensor, nn
+from torch.utils.weak import WeakTensorKeyDictionary
 
 from ibrun.errors import UserError
-from ibrun.models.activations import UNKNOWN, Activation
-from ibrun.models.watching import Sighting, find_blocks, matching_modules
-from ibrun.recording.arguments import Arguments, LayerChoice, Notes
-from ibrun.recording.calling import Caller, device_of
-from ibrun.recording.examples import Batch, Examples
-from ibrun.recording.pooling import FLATTEN, Padding, Pooling
-from ibrun.recording.undisturbed import fixed_randomness
-from ibrun.recording.watchers import PoolingWatcher, TrialOutput, TrialWatcher
+from ibrun.models.activations import UNKNOWN
+from ibrun.models.watching import FEW, MORE, LayerOutput, Watcher, growing_axis, layer_modules
+from ibrun.recording.calling import Caller
+from ibrun.recording.data import DataSplit, Minibatch, tensors_in
+from ibrun.recording.pooling import ModuleLayer, Padding, values_of
+from ibrun.recording.undisturbed import device_of, fixed_randomness
 
-# Naming the modules whose outputs are layers, where a user chooses them or a model has no activation function.
-
-
-def chosen_names(model: nn.Module, choice: LayerChoice) -> list[str]:
-    """Name the modules that a user chose by name, by pattern or as objects."""
-    is_one = isinstance(choice, str | nn.Module) and not isinstance(choice, nn.ModuleList)
-    items: Any = [choice] if is_one else choice
-    name_of = {module: name for name, module in model.named_modules()}
-
-    patterns = []
-    for item in items:
-        if isinstance(item, str):
-            patterns.append(item)
-        elif isinstance(item, nn.Module) and item in name_of:
-            patterns.append(name_of[item])
-        else:
-            raise UserError('layers must list modules of the model, or their names, as in ["layer1", "blocks.*"].')
-    return sorted(matching_modules(model, patterns))
-
-
-def check_all_ran(names: list[str], sightings: list[Sighting]) -> None:
-    """Refuse a chosen module that the model does not call."""
-    ran = {seen.name for seen in sightings}
-    for name in names:
-        if name not in ran:
-            raise UserError(f'The model never calls {name}. Leave it out, or if it is a list, name "{name}.*".')
-
-
-def owners_of_matrices(model: nn.Module, parameters: list[str]) -> list[str]:
-    """Name the modules that hold the weight matrices among these parameters, in their order."""
-    owners = [name.rpartition(".")[0] for name in parameters if model.get_parameter(name).ndim > 1]
-    return [name for name in dict.fromkeys(owners) if name]
-
-
+LayerChoice = str | nn.Module | Sequence[str | nn.Module] | None
 OUTPUT = "output"
-FEW = 2  # examples in one trial run
-MORE = 3  # examples in the other
 
-_DECODER_INPUTS = ("decoder_input_ids", "decoder_inputs_embeds", "tgt", "trg")  # the usual names of a decoder's input
-_ROUNDING = 1e-4  # of a layer's largest value; two runs that differ by more than this have computed different things
+_DECODER_INPUTS = ("decoder_input_ids", "decoder_inputs_embeds", "tgt", "trg")
+_ROUNDING = 1e-4  # Two runs that differ by more than this share of a layer's largest value computed different things.
 
-
-@dataclass
-class Layer:
-    """A layer of a user's model."""
-
-    name: str
-    units: int  # after pooling
-    activation: Activation
-    pooling: Pooling
-    positions: tuple[int, ...] = ()  # their shape in the trial runs
-    parameters: list[str] = field(default_factory=list)  # the names of those that were first used since the last
+# These prefixes name torch's functions with weights, whose results have the channels after the examples, or last.
+_CHANNELS_FIRST = ("conv", "batch_norm", "group_norm", "instance_norm")
+_CHANNELS_LAST = ("linear", "addmm", "embedding", "layer_norm", "rms_norm", "multi_head", "lstm", "gru", "rnn_")
 
 
-class Reading(NamedTuple):
-    """What one batch showed."""
+class _TrialRun(Watcher):
+    """Runs the model once, keeps each layer's whole output, and follows the axis of channels through every function."""
 
-    output: Any  # as the model returned it
-    padding: Padding
-    hidden: list[Tensor]  # (row, unit) for each hidden layer
+    def __init__(self, caller: Caller, inputs: Any, padding: Padding, **watched: Any) -> None:
+        super().__init__(caller.model, keep=self._keep_tensor, **watched)
+        self.padding = padding
+        self.ends_in_weights = False  # This says that no activation function has run since the last weights.
+        self.vocabulary = 0  # This is the size of the first embedding that is used.
+        self.tensors: dict[str, Tensor] = {}  # These are the values of the layers and of the output, by name.
+        self._channel_axes = WeakTensorKeyDictionary()  # A tensor's axis is None where it could not be followed.
+        self._width = 0  # This is the number of channels that the latest weights gave.
+        self._widths: dict[str, int] = {}  # This is ``_width`` at each layer.
 
+        with fixed_randomness(device=device_of(caller.model)), padding.watching(caller.model), self.watching():
+            returned = caller(inputs)
+        del self._keep  # This reference cycle would keep every feature map alive.
+        values = self._keep_tensor(OUTPUT, returned)
+        latest, activation = self.latest
+        self.output = LayerOutput(OUTPUT, activation if _same_values(values, latest) else UNKNOWN, values, [])
 
-class _Trial(NamedTuple):
-    """What a trial run showed."""
+    def __torch_function__(
+        self, function: Callable[..., Any], types: Any, args: tuple[Any, ...] = (), kwargs: Any = None
+    ) -> Any:
+        latest = self.latest
+        result = super().__torch_function__(function, types, args, kwargs)
+        if self.latest is not latest:
+            self.ends_in_weights = False
+        if function.__name__ == "embedding" and not self.vocabulary:
+            self.vocabulary = max(len(each) for each in tensors_in(args) if each.is_floating_point())
 
-    watcher: TrialWatcher
-    output: Sighting
-    padding: Padding
+        values = result[0] if isinstance(result, tuple) and result else result
+        if not isinstance(values, Tensor):
+            return result
+        if function.__name__.startswith(_CHANNELS_FIRST + _CHANNELS_LAST):
+            self._channel_axes[values] = 1 if function.__name__.startswith(_CHANNELS_FIRST) else values.ndim - 1
+            self._width = values.shape[self._channel_axes[values]]
+            self.ends_in_weights = True
+        else:
+            self._channel_axes[values] = self._follow_channels(args, values)
+        return result
 
-    def tensors(self) -> dict[str, Tensor]:
-        """Return the values of each layer and of the output, by name."""
-        return {seen.name: seen.values.tensor for seen in [*self.watcher.sightings, self.output] if seen.values}
+    def channel_axis(self, layer: LayerOutput, example_axis: int, *, strict: bool) -> int:
+        """Return a layer's axis of channels. If it was not followed, it is the one with the latest weights' width.
+
+        With ``strict``, refuse a layer whose shape does not tell.
+        """
+        followed = self._channel_axes.get(layer.values)
+        if followed not in (None, example_axis):
+            return followed
+        first, *_, last = [axis for axis in range(layer.values.ndim) if axis != example_axis]
+        if not self._widths[layer.name]:  # No weights have run, so the layout is that of PyTorch's images.
+            return first
+
+        fitting = [axis for axis in (first, last) if layer.values.shape[axis] == self._widths[layer.name]]
+        if len(fitting) != 1 and strict:
+            raise UserError(
+                f"ibrun cannot tell which axis of {layer.name} holds the channels, in its shape "
+                f"{tuple(layer.values.shape)}. Name other layers, or give pool= a function, such as "
+                "lambda values: values.mean((2, 3))."
+            )
+        return first if fitting == [first] else last
+
+    def _follow_channels(self, args: tuple[Any, ...], result: Tensor) -> int | None:
+        """Find the axis of channels in the result of a function without weights, if its arguments agree on one."""
+        axes = set()
+        for source in tensors_in(args):
+            axis = self._channel_axes.get(source) if isinstance(source, Tensor) else None
+            if axis is None:
+                continue
+            if result is not source and result._base is not None:
+                # A view, such as a permutation, keeps the length and the stride of that axis.
+                layout = (source.shape[axis], source.stride(axis))
+                axes |= {new for new in range(result.ndim) if (result.shape[new], result.stride(new)) == layout}
+            elif result.ndim == source.ndim:
+                axes.add(axis)
+        return axes.pop() if len(axes) == 1 else None
+
+    def _keep_tensor(self, name: str, output: Any) -> Tensor | None:
+        values, packed_mask = values_of(output)
+        if packed_mask is not None:
+            self._channel_axes[values] = 2
+        if values is not None:
+            self.tensors[name] = values
+        self._widths[name] = self._width
+        return values
 
 
 class LayerReader:
-    """Finds a model's layers, and reads them. The model must be in evaluation mode, without autograd."""
+    """Finds a model's layers, and reads them. The model must be in evaluation mode, without autograd.
+
+    ``choice``, ``pool`` and ``mask`` are the arguments ``layers``, ``pool`` and ``mask`` of ``ibrun.measure``, and
+    ``preactivations`` is that of a ``Watcher``. Remarks for the user are collected in ``notes``.
+    """
 
     def __init__(
-        self, caller: Caller, examples: Examples, arguments: Arguments, notes: Notes, preactivations: bool
+        self,
+        caller: Caller,
+        split: DataSplit,
+        choice: LayerChoice,
+        pool: bool | str | Callable[..., Tensor],
+        mask: Callable[[Any], Any] | None,
+        preactivations: bool,
     ) -> None:
-        choice = arguments.layers
         self.caller = caller
-        self._arguments = arguments
-        self._are_named = choice is not None
-        self._watched = {"activations": choice is None, "preactivations": preactivations}
+        self.pool = pool
+        self.notes: list[str] = []
+        self._mask = mask
         self._mask_axes: dict[str, int] = {}
 
-        few = examples.copies(FEW)
-        if choice is None:
-            self._names = find_blocks(caller.model, lambda: caller(caller.inputs(few)))
-        else:
-            self._names = chosen_names(caller.model, choice)
-        trial = self._trial(caller.inputs(few))
+        batch = split.trial_batch(FEW)
+        patterns = None if choice is None else _patterns(caller.model, choice)
+        names = layer_modules(caller.model, lambda: caller.trial(batch), patterns)
+        self._watched: dict[str, Any] = {
+            "names": names,
+            "activations": choice is None,
+            "preactivations": preactivations,
+        }
 
-        # A network without any activation function still has the outputs of its linear maps.
-        if choice is None and not trial.watcher.sightings:
-            self._names = owners_of_matrices(caller.model, trial.watcher.unassigned)[:-1]
-            trial = self._trial(caller.inputs(few))
-        if choice is not None:
-            check_all_ran(self._names, trial.watcher.sightings)
+        few = self._trial(caller.inputs(batch))
+        more = self._trial(caller.inputs(split.trial_batch(MORE)))
+        self.ends_in_weights = few.ends_in_weights
+        self.vocabulary = few.vocabulary
+        self._decoder_layers = self._find_decoder_layers(batch, few)
+        for source, found in few.padding.masks.items():
+            self._mask_axes[source] = growing_axis(found, more.padding.masks.get(source)) or 0
 
-        self.ends_in_weights = trial.watcher.ends_in_weights
-        self.vocabulary = trial.watcher.vocabulary
-        self._decoder_layers = self._find_decoder_layers(few, trial)
-        self._example_axes = self._find_example_axes(trial, self._trial(caller.inputs(examples.copies(MORE))))
-        self.hidden = self._hidden_layers(trial, notes)
-        self.output = self._output_layer(trial)
+        # The parameters of a layer that is left out pass to the next layer.
+        self.layers: list[ModuleLayer] = []
+        parameters: list[str] = []
+        for hidden in few.layers:
+            parameters += hidden.parameters
+            if layer := self._layer(hidden, few, more):
+                self.layers.append(replace(layer, parameters=parameters))
+                parameters = []
+            elif choice is None:
+                self.notes.append(f"{hidden.name} is left out, since it has no row for each example.")
+            else:
+                raise UserError(f"The output of {hidden.name} has no row for each example. Name other layers.")
+
+        self.output = self._layer(few.output, few, more)
+        self.output_has_positions = self.output_is_softmax = False
+        if self.output is not None:
+            self._add_output(self.output, few, are_named=choice is not None)
         if not self.layers:
             raise UserError("The model has no layer or output with a row for each example. Name some: layers=[...].")
-
-        self.output_axes = 0  # the number of the output's axes, if it is a layer
-        self.output_is_softmax = False
-        if self.output is not None:
-            values = trial.output.values.tensor
-            self.output_axes = values.ndim
-            self.output_is_softmax = _is_softmax(values, self.output.pooling.channel_axis)
 
         # The last layer has all the remaining parameters, including any that only training mode uses.
         assigned = {name for layer in self.layers for name in layer.parameters}
         self.layers[-1].parameters += [name for name, _ in caller.model.named_parameters() if name not in assigned]
 
-    @property
-    def layers(self) -> list[Layer]:
-        """The hidden layers, then the output if it is one."""
-        return [*self.hidden, self.output] if self.output else self.hidden
-
-    def keep_only(self, kept: list[Layer]) -> None:
+    def keep_only(self, kept: list[ModuleLayer]) -> None:
         """Stop reading the other layers. Their parameters pass to the next kept layer, or else to the last."""
         passed: list[str] = []
         for layer in self.layers:
@@ -155,52 +194,45 @@ class LayerReader:
                 layer.parameters = passed
                 passed = []
         kept[-1].parameters += passed
-        self.hidden = [layer for layer in self.hidden if layer in kept]
+        self.layers = kept
         self.output = self.output if self.output in kept else None
 
     def padding(self, inputs: Any) -> Padding:
         """Start to collect the masks of a batch, from inputs that are ready for the model."""
-        return Padding(inputs, self.caller.named(inputs), self._arguments.mask, self._mask_axes)
+        given = None
+        if self._mask is not None:
+            masks = self._mask(inputs)
+            given = masks if isinstance(masks, Mapping) else {"*": masks}
+        return Padding(self.caller.named(inputs), given, self._mask_axes)
 
-    def run(self, batch: Batch) -> Reading:
-        """Run the model on a batch, without reading its hidden layers."""
+    def run(self, batch: Minibatch) -> tuple[Any, Padding]:
+        """Run the model on a batch, and return its output and the batch's padding."""
         inputs = self.caller.inputs(batch)
         padding = self.padding(inputs)
         with padding.watching(self.caller.model):
-            return Reading(self.caller(inputs), padding, hidden=[])
+            return self.caller(inputs), padding
 
-    def read(self, batch: Batch) -> Reading:
-        """Run the model on a batch, and read its hidden layers."""
+    def read(self, batch: Minibatch, layers: list[ModuleLayer]) -> tuple[Any, Padding, list[Tensor]]:
+        """Do as ``run`` does, and also return the rows (row, unit) of these layers. No feature map outlives its use."""
         inputs = self.caller.inputs(batch)
         padding = self.padding(inputs)
-        poolings = {layer.name: layer.pooling for layer in self.hidden}
-        watcher = PoolingWatcher(self.caller.model, self._names, padding, poolings, **self._watched)
+        hidden = {layer.name: layer for layer in layers if layer is not self.output}
+
+        def pool(name: str, output: Any) -> Tensor | None:
+            return hidden[name].rows(output, padding) if name in hidden else None
+
+        watcher = Watcher(self.caller.model, keep=pool, **self._watched)
         with padding.watching(self.caller.model), watcher.watching():
             output = self.caller(inputs)
 
-        found = {seen.name: seen.values for seen in watcher.sightings}
-        return Reading(output, padding, [_checked(layer, found.get(layer.name)) for layer in self.hidden])
+        found = {each.name: each.values for each in watcher.layers}
+        rows = [layer.rows(output, padding) if layer is self.output else found.get(layer.name) for layer in layers]
+        return output, padding, list(map(_checked, layers, rows, strict=True))
 
-    def output_rows(self, reading: Reading) -> list[Tensor]:
-        """Return a list with the output's rows (row, unit), or an empty one if the output is no layer."""
-        if self.output is None:
-            return []
-        return [_checked(self.output, self.output.pooling.rows(self.output.name, reading.output, reading.padding))]
+    def _trial(self, inputs: Any) -> _TrialRun:
+        return _TrialRun(self.caller, inputs, self.padding(inputs), **self._watched)
 
-    def _trial(self, inputs: Any) -> _Trial:
-        """Run the model, and keep all that was seen inside it and at its output."""
-        padding = self.padding(inputs)
-        watcher = TrialWatcher(self.caller.model, self._names, **self._watched)
-        with fixed_randomness(device=device_of(self.caller.model)):
-            with padding.watching(self.caller.model), watcher.watching():
-                returned = self.caller(inputs)
-            output = watcher.keep(OUTPUT, returned)
-
-        latest, activation = watcher.latest
-        is_activation = output is not None and _same_values(output.tensor, latest)
-        return _Trial(watcher, Sighting(OUTPUT, activation if is_activation else UNKNOWN, output, []), padding)
-
-    def _find_decoder_layers(self, batch: Batch, trial: _Trial) -> set[str]:
+    def _find_decoder_layers(self, batch: Minibatch, trial: _TrialRun) -> set[str]:
         """Name the layers that change when the decoder's input does. A model without a decoder has none."""
         inputs = self.caller.inputs(batch)
         named = self.caller.named(inputs)
@@ -208,86 +240,48 @@ class LayerReader:
         if target is None:
             return set()
 
-        target.copy_(target == 0)  # this changes every value, and 0 and 1 are tokens of any vocabulary
-        changed = self._trial(inputs).tensors()
-        return {name for name, values in trial.tensors().items() if differ(values, changed.get(name, values))}
+        target.copy_(target == 0)  # This changes every value, and 0 and 1 are tokens of any vocabulary.
+        changed = self._trial(inputs).tensors
+        return {name for name, values in trial.tensors.items() if differ(values, changed.get(name, values))}
 
-    def _find_example_axes(self, few: _Trial, more: _Trial) -> dict[str, int | None]:
-        """Return the axis of examples of each layer, and note that of each mask."""
-        for source, mask in few.padding.masks.items():
-            self._mask_axes[source] = growing_axis(mask, more.padding.masks.get(source)) or 0
-        larger = more.tensors()
-        return {name: growing_axis(values, larger.get(name)) for name, values in few.tensors().items()}
-
-    def _hidden_layers(self, trial: _Trial, notes: Notes) -> list[Layer]:
-        """Make a layer of each watched output that has a row for each example."""
-        layers = []
-        parameters: list[str] = []  # those of a layer that is left out pass to the next
-        for seen in trial.watcher.sightings:
-            parameters += seen.parameters
-            layer = self._layer(seen, trial)
-            if layer is not None:
-                layers.append(replace(layer, parameters=parameters))
-                parameters = []
-            elif self._are_named:
-                raise UserError(f"The output of {seen.name} has no row for each example. Name other layers.")
-            else:
-                notes.add(f"{seen.name} is left out, since it has no row for each example.")
-        return layers
-
-    def _layer(self, sighting: Sighting, trial: _Trial) -> Layer | None:
-        """Work out a layer from its output in a trial run, or return None if it has no row for each example."""
-        name = sighting.name
-        example_axis = self._example_axes.get(name)
+    def _layer(self, output: LayerOutput, few: _TrialRun, more: _TrialRun) -> ModuleLayer | None:
+        """Describe a layer from its output in the trial runs, or return None if it has no row for each example."""
+        name, activation, values, _ = output
+        example_axis = growing_axis(few.tensors.get(name), more.tensors.get(name))
         if example_axis is None:
             return None
+        layer = ModuleLayer(name, activation, values.numel() // FEW, example_axis)
+        if not self.pool or values.ndim < 3:
+            return layer
 
-        values = sighting.values.tensor
-        pool = self._arguments.pool
-        if not pool or values.ndim < 3:
-            return Layer(name, values.numel() // FEW, sighting.activation, Pooling(FLATTEN, example_axis))
+        layer.in_decoder = name in self._decoder_layers
+        layer.channel_axis = few.channel_axis(output, example_axis, strict=not callable(self.pool))
+        layer.positions = tuple(layer.arranged(values).shape[1:-1])
+        if callable(self.pool):
+            layer.pool = self.pool
+            return replace(layer, activation=UNKNOWN, units=layer.rows(values, few.padding).shape[1])
 
-        channel_axis = trial.watcher.channel_axes.get(values)
-        if channel_axis in (None, example_axis):
-            channel_axis = _channel_axis_by_length(name, sighting.values, example_axis, may_ask=not callable(pool))
-        pooling = Pooling("mean", example_axis, channel_axis, in_decoder=name in self._decoder_layers)
-        *positions, units = pooling.arranged(values).shape[1:]
+        # An image has no first or last position. A pooled value stays within the activation's range, but is no function
+        # of one pre-activation.
+        layer.pool = self.pool if isinstance(self.pool, str) and len(layer.positions) == 1 else "mean"
+        return replace(layer, activation=replace(activation, function=None), units=values.shape[layer.channel_axis])
 
-        # A pooled value stays within the activation's range, but is no function of one pre-activation.
-        activation = replace(sighting.activation, function=None)
-        if callable(pool):
-            pooling = replace(pooling, method=pool)
-            rows = pooling.rows(name, values, trial.padding)
-            assert rows is not None
-            units = rows.shape[1]
-            activation = UNKNOWN
-        elif isinstance(pool, str) and len(positions) == 1:  # an image has no first or last position
-            pooling = replace(pooling, method=pool)
-        return Layer(name, units, activation, pooling, tuple(positions))
+    def _add_output(self, layer: ModuleLayer, trial: _TrialRun, *, are_named: bool) -> None:
+        """Make the output the last layer. It replaces the last hidden layer if the two are the same activation."""
+        _, activation, values, _ = trial.output
+        self.output_has_positions = values.ndim > 2
+        if values.is_floating_point() and values.min() >= 0:
+            totals = values.sum(layer.channel_axis, dtype=torch.float32)
+            self.output_is_softmax = bool((totals - 1).abs().max() < 0.01)
 
-    def _output_layer(self, trial: _Trial) -> Layer | None:
-        """Make a layer of the output. If the last hidden layer is the same activation, that becomes the output."""
-        output = trial.output
-        sightings = trial.watcher.sightings
-        layer = self._layer(output, trial)
-        if layer is not None and self.hidden and self.hidden[-1].name == sightings[-1].name:
-            is_same = _same_values(output.values.tensor, sightings[-1].values.tensor)
-            is_same &= output.activation == sightings[-1].activation  # an in-place function may lie between
-            are_named_logits = self.ends_in_weights and self._are_named and output.values.tensor.ndim < 3
+        if self.layers and self.layers[-1].name == trial.layers[-1].name:
+            # The activations differ if an in-place function has run in between.
+            is_same = _same_values(values, trial.layers[-1].values) and activation == trial.layers[-1].activation
+            are_named_logits = are_named and self.ends_in_weights and not self.output_has_positions
             if is_same and not are_named_logits:
-                last = self.hidden.pop()
-                return replace(layer, name=last.name, parameters=last.parameters)
-        return layer
-
-
-def growing_axis(few: Any, more: Any) -> int | None:
-    """Return the only axis in which the tensors of two trial runs differ, if it has one place for each example."""
-    if few is None or more is None or few.ndim != more.ndim:
-        return None
-    differing = [axis for axis in range(few.ndim) if few.shape[axis] != more.shape[axis]]
-    if len(differing) == 1 and (few.shape[differing[0]], more.shape[differing[0]]) == (FEW, MORE):
-        return differing[0]
-    return None
+                last = self.layers.pop()
+                layer.name, layer.parameters = last.name, last.parameters
+        self.layers.append(layer)
 
 
 def differ(first: Tensor, second: Tensor) -> bool:
@@ -297,37 +291,25 @@ def differ(first: Tensor, second: Tensor) -> bool:
     return bool((first.float() - second.float()).abs_().max() > _ROUNDING * first.abs().max())
 
 
-def _channel_axis_by_length(name: str, output: TrialOutput, example_axis: int, may_ask: bool) -> int:
-    """Find the axis of channels where it could not be followed: it is as long as the last weights are wide."""
-    others = [axis for axis in range(output.tensor.ndim) if axis != example_axis]
-    if not output.channels:  # no weights have run, so the layout is that of PyTorch's images
-        return others[0]
-
-    fitting = [axis for axis in (others[0], others[-1]) if output.tensor.shape[axis] == output.channels]
-    if len(fitting) == 1:
-        return fitting[0]
-    if may_ask:
-        raise UserError(
-            f"ibrun cannot tell which axis of {name} holds the channels, in its shape {tuple(output.tensor.shape)}. "
-            "Name other layers, or give pool= a function, such as lambda values: values.mean((2, 3))."
-        )
-    return others[-1]
+def _patterns(model: nn.Module, choice: Any) -> list[str]:
+    """Turn a user's choice of layers into a list of names and patterns."""
+    is_one = isinstance(choice, str | nn.Module) and not isinstance(choice, nn.ModuleList)
+    name_of = {id(module): name for name, module in model.named_modules()}
+    patterns = [name_of.get(id(item), item) for item in ([choice] if is_one else choice)]
+    if not all(isinstance(pattern, str) for pattern in patterns):
+        raise UserError('layers must list modules of the model, or their names, as in ["layer1", "blocks.*"].')
+    return patterns
 
 
-def _is_softmax(values: Tensor, class_axis: int) -> bool:
-    """Say whether values are probabilities that sum to 1 along an axis."""
-    if not values.is_floating_point() or values.min() < 0:
+def _same_values(first: Tensor | None, second: Tensor | None) -> bool:
+    """Say whether two tensors share all their memory, perhaps in different shapes."""
+    if first is None or second is None:
         return False
-    return bool((values.sum(class_axis, dtype=torch.float32) - 1).abs().max() < 0.01)
+    return first.data_ptr() == second.data_ptr() and first.numel() == second.numel()
 
 
-def _same_values(first: Tensor, second: Tensor | None) -> bool:
-    """Say whether two tensors are one, perhaps in different shapes."""
-    return second is not None and first.data_ptr() == second.data_ptr() and first.numel() == second.numel()
-
-
-def _checked(layer: Layer, rows: Tensor | None) -> Tensor:
-    """Refuse a layer that is not what it was in the trial runs."""
+def _checked(layer: ModuleLayer, rows: Tensor | None) -> Tensor:
+    """Return a layer's rows, or refuse a layer that is missing or has another width than in the trial runs."""
     if rows is None:
         raise UserError(f"{layer.name} runs for some batches only. Name layers that always run: layers=[...].")
     if rows.shape[1] != layer.units:

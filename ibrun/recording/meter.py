@@ -1,10 +1,13 @@
-"""Turning a user's model, as it stands, into a record."""
+"""Making one record of a user's model as it stands: its information, gradient statistics, loss and accuracy.
 
-import hashlib
+The bounds are cross-fitted, so rows that are not independent must stay in one fold. Duplicate inputs do, as do the
+positions of one sequence and sequences with a common prefix. Each such group counts once in a standard error. A test
+example that repeats a training input counts in no bound.
+"""
+
 import json
 from collections.abc import Callable
 from pathlib import Path
-from typing import Any
 from zlib import crc32
 
 import numpy as np
@@ -21,69 +24,56 @@ from ibrun.estimators.preactivation import Preactivation
 from ibrun.plane.meter import estimate_layers, input_entropy
 from ibrun.plane.records import assemble, measurement_attributes, record_type
 from ibrun.progress import progress_bar
-from ibrun.recording.arguments import Arguments
-from ibrun.recording.calling import device_of
-from ibrun.recording.evaluator import Evaluator, RowSample
-from ibrun.recording.examples import Examples
+from ibrun.recording.data import DataSplit, group_by_prefix
+from ibrun.recording.evaluator import Arguments, Evaluator, RowSample
 from ibrun.recording.gradients import frozen_gradients
-from ibrun.recording.survey import group_by_prefix
+from ibrun.recording.pooling import FLATTEN
+from ibrun.recording.undisturbed import device_of
 from ibrun.results.stored import write_results
 from ibrun.theory.information import entropy
 from ibrun.threads import parallel_map
 
-BAR_DELAY = 2.0  # seconds; a quicker record shows no bar
-_GRADIENT_COST = 3  # of an example, in forward passes
-_UNLABELLED_NOISE = 1.0  # the default relative variance where there are no labels
-_ESTIMATORS_MEMORY = 1e9  # bytes, for all the threads that estimate
-_OF_PARAMETERS = ("grad_mean", "grad_std", "epoch_grad_mean", "epoch_grad_std", "weight_norm")
-
-
-def _weights_hash(model: nn.Module) -> int:
-    """Hash the first weights of each parameter, so that different models get different draws of the noise."""
-    leading = [parameter.detach().flatten()[:16].float().cpu().numpy().tobytes() for parameter in model.parameters()]
-    return crc32(b"".join(leading))
-
-
-def _in_threads(work: Callable[[int], None], count: int, at_once: int) -> None:
-    """Call ``work`` with each number below ``count``, on no more than ``at_once`` threads at a time."""
-    threads = min(at_once, count)
-    parallel_map(lambda first: list(map(work, range(first, count, threads))), range(threads))
+BAR_DELAY = 2.0  # A record that takes fewer seconds shows no progress bar.
+_GRADIENT_COST = 3  # An example's gradient costs as much as this many forward passes.
+_ESTIMATORS_MEMORY = 1e9  # All the threads that estimate may take this many bytes together.
 
 
 class ModelMeter:
-    """Measures one model on its ``parts``: "train", "test" or both. Gradients are those of the training part."""
+    """Measures one model on its ``splits``, "train", "test" or both. Gradients are those of the training split."""
 
-    def __init__(self, model: nn.Module, parts: dict[str, Examples], measured_on: str, arguments: Arguments) -> None:
+    def __init__(self, model: nn.Module, splits: dict[str, DataSplit], measured_on: str, arguments: Arguments) -> None:
         self._measured_on = measured_on
-        measured = [name for name in parts if measured_on in (name, "all")]
+        measured = [name for name in splits if measured_on in (name, "all")]
         facts = DataFacts(held_out="test" in measured)
-        self.estimator, self._estimator_settings = choose_estimator(
-            arguments.estimator, arguments.estimator_keys, facts
-        )
+        self.estimator, settings = choose_estimator(arguments.estimator, arguments.estimator_keys, facts)
 
-        self.evaluator = Evaluator(model, parts, measured, arguments, isinstance(self.estimator, Preactivation))
+        self.evaluator = Evaluator(model, splits, measured, arguments, isinstance(self.estimator, Preactivation))
         self.model = self.evaluator.model
         self.layers = self.evaluator.layers
         self.notes = self.evaluator.notes
         self._explain_targets()
         if self.evaluator.classes is None and getattr(self.estimator, "keep", None):
-            # Without labels there is no I(T;Y) of which the noise could keep a share.
-            noise = {"relative_variance": _UNLABELLED_NOISE}
-            self.estimator, self._estimator_settings = choose_estimator("variational", noise, facts)
+            # Without labels, the noise cannot be chosen to keep a share of I(T;Y).
+            self.estimator, settings = choose_estimator("variational", {"relative_variance": 1.0}, facts)
 
-        self._sample_size = self.evaluator.measured_rows()
+        # These stand in for a job's settings and for the captions of its options.
+        self._settings = {"task": "plane", "model": str(self.model), "estimator": settings}
+        self._captions = {"estimator": self.estimator.caption()}
+
+        self._sample_size = self.evaluator.measured_rows
         if self.evaluator.positions is not None:
             self._sample_size = min(self._sample_size, arguments.max_positions)
         check_sampling(self.estimator, self.layers)
         self.estimator.check(self.layers, self._sample_size)
-
         self._group_examples()
-        self._seed = _weights_hash(self.model)
+
+        # The seed depends on the first weights, so that different models get different draws of the noise.
+        leading = [each.detach().flatten()[:16].float().cpu().numpy().tobytes() for each in self.model.parameters()]
+        self._seed = crc32(b"".join(leading))
 
         # These describe the scored rows, which are the same at every record.
         self._scored_rows = 0
-        self._input_entropy = np.nan
-        self._label_entropy = np.nan
+        self._input_entropy = self._label_entropy = np.nan
 
     def _explain_targets(self) -> None:
         """Say what cannot be measured with these targets and this output."""
@@ -98,29 +88,27 @@ class ModelMeter:
 
         reason = "the output is not taken for logits of the labels"
         if not evaluator.has_loss:
-            remedy = "Pass loss=, or head=True if it is."
-            warn = "train" in evaluator.parts
-            self.notes.add(f"Loss, accuracy and gradients are NaN, since {reason}. {remedy}", warn=warn)
+            text = f"Loss, accuracy and gradients are NaN, since {reason}. Pass loss=, or head=True if it is."
+            self.notes.add(text, warn="train" in evaluator.splits)
         elif evaluator.head is None:
             self.notes.add(f"The accuracy is NaN, since {reason}.", warn=False)
 
     def _group_examples(self) -> None:
-        """Group the examples of all parts by their inputs, and find those without a copy among the training ones."""
-        surveys = self.evaluator.surveys
-        self._hashes = np.concatenate([each.hashes for each in surveys.values()])
+        """Group the examples of all splits for the folds, and find those that duplicate no training input."""
+        evaluator = self.evaluator
+        self._hashes = np.concatenate(list(evaluator.row_hashes.values()))
         self._groups = input_groups(self._hashes)
-        parts = np.concatenate([np.full(len(each.hashes), name) for name, each in surveys.items()])
-        self._is_unseen = ~np.isin(self._groups, self._groups[parts == "train"])
+        splits = np.repeat(list(evaluator.splits), list(map(evaluator.size, evaluator.splits)))
+        self._is_unseen = ~np.isin(self._groups, self._groups[splits == "train"])
 
-        is_measured = np.isin(parts, self.evaluator.measured)
-        prefixes = [surveys[name].prefix_hashes for name in self.evaluator.measured]
-        known = [each for each in prefixes if each is not None]
-        if len(known) == len(prefixes):
-            self._groups[is_measured] = group_by_prefix(self._groups[is_measured], np.concatenate(known))
+        is_measured = np.isin(splits, evaluator.measured)
+        if sum(map(len, evaluator.prefix_hashes)) == is_measured.sum():
+            prefix_hashes = np.concatenate(evaluator.prefix_hashes)
+            self._groups[is_measured] = group_by_prefix(self._groups[is_measured], prefix_hashes)
 
         if not self.estimator.gives_bounds:
             return
-        repeated = np.count_nonzero(~self._is_unseen[parts == "test"])
+        repeated = np.count_nonzero(~self._is_unseen[splits == "test"])
         if not self._is_unseen.any():
             self.notes.add(
                 "Information is NaN, since every test example repeats a training input. "
@@ -143,16 +131,16 @@ class ModelMeter:
         """Return one record, as an array of length 1. What cannot be measured is NaN."""
         evaluator = self.evaluator
         record = np.full(1, np.nan, record_type(len(self.layers), self.estimator))
-        with_gradients = evaluator.has_loss and "train" in evaluator.parts
+        with_gradients = evaluator.has_loss and "train" in evaluator.splits
 
-        work = sum(map(evaluator.examples_in, evaluator.parts))
+        work = sum(map(evaluator.size, evaluator.splits))
         if with_gradients:
-            work += _GRADIENT_COST * evaluator.examples_in("train")
+            work += _GRADIENT_COST * evaluator.size("train")
         with progress_bar(work, "Measuring", delay=BAR_DELAY, leave=False) as bar:
             sample = RowSample(self.layers, self._sample_size)
             with evaluator.evaluating():
                 is_stochastic = evaluator.stochastic_layers()
-                for name in evaluator.parts:
+                for name in evaluator.splits:
                     record[f"{name}_loss"], record[f"{name}_accuracy"] = evaluator.evaluate(name, sample, bar.update)
 
             if with_gradients:
@@ -174,8 +162,8 @@ class ModelMeter:
             if not self.model.training:
                 self.model.train()
             try:
-                gradients = frozen_gradients(
-                    self.parameters(), self.evaluator.loss, self.evaluator.parts["train"], tick
+                record["grad_mean"], record["grad_std"] = frozen_gradients(
+                    self.parameters(), self.evaluator.loss, self.evaluator.splits["train"], tick
                 )
             except RuntimeError as error:
                 if "use_reentrant" not in str(error):
@@ -183,10 +171,8 @@ class ModelMeter:
                 self.notes.add("grad_mean and grad_std are NaN. For them, call checkpoint with use_reentrant=False.")
                 return
 
-        record["grad_mean"] = gradients.mean
-        record["grad_std"] = gradients.std
-        if np.isfinite(record["train_loss"]).all() and np.isnan(gradients.mean).any():
-            names = self._names_where(np.isnan(gradients.mean))
+        names = self._names_where(np.isnan(record["grad_mean"][0]))
+        if names and np.isfinite(record["train_loss"]).all():
             self.notes.add(f"The gradients of {names} are NaN, since the loss reaches no trainable parameter there.")
 
     def _fill_information(self, record: NDArray[np.void], sample: RowSample, is_stochastic: NDArray[np.bool_]) -> None:
@@ -204,21 +190,21 @@ class ModelMeter:
                 record[name][:, number] = own_record[name][:, 0]
 
         # The variational estimator is slow enough to need threads, and says how much memory each takes.
-        memory = self.estimator.memory(self.layers, self._sample_size)
-        if memory:
-            _in_threads(estimate, len(self.layers), at_once=max(1, int(_ESTIMATORS_MEMORY / memory)))
+        numbers = range(len(self.layers))
+        if memory := self.estimator.memory(self.layers, self._sample_size):
+            threads = min(max(1, int(_ESTIMATORS_MEMORY / memory)), len(numbers))
+            parallel_map(lambda first: list(map(estimate, numbers[first::threads])), range(threads))
         else:
-            for number in range(len(self.layers)):
+            for number in numbers:
                 estimate(number)
 
-        # One pass cannot tell a layer's own noise from information about the input. The label's is not affected.
+        # One pass would count a stochastic layer's own noise as information about the input. I(T;Y) is not affected.
         for name in self.estimator.variables:
             if "mi_xt" in name:
                 record[name][:, is_stochastic] = np.nan
             elif "mi_ty" in name and self.evaluator.classes is None:
                 record[name] = np.nan
-        if is_stochastic.any():
-            names = self._names_where(is_stochastic)
+        if names := self._names_where(is_stochastic):
             self.notes.add(f"I(X;T) is NaN for {names}, whose values are random in evaluation mode.")
 
     def _arranged_labels(self, sample: RowSample) -> Labels:
@@ -236,7 +222,7 @@ class ModelMeter:
         return arrange_labels(targets, is_unseen, self._groups[examples], [self._seed])
 
     def _names_where(self, chosen: NDArray[np.bool_]) -> str:
-        """Name some of the layers."""
+        """List the names of the chosen layers, for a note."""
         return ", ".join(layer.name for layer, is_chosen in zip(self.layers, chosen, strict=True) if is_chosen)
 
     def results(self, records: NDArray[np.void], epochs: list[float]) -> xr.Dataset:
@@ -245,21 +231,22 @@ class ModelMeter:
             records, epochs, self.layers, self.estimator, [self._input_entropy], label_entropies=[self._label_entropy]
         )
 
-        first_part, examples = next(iter(self.evaluator.parts.items()))
-        count = self.evaluator.examples_in(first_part)
+        first, split = next(iter(self.evaluator.splits.items()))
+        count = self.evaluator.size(first)
         results.attrs = measurement_attributes(
             self.estimator,
             measured_on="test" if self.estimator.gives_bounds else self._measured_on,
             measured_rows=self._scored_rows,
             examples=count,
-            batch=min(examples.batch_size, count),
+            batch=min(split.batch_size, count),
             exhaustive=False,
         )
-        results.attrs["estimator"] = ", ".join([results.attrs["estimator"], *self.evaluator.caption()])
-        results.attrs["notes"] = "\n".join(self.notes.texts)
+        results.attrs["estimator"] = ", ".join([results.attrs["estimator"], *self._row_captions()])
+        results.attrs["notes"] = "\n".join(self.notes)
+        results.attrs |= {"config": json.dumps(self._settings), "captions": json.dumps(self._captions)}
 
         # A run counts a layer's weight matrices alone.
-        for name in _OF_PARAMETERS:
+        for name in ("grad_mean", "grad_std", "epoch_grad_mean", "epoch_grad_std", "weight_norm"):
             attributes = results[name].attrs
             attributes["long_name"] = attributes["long_name"].replace("weights", "parameters, biases included")
 
@@ -270,19 +257,20 @@ class ModelMeter:
             results["test_loss"].attrs = {"long_name": "loss on the test rows"}
         return results
 
-    def described(self, results: xr.Dataset) -> xr.Dataset:
-        """Add the settings and captions that stored results have, and that their figures need."""
-        return results.assign_attrs(config=json.dumps(self._settings()), captions=json.dumps(self._captions()))
+    def _row_captions(self) -> list[str]:
+        """Say what a row is and what the classes are, where that is more than an example and its label."""
+        evaluator = self.evaluator
+        pool = evaluator.arguments.pool
+        if evaluator.positions is not None:
+            rows = "each position's next token" if evaluator.positions.is_next_token else "each position's label"
+        elif all(layer.pool == FLATTEN for layer in evaluator.reader.layers):
+            rows = ""
+        elif callable(pool):
+            rows = f"pooled by {getattr(pool, '__name__', type(pool).__name__)}".replace("<lambda>", "a function")
+        else:
+            rows = f"at the {pool} position" if pool in ("first", "last") else "pooled over positions"
+        return [phrase for phrase in (rows, evaluator.classes.caption if evaluator.classes else "") if phrase]
 
     def write(self, folder: Path, results: xr.Dataset) -> None:
         """Store results as a job's ``results.nc``."""
-        checksum = hashlib.sha256("".join(each.checksum for each in self.evaluator.surveys.values()).encode())
-        write_results(folder, results, self._settings(), self._captions(), checksum.hexdigest())
-
-    def _settings(self) -> dict[str, Any]:
-        """Return what stands in for a job's settings."""
-        return {"task": "plane", "model": str(self.model), "estimator": self._estimator_settings}
-
-    def _captions(self) -> dict[str, str]:
-        """Return what stands in for the captions of a job's options."""
-        return {"estimator": self.estimator.caption()}
+        write_results(folder, results, self._settings, self._captions, self.evaluator.checksum.hexdigest())

@@ -1,4 +1,4 @@
-"""Running a user's model and data so that their training goes on as if ibrun had never been there."""
+"""Running a user's model and data without side effects, so that recording changes no bit of their training."""
 
 import random
 import sys
@@ -13,19 +13,21 @@ from torch import nn
 
 from ibrun.models.torch_seeding import seeded
 
-_CPU = torch.device("cpu")
-_one_at_a_time = RLock()  # threads share the global generators, and may share a model with its hooks and modes
+_lock = RLock()  # Threads share the global generators, and may share a model with its hooks and modes.
+
+
+def device_of(model: nn.Module) -> torch.device:
+    """Return the device on which the model takes its inputs."""
+    return next(model.parameters(), torch.empty(0)).device
 
 
 @contextmanager
-def fixed_randomness(owners: Iterable[Any] = (), device: torch.device = _CPU) -> Iterator[None]:
-    """Run a block from a fixed seed, and then put back the state of torch's, NumPy's and Python's generators.
+def fixed_randomness(owners: Iterable[Any] = (), device: torch.device | str = "cpu") -> Iterator[None]:
+    """Run a block from a fixed seed, and then restore the state of torch's, NumPy's and Python's generators.
 
-    Generators that are attributes of the ``owners``, such as a DataLoader's, are put back too.
+    Generators that are attributes of the ``owners``, such as a DataLoader's, are restored too.
     """
-    with ExitStack() as stack:
-        stack.enter_context(_one_at_a_time)
-        stack.enter_context(seeded(0, device))
+    with _lock, seeded(0, device), ExitStack() as stack:
         stack.callback(np.random.set_state, np.random.get_state())  # noqa: NPY002
         stack.callback(random.setstate, random.getstate())
 
@@ -54,29 +56,30 @@ def same_attributes(owners: Iterable[Any]) -> Iterator[None]:
 
 
 @contextmanager
-def undisturbed(model: nn.Module, device: torch.device, data_owners: Iterable[Any]) -> Iterator[None]:
+def undisturbed(model: nn.Module, data_owners: Iterable[Any]) -> Iterator[None]:
     """Let a block run the model in any mode, and leave its modes, buffers, attributes and the random state unchanged.
 
-    Inside, autograd works whatever the caller has switched off, and compiled code runs as plain Python.
+    Inside the block, autograd works even if the caller is in inference mode, and compiled code runs as plain Python.
     """
     modules = list(model.modules())
-    with ExitStack() as stack:
-        stack.enter_context(torch.inference_mode(False))
-        stack.enter_context(fixed_randomness([*modules, *data_owners], device))
-        stack.enter_context(same_attributes(modules))
-
-        # Autocast would keep copies of the weights that were made without a graph, and so have no gradient.
+    with (
+        torch.inference_mode(False),
+        fixed_randomness([*modules, *data_owners], device_of(model)),
+        same_attributes(modules),
+        ExitStack() as stack,
+    ):
+        # Autocast would cache copies of the weights that were made without a graph, and so have no gradient.
         stack.callback(torch.set_autocast_cache_enabled, torch.is_autocast_cache_enabled())
         torch.set_autocast_cache_enabled(False)
 
-        if "torch._dynamo" in sys.modules:  # otherwise nothing is compiled, and the import would take seconds
+        if "torch._dynamo" in sys.modules:  # Otherwise nothing is compiled, and importing Dynamo would take seconds.
             stack.enter_context(torch.compiler.set_stance("force_eager"))
 
         for module in modules:
-            # The originals come back with the other attributes, untouched even for a graph that is waiting on them.
+            # The block works on copies of the buffers, since a pending backward pass may need the originals.
             module._buffers = {name: None if each is None else each.clone() for name, each in module._buffers.items()}
 
-            # Such an embedding shortens the rows of its weights as it looks them up.
+            # An embedding with max_norm rescales the rows of its weights in place as it looks them up.
             if isinstance(module, nn.Embedding | nn.EmbeddingBag) and module.max_norm is not None:
                 stack.callback(setattr, module.weight, "data", module.weight.data)
                 module.weight.data = module.weight.data.clone()
