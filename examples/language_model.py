@@ -28,7 +28,7 @@ def load(name: str, text_file: str, tokens: int) -> tuple[torch.nn.Module, torch
 
 def draw(runs: xr.Dataset) -> None:
     """Draw the blocks' information in each run, and save it as outputs/blocks.png."""
-    blocks = runs.squeeze(drop=True).isel(layer=slice(-1))  # the last layer is the output
+    blocks = runs.squeeze(drop=True).isel(layer=slice(-1))  # The last layer is the output.
     panels = {
         "next token, without noise": ("I(T;Y), lower bound (bits)", blocks.mi_ty_noiseless),
         "noise of the block's mean variance": ("I(X;T), upper bound (bits)", blocks.curve_mi_xt.sel(noise=1)),
@@ -62,6 +62,6 @@ if __name__ == "__main__":
         runs[name] = layers
         layers = layers.squeeze(drop=True)
         table = layers[["layer_name", "mi_ty_noiseless", "mi_ty_noiseless_error", "mi_xt_lower", "mi_xt"]].to_pandas()
-        table["mi_xt_at_noise_1"] = layers.curve_mi_xt.sel(noise=1)  # a noise as large as the layer's mean variance
+        table["mi_xt_at_noise_1"] = layers.curve_mi_xt.sel(noise=1)  # σ² equals the layer's mean variance.
         print(f"{name}, where H(Y) is {layers.label_entropy:.2f} bits\n{table.round(3).to_string()}")
     draw(xr.concat(runs.values(), "run").assign_coords(run=list(runs)))

@@ -53,7 +53,9 @@ def distilbert(sentence_file: str) -> tuple[torch.nn.Module, DataLoader]:
         texts, labels = zip(*pairs, strict=True)
         return tokenizer(list(texts), padding=True, truncation=True, return_tensors="pt"), torch.tensor(labels)
 
-    pairs = sorted(zip(table.text, table.label, strict=True), key=lambda pair: len(pair[0]))  # to pad little
+    pairs = sorted(
+        zip(table.text, table.label, strict=True), key=lambda pair: len(pair[0])
+    )  # Sorting by length keeps the padding short.
     return AutoModelForSequenceClassification.from_pretrained(name), DataLoader(pairs, 32, collate_fn=tokenize)
 
 

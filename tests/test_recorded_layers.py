@@ -498,6 +498,16 @@ def test_a_module_has_the_same_layers_in_a_run_as_in_measure():
         np.testing.assert_allclose(values[0].detach(), expected[name], atol=1e-5)
 
 
+def test_a_linear_module_has_its_linear_maps_as_layers_in_a_run_too():
+    def linear(inputs, classes):
+        return nn.Sequential(nn.Linear(inputs, 7), nn.Linear(7, classes))
+
+    inputs, labels = table()
+    data = Dataset(inputs.numpy(), one_hot(labels.numpy(), 3), tuple("abc"))
+    layers = OwnModule(function=linear, keywords={}).build(data).measured_layers
+    assert [(layer.name, layer.units) for layer in layers] == [("0", 7), ("output", 3)]
+
+
 def test_a_measured_model_is_not_said_to_have_learned():
     assert ibrun.summary(ibrun.measure(mlp(), table(), estimator="binning")).learned.isna().all()
 

@@ -131,14 +131,15 @@ class DataSplit(ABC):
     batch_size: int
     owners: Sequence[Any] = ()  # These objects of the user's may hold a random generator.
     steps: int | None = None  # A DataLoader tells the number of steps in the user's epoch.
+    _in_memory: Minibatch  # This holds all the examples of tensors, or the first batch of an iterable dataset.
 
     @abstractmethod
     def batches(self, epoch: int | None = None) -> Iterator[Minibatch]:
         """Yield every example once, in order. With ``epoch``, yield the shuffled batches of that epoch of training."""
 
-    @abstractmethod
     def trial_batch(self, size: int) -> Minibatch:
         """Return a batch that repeats the first example."""
+        return self._in_memory.take([0] * size)
 
     def _batch_indices(self, rows: Sequence[Any], epoch: int | None) -> list[list[Any]]:
         """Cut rows into batches. Many models fail on a batch of one example, which is joined to the batch before."""
@@ -184,18 +185,19 @@ class _TensorSplit(DataSplit):
         # In an array of strings, NumPy would turn a missing label into the word "nan".
         inputs, targets = _inputs_and_targets(data)
         has_words = isinstance(targets, list | tuple) and any(isinstance(each, str) for each in targets)
-        self._all = _counted(name, _as_arrays(inputs), np.array(targets, object) if has_words else _as_arrays(targets))
+        self._in_memory = _counted(
+            name, _as_arrays(inputs), np.array(targets, object) if has_words else _as_arrays(targets)
+        )
 
-        tensors = [each for each in tensors_in(self._all.inputs) if each.ndim]
-        if not self._all.size or all(_example_axis(each, self._all.size) is None for each in tensors):
+        tensors = [each for each in tensors_in(self._in_memory.inputs) if each.ndim]
+        if not self._in_memory.size or all(_example_axis(each, self._in_memory.size) is None for each in tensors):
             found = len(tensors[0]) if tensors else 0
-            raise UserError(f"{name} has {found} inputs and {self._all.size} labels. Give one label for each input.")
+            raise UserError(
+                f"{name} has {found} inputs and {self._in_memory.size} labels. Give one label for each input."
+            )
 
     def batches(self, epoch: int | None = None) -> Iterator[Minibatch]:
-        return map(self._all.take, self._batch_indices(range(self._all.size), epoch))
-
-    def trial_batch(self, size: int) -> Minibatch:
-        return self._all.take([0] * size)
+        return map(self._in_memory.take, self._batch_indices(range(self._in_memory.size), epoch))
 
 
 class _LoaderSplit(DataSplit):
@@ -301,8 +303,8 @@ class _IterableSplit(_LoaderSplit):
         super().__init__(name, loader)
         self._collated_size = None if loader.batch_size is None else batch_size or loader.batch_size
         with fixed_randomness(self.owners), same_attributes(self._samplers), torch.inference_mode(False):
-            self._first = next(self.batches())
-        self.batch_size = self._collated_size or self._first.size
+            self._in_memory = next(self.batches())
+        self.batch_size = self._collated_size or self._in_memory.size
 
     def batches(self, epoch: int | None = None) -> Iterator[Minibatch]:
         sampler = None if isinstance(self._loader.dataset, IterableDataset) else self._loader.sampler
@@ -312,9 +314,6 @@ class _IterableSplit(_LoaderSplit):
                 yield _counted(self.name, *_inputs_and_targets(batch))
         if batch is None:
             raise UserError(_EMPTY.format(self.name))
-
-    def trial_batch(self, size: int) -> Minibatch:
-        return self._first.take([0] * size)
 
 
 def hash_inputs(batch: Minibatch, mask: Tensor | None) -> NDArray[np.int64]:
