@@ -11,7 +11,7 @@ _MOST_ALTERNATIVES = 8
 def caption(jobs: Sequence[Facts], usual: Collection[str] = ()) -> str:
     """Join the facts of the jobs that a figure shows: what they share, and the alternatives where they differ.
 
-    A phrase in ``usual``, such as "seed 0", goes without saying unless some job has another in its place.
+    A phrase in ``usual``, such as "seed 0", is left out unless some job has another phrase in its place.
     """
     phrases_at: dict[tuple[str, int], list[str]] = {}
     for facts in jobs:
@@ -31,7 +31,7 @@ def caption(jobs: Sequence[Facts], usual: Collection[str] = ()) -> str:
 
 
 def _alternatives(phrases: list[str]) -> str:
-    """List phrases. Three or more give the words that they start and end with once, as in "batch 32 / 64 / 128"."""
+    """Join phrases with slashes. Words that three or more phrases share are given once: "batch 32 / 64 / 128"."""
     if len(phrases) <= 2:
         return " / ".join(phrases)
 
@@ -45,7 +45,7 @@ def _alternatives(phrases: list[str]) -> str:
 
 
 def _take_shared(phrases: list[list[str]], position: int) -> list[str]:
-    """Remove and return the words that all phrases have at their start (0) or end (-1). Each keeps one word."""
+    """Remove and return the words that all phrases have at their start (0) or end (-1), leaving each a word."""
     shared = []
     while min(map(len, phrases)) > 1 and len({words[position] for words in phrases}) == 1:
         shared.append(phrases[0][position])

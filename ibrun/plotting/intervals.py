@@ -1,4 +1,11 @@
-"""A value with its 95% interval, and the methods that give one from an ensemble's networks."""
+"""Confidence intervals of 95%, over the networks of an ensemble.
+
+A mean gets Student's t interval, and a difference of independent means gets Welch's. Any other statistic, such as a
+median, a ratio of medians or a fitted exponent, gets the expanded percentile bootstrap interval of Hesterberg (2015).
+With 10 networks, each method covers the truth in at least 93% of simulated normal samples, and in at least 89% of
+exponential ones. The intervals cover the variation between networks on the given data. They are not corrected for
+multiple comparisons.
+"""
 
 import math
 import warnings
@@ -15,7 +22,7 @@ ENDS = ("_low", "_high")  # in a table, the columns that follow a value with its
 
 
 class Interval(NamedTuple):
-    """A value with its 95% interval. What cannot be had, such as an interval from one network, is NaN."""
+    """A value with its 95% interval. A missing number, such as the interval of a single network, is NaN."""
 
     value: float = math.nan
     low: float = math.nan
@@ -40,7 +47,7 @@ class Interval(NamedTuple):
         return self._asdict()
 
     def text(self, digits: int = 2) -> str:
-        """Write it as in "2.38 [2.15, 2.58]"."""
+        """Write the interval as in "2.38 [2.15, 2.58]"."""
         if math.isnan(self.value):
             return "none"
         value, low, high = (f"{number:z.{digits}f}" for number in self)
@@ -50,8 +57,9 @@ class Interval(NamedTuple):
 def bootstrap(values: ArrayLike, statistic: Callable[..., Any] = np.mean) -> Interval:
     """Return ``statistic(values, axis=-1)`` with its interval over the last axis, which runs over networks.
 
-    The mean needs no resampling, and gets Student's t interval. Any other statistic gets the expanded percentile
-    interval of ``percentile_levels``. That one lies within the networks' range, so with under five it is too narrow.
+    The mean needs no resampling, and gets Student's t interval. Any other statistic is computed on 2000 resamples of
+    the networks, and its interval runs between the quantiles of ``percentile_levels``. Such an interval lies within
+    the networks' range, so it is too narrow with fewer than five networks.
 
     Leading axes hold quantities of the same networks, which are resampled together. A network with a NaN is left out.
     """
@@ -67,7 +75,7 @@ def bootstrap(values: ArrayLike, statistic: Callable[..., Any] = np.mean) -> Int
         if networks == 1:
             return Interval(value)
         if statistic is np.mean:
-            return student(value, sample.var(ddof=1) / networks, networks - 1)
+            return _student(value, sample.var(ddof=1) / networks, networks - 1)
 
         # scipy.stats.bootstrap has no expanded interval, and importing it would add a tenth to a short command's time.
         resamples = np.random.default_rng(0).integers(networks, size=(RESAMPLES, networks))
@@ -75,7 +83,7 @@ def bootstrap(values: ArrayLike, statistic: Callable[..., Any] = np.mean) -> Int
     return Interval(value, float(low), float(high))
 
 
-def student(value: float, variance: float, degrees_of_freedom: float) -> Interval:
+def _student(value: float, variance: float, degrees_of_freedom: float) -> Interval:
     """Return Student's t interval around an estimate whose own variance has been estimated as ``variance``."""
     half_width = float(_t_quantile(degrees_of_freedom) * np.sqrt(variance))
     return Interval(value, value - half_width, value + half_width)
@@ -96,7 +104,7 @@ def welch(first: ArrayLike, second: ArrayLike) -> Interval:
     if not variances.any():
         return Interval(difference, difference, difference)
     degrees_of_freedom = variances.sum() ** 2 / (variances**2 / (sizes - 1)).sum()
-    return student(difference, variances.sum(), degrees_of_freedom)
+    return _student(difference, variances.sum(), degrees_of_freedom)
 
 
 def percentile_levels(units: int) -> tuple[float, float]:

@@ -3,18 +3,17 @@
 from typing import Any
 
 import numpy as np
-from matplotlib.artist import Artist
 from matplotlib.axes import Axes
 from matplotlib.backend_bases import RendererBase
 from matplotlib.collections import PathCollection
 from matplotlib.text import Annotation
-from matplotlib.transforms import Bbox
+from matplotlib.transforms import Bbox, IdentityTransform
 from numpy.typing import NDArray
 
 from ibrun.plotting.style import GREY
 
-# Where a label may stand, best first, in heights of its text: the first four touch their point, and the others get a
-# leader line. A step sideways is counted from the label's edge.
+# These are a label's candidate offsets from its point, best first, in heights of its text. An adjacent label touches
+# its point, and a distant label gets a leader line. A horizontal offset is counted from the label's edge.
 _ADJACENT = [(0, 1.2), (0, -1.2), (-0.6, 0), (0.6, 0)]
 _DISTANT = [(across, side * up) for up in (2.4, 3.6, 4.8, 6) for side in (-1, 1) for across in (0, -1, 1)]
 _OFFSETS = np.array([*_ADJACENT, *_DISTANT])
@@ -30,10 +29,10 @@ def label_point(axes: Axes, text: str, point: tuple[float, float], *, leader: bo
         text: The label.
         point: Its coordinates.
         leader: Whether a line leads from a distant label to the point.
-        style: Further arguments of ``Axes.annotate``.
+        style: Further arguments of ``Annotation``.
     """
     line = {"arrowstyle": "-", "color": GREY, "linewidth": 0.5, "shrinkA": 0, "shrinkB": _MARGIN}
-    label = axes.annotate(
+    label = _PointLabel(
         text,
         xy=point,
         xytext=(0, 0),
@@ -45,35 +44,28 @@ def label_point(axes: Axes, text: str, point: tuple[float, float], *, leader: bo
         arrowprops=line if leader else None,
         zorder=6,
         in_layout=False,
+        clip_on=False,
+        transform=IdentityTransform(),
         **style,
     )
-
-    placer = next((artist for artist in axes.artists if isinstance(artist, _Placer)), None)
-    if placer is None:
-        placer = _Placer(axes)
-        axes.add_artist(placer)
-    placer.labels.append(label)
+    axes.add_artist(label)
 
 
-class _Placer(Artist):
-    """An invisible artist that moves the labels just before they are drawn, when the size of the axes is known."""
+class _PointLabel(Annotation):
+    """An annotation that chooses its place whenever it is drawn, because only then is the size of the axes known."""
 
-    def __init__(self, axes: Axes) -> None:
-        super().__init__()
-        self.set_in_layout(False)
-        self.owner = axes
-        self.labels: list[Annotation] = []
+    box: Bbox | None = None  # in pixels, or None if no place was free
 
     def draw(self, renderer: RendererBase) -> None:
-        data = _data_points(self.owner)
-        legend = self.owner.get_legend()
-        taken = [legend.get_window_extent(renderer)] if legend else []
+        axes: Any = self.axes
+        earlier = axes.texts[: axes.texts.index(self)]
+        taken = [label.box for label in earlier if isinstance(label, _PointLabel) and label.box is not None]
+        if legend := axes.get_legend():
+            taken.append(legend.get_window_extent(renderer))
 
-        for label in self.labels:
-            box = _place(label, self.owner, data, taken, renderer)
-            label.set_visible(box is not None)
-            if box is not None:
-                taken.append(box)
+        self.box = _place(self, axes, taken, renderer)
+        if self.box is not None:
+            super().draw(renderer)
 
 
 def _data_points(axes: Axes) -> NDArray[np.float64]:
@@ -83,22 +75,20 @@ def _data_points(axes: Axes) -> NDArray[np.float64]:
     return axes.transData.transform(np.concatenate([np.empty((0, 2)), *lines, *dots]))
 
 
-def _place(
-    label: Annotation, axes: Axes, data: NDArray[np.float64], taken: list[Bbox], renderer: RendererBase
-) -> Bbox | None:
+def _place(label: Annotation, axes: Axes, taken: list[Bbox], renderer: RendererBase) -> Bbox | None:
     """Move a label to the free place that covers the fewest points, and return its box, or None if none is free."""
     pixels_per_point = axes.figure.dpi / 72
     width, _, _ = renderer.get_text_width_height_descent(label.get_text(), label.get_fontproperties(), ismath=False)
     height = label.get_fontproperties().get_size_in_points() * pixels_per_point
     half = np.array([width, height]) / 2 + pixels_per_point
 
-    # The candidates are centres, in pixels. One beyond the edge of the axes moves inside.
+    # The candidates are centres, in pixels. A candidate beyond the edge of the axes moves inside.
     transform = axes.transAxes if label.xycoords == "axes fraction" else axes.transData
     point = transform.transform(label.xy)
     centres = point + _OFFSETS * height + np.sign(_OFFSETS) * [width / 2, 0]
     centres = np.clip(centres, axes.bbox.min + half, axes.bbox.max - half + [0, _OVERHANG * pixels_per_point])
 
-    distances = np.abs(data - centres[:, None])  # (candidate, point, coordinate)
+    distances = np.abs(_data_points(axes) - centres[:, None])  # (candidate, point, coordinate)
     covered = (distances < half + _MARGIN * pixels_per_point / 2).all(axis=2).sum(axis=1)
     for candidate in np.argsort(covered, kind="stable"):
         centre = centres[candidate]

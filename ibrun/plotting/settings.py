@@ -1,11 +1,12 @@
 """The ``figure.*`` keys, and which of their values are in force.
 
-Like Matplotlib's own settings they apply to whatever is drawn within a block. So the code that draws a task or a
-study, a user's included, need not know of them.
+Like Matplotlib's ``rcParams``, the settings apply to whatever is drawn within a block, so that a task's or a study's
+``draw`` need not pass them on. ``rendering.finish`` applies the title, the caption and the legend to a finished figure.
+Two keys cannot wait until then. ``size`` decides how many panels stand in a row and how large their text is, and
+``spread`` decides what is drawn.
 """
 
-from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager
 from contextvars import ContextVar
 from dataclasses import dataclass
 
@@ -35,8 +36,7 @@ class FigureSettings:
             raise UserError(f"figure.title has {len(self.title)} characters. Shorten it to {_LONGEST_TITLE}.")
 
 
-DEFAULT_FIGURE = FigureSettings()
-_IN_FORCE = ContextVar("figure settings", default=DEFAULT_FIGURE)
+_IN_FORCE = ContextVar("figure settings", default=FigureSettings())  # noqa: B039 (the settings are frozen)
 
 
 def figure_settings() -> FigureSettings:
@@ -44,11 +44,6 @@ def figure_settings() -> FigureSettings:
     return _IN_FORCE.get()
 
 
-@contextmanager
-def drawing_with(settings: FigureSettings) -> Iterator[None]:
-    """Put these settings in force within a block."""
-    earlier = _IN_FORCE.set(settings)
-    try:
-        yield
-    finally:
-        _IN_FORCE.reset(earlier)
+def drawing_with(settings: FigureSettings) -> AbstractContextManager[object]:
+    """Put these settings in force within a ``with`` block."""
+    return _IN_FORCE.set(settings)

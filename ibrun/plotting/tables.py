@@ -9,8 +9,8 @@ import pandas as pd
 from ibrun.errors import UserError
 from ibrun.plotting.intervals import ENDS, Interval
 
-_TEXT_COLUMNS = ("run", "trained", "note", "label")  # text, whatever their cells look like
-_FORMULA = r"[=+\-@\t\r]"  # how text starts that a spreadsheet would run; an apostrophe goes before it
+_TEXT_COLUMNS = ("run", "trained", "note", "label")  # These are read as text, even if they look like numbers.
+_FORMULA = r"[=+\-@\t\r]"  # A spreadsheet takes text that starts with one of these characters for a formula.
 
 
 def readable(table: pd.DataFrame, *, intervals: bool = True, digits: int = 3) -> pd.DataFrame:
@@ -49,8 +49,8 @@ def filled_columns(table: pd.DataFrame) -> pd.DataFrame:
 def csv_bytes(table: pd.DataFrame) -> bytes:
     """Write a table as CSV, with no text that a spreadsheet would run as a formula."""
     text = table.select_dtypes(exclude=["number", "bool"])
-    safe = table.assign(**{name: text[name].map(_inert) for name in text})
-    return safe.rename(columns=_inert).to_csv(index=False, float_format="%.7g", lineterminator="\n").encode()
+    safe = table.assign(**{name: text[name].map(_escaped) for name in text})
+    return safe.rename(columns=_escaped).to_csv(index=False, float_format="%.7g", lineterminator="\n").encode()
 
 
 def read_csv(path: Path) -> pd.DataFrame:
@@ -71,11 +71,11 @@ def _cell(value: Any) -> str:
     if pd.isna(value):
         return "-"
     if isinstance(value, float):
-        value = round(value, 12) + 0.0  # anything smaller is rounding error
+        value = round(value, 12) + 0.0  # Anything smaller is rounding error.
         return f"{value:.0f}" if 1e4 <= abs(value) < 1e9 else f"{value:.4g}"
     return str(value)
 
 
-def _inert(cell: Any) -> Any:
+def _escaped(cell: Any) -> Any:
     """Put an apostrophe before text that looks like a formula."""
     return f"'{cell}" if isinstance(cell, str) and re.match(_FORMULA, cell) else cell
