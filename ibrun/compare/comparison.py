@@ -8,6 +8,7 @@ import math
 import os
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
+from itertools import product
 from numbers import Real
 from pathlib import Path
 from typing import NamedTuple
@@ -16,18 +17,19 @@ import pandas as pd
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
-from ibrun.compare.figures import bounds_remark, curves, is_plane_sweep, label_row, outcome_caption, outcomes
+from ibrun.compare.figures import bounds_remark, curves, is_plane_sweep, label_row, outcomes
 from ibrun.compare.table import differences_text, differing_settings, outcome_differences, outcome_table, settings_text
 from ibrun.errors import UserError
 from ibrun.plane.captions import gradient_caption, plane_caption
-from ibrun.plane.figures.overlays import learning_overlay, planes_overlay, snr_overlay, with_alike_gradients
-from ibrun.plane.figures.plane import planes
+from ibrun.plane.figures.plane import overlay_planes, planes
+from ibrun.plane.figures.training import learning_overlay, overlay_snr, with_comparable_gradients
 from ibrun.plane.paths import mean_paths, stacked
 from ibrun.plane.phases import prepared
 from ibrun.plane.runs import open_runs
+from ibrun.plotting.captions import SEPARATOR
 from ibrun.plotting.rendering import Drawing, figure_files, render
 from ibrun.plotting.settings import drawing_with, figure_settings
-from ibrun.plotting.style import column_count, styled
+from ibrun.plotting.style import column_count, single_panel, styled
 from ibrun.plotting.tables import csv_bytes, text_table
 from ibrun.results.files import Files, checksum, locked, slug
 from ibrun.results.index import Entry, Index, OutputFolder, Sweep, label
@@ -37,16 +39,11 @@ from ibrun.results.stored import RESULTS
 from ibrun.runner.job import CommandSettings
 from ibrun.runner.task import Summary, presentation_of
 
-MOST_JOBS = 16  # more colours than this cannot be told apart
-SETTINGS_TABLE = "settings.csv"
-OUTCOMES_TABLE = "comparison.csv"
-DIFFERENCES_TABLE = "differences.csv"
+_MOST_JOBS = 16  # More colours than this cannot be told apart.
+_JOBS_PER_PAGE = 36
+_TABLES = ("settings.csv", "comparison.csv", "differences.csv")
 _FIGURES = ("information_plane", "gradient_snr", "learning_curves", "outcomes")
 _PRINTED = ("networks", "test_accuracy", "transition_epoch", "onset_epoch", "output_mi_xt", "output_mi_ty")
-_PAGE = 36  # the most jobs in one figure
-_WIDEST_GRID = 8  # panels
-_MOST_CURVES = 8  # in a panel
-_MOST_ROWS_OF_CURVES = 6
 
 
 @styled
@@ -77,7 +74,7 @@ def compare_sweep(folder: Path, sweep: Sweep, stem: str, summaries: dict[str, Su
             is_full = len(jobs) == len(sweep.jobs) and len(runs) == len(page)
             figure = planes(stacked(mean_paths, runs), grid.columns if grid and is_full else None)
             if grid and is_full and column_count(figure.axes) == grid.columns:
-                label_grid(figure.axes[: len(page)], page, grid)
+                _label_grid(figure.axes[: len(page)], page, grid)
             files |= render(Drawing(figure, plane_caption([run.results for run in runs])), stem + suffix)
     return files
 
@@ -85,26 +82,28 @@ def compare_sweep(folder: Path, sweep: Sweep, stem: str, summaries: dict[str, Su
 def compare_folders(command: str, folders: list[Path], experiment: str | None, settings: CommandSettings) -> None:
     """Do ``ibrun compare``: write the tables and figures that compare these folders, and print the tables."""
     named = by_name(folders)
-    digest = checksum(repr([str(path) for path in named.values()]).encode())[:6]  # other folders may have these names
+
+    # The checksum of the paths tells apart comparisons of different folders that have the same names.
+    digest = checksum(repr([str(path) for path in named.values()]).encode())[:6]
     output = Path(settings.output or f"outputs/{slug(','.join(['compare', *named]))}-{digest}").expanduser()
 
     with drawing_with(settings.figure):
         figures = [name for stem in _FIGURES for name in figure_files(stem)]
-        _comparison_folder(output).check_free([SETTINGS_TABLE, OUTCOMES_TABLE, DIFFERENCES_TABLE, *figures])
+        _comparison_folder(output).check_free([*_TABLES, *figures])
         runs = _labelled(open_jobs(named, experiment))
         differing = differing_settings(runs)
         table = _summarised(runs)
         is_plane = is_plane_sweep(table)
 
-        files = {SETTINGS_TABLE: csv_bytes(differing), OUTCOMES_TABLE: csv_bytes(table)}
+        files = {"settings.csv": csv_bytes(differing), "comparison.csv": csv_bytes(table)}
         if is_plane:
             differences = outcome_differences(runs)
-            files[DIFFERENCES_TABLE] = csv_bytes(differences)
+            files["differences.csv"] = csv_bytes(differences)
         if settings.figure.formats:
             files |= _draw_overlays(runs, table)
 
     with locked(output):
-        folder = _comparison_folder(output)  # another command may have started here meanwhile
+        folder = _comparison_folder(output)  # Another command may have started here meanwhile.
         folder.index = Index(command, [], files=folder.index.files)
         folder.write(files)
 
@@ -112,8 +111,8 @@ def compare_folders(command: str, folders: list[Path], experiment: str | None, s
     print(text_table(table[[RUN, *_PRINTED]] if is_plane else table.drop(columns="folder"), intervals=False))
     if is_plane and len(differences):
         print(f"\n{differences_text(differences)}")
-        if bounds_remark(table):
-            print(f"Note that {bounds_remark(table)}. A difference of bounds is no bound.")
+        if remark := bounds_remark(table):
+            print(f"Note that {remark}. A difference of bounds is no bound.")
     print(f"Files are in {os.path.normpath(output)}")
 
 
@@ -127,19 +126,18 @@ def _comparison_folder(output: Path) -> OutputFolder:
 
 def _labelled(opened: list[Run]) -> dict[str, Run]:
     """Keep each job once, under a label of its own, and refuse too few or too many."""
-    first_at: dict[Path, Run] = {}
+    jobs: dict[Path, Run] = {}
     for job in opened:
-        first_at.setdefault(job.folder, job)
-    jobs = list(first_at.values())
+        jobs.setdefault(job.folder, job)
 
     if len(jobs) < 2:
         raise UserError("There is only one job to compare. Give two or more: ibrun compare DIR DIR.")
-    if len(jobs) > MOST_JOBS:
+    if len(jobs) > _MOST_JOBS:
         raise UserError(
-            f"These folders hold {len(jobs)} jobs, and a comparison shows at most {MOST_JOBS}. "
+            f"These folders hold {len(jobs)} jobs, and a comparison shows at most {_MOST_JOBS}. "
             "Name some of the jobs' own folders."
         )
-    return {job.label: job for job in jobs}
+    return {job.label: job for job in jobs.values()}
 
 
 def _summarised(runs: dict[str, Run]) -> pd.DataFrame:
@@ -160,21 +158,23 @@ def _draw_overlays(labelled: dict[str, Run], table: pd.DataFrame) -> Files:
     files = _render_outcomes(outcomes(table.drop(columns=[RUN, "folder"]), list(labelled)), table, runs, "outcomes")
     if runs:
         caption = plane_caption([run.results for run in runs])
-        files |= render(Drawing(planes_overlay(runs), caption), "information_plane")
+        files |= render(Drawing(single_panel(overlay_planes, runs), caption), "information_plane")
         files |= render(Drawing(learning_overlay(runs), caption), "learning_curves")
-        alike = with_alike_gradients(runs)
-        files |= render(Drawing(snr_overlay(alike), gradient_caption([run.results for run in alike])), "gradient_snr")
+
+        runs = with_comparable_gradients(runs)
+        caption = gradient_caption([run.results for run in runs])
+        files |= render(Drawing(single_panel(overlay_snr, runs), caption), "gradient_snr")
     return files
 
 
 def _render_outcomes(figure: Figure, table: pd.DataFrame, runs: list[Run], stem: str) -> Files:
     """Return the files of a figure of outcomes. The ``runs`` are the jobs that have planes, and give the caption."""
-    caption = outcome_caption(plane_caption([run.results for run in runs]), table) if runs else ""
-    return render(Drawing(figure, caption), stem)
+    facts = [plane_caption([run.results for run in runs]), bounds_remark(table), "bars: 95% intervals"] if runs else []
+    return render(Drawing(figure, SEPARATOR.join(filter(None, facts))), stem)
 
 
 def is_compared(index: Index, sweep: Sweep) -> bool:
-    """Say whether a sweep gets a comparison. The paper's report stands in for those of its experiments."""
+    """Say whether a sweep gets a comparison. A paper's sweeps get its report instead."""
     return len({job.folder for job in sweep.jobs}) > 1 and not index.report
 
 
@@ -195,7 +195,7 @@ def comparison_names(index: Index, sweep: Sweep) -> list[str]:
 
 def _pages(jobs: list[Entry], grid: PanelGrid | None) -> Iterator[tuple[str, list[Entry]]]:
     """Cut the jobs into pages of whole rows, each with the suffix of its files' names."""
-    size = _PAGE // grid.columns * grid.columns if grid else _PAGE
+    size = _JOBS_PER_PAGE // grid.columns * grid.columns if grid else _JOBS_PER_PAGE
     for number, start in enumerate(range(0, len(jobs), size), 1):
         yield (f"_{number}" if number > 1 else ""), jobs[start : start + size]
 
@@ -216,26 +216,22 @@ class CurveLayout(NamedTuple):
 
 
 def grid_of(jobs: Sequence[Entry]) -> PanelGrid | None:
-    """Return the most nearly square grid that the jobs fill in their order, or None if they fill none."""
+    """Return the most nearly square grid of up to 8 columns that the jobs fill in their order, or else None."""
     keys = list(jobs[0].coordinates)
     grids = []
     for first_across in range(1, len(keys)):
-        across = keys[first_across:]
-        headings = [_label(job, across) for job in jobs]
-        row_names = [_label(job, keys[:first_across]) for job in jobs]
-        columns = len(set(headings))
-        rows = len(set(row_names))
-
-        repeats_headings = headings == headings[:columns] * rows
-        keeps_rows = all(name == row_names[job // columns * columns] for job, name in enumerate(row_names))
-        if repeats_headings and keeps_rows and columns <= _WIDEST_GRID:
-            grids.append(PanelGrid(columns, across))
+        down, across = keys[:first_across], keys[first_across:]
+        cells = [(_label(job, down), _label(job, across)) for job in jobs]
+        rows = dict.fromkeys(row for row, _ in cells)
+        columns = dict.fromkeys(column for _, column in cells)
+        if cells == list(product(rows, columns)) and len(columns) <= 8:
+            grids.append(PanelGrid(len(columns), across))
 
     # Of two grids that are equally square, the wider comes first.
     return min(grids, key=lambda grid: round(abs(math.log(grid.columns**2 / len(jobs))), 9), default=None)
 
 
-def label_grid(panels: Sequence[Axes], jobs: Sequence[Entry], grid: PanelGrid) -> None:
+def _label_grid(panels: Sequence[Axes], jobs: Sequence[Entry], grid: PanelGrid) -> None:
     """Name each column above and each row at its right, and keep the axes' labels only at the grid's edges."""
     for position, (axes, job) in enumerate(zip(panels, jobs, strict=True)):
         row, column = divmod(position, grid.columns)
@@ -248,8 +244,8 @@ def label_grid(panels: Sequence[Axes], jobs: Sequence[Entry], grid: PanelGrid) -
 def curves_of(jobs: Sequence[Entry]) -> CurveLayout | None:
     """Lay the jobs along curves, or return None if no key is numeric or the curves would be too many to read.
 
-    The numeric key with the most values goes on the x axis. The last of the other keys tells the curves apart, and
-    the rest the rows.
+    The numeric key with the most values goes on the x axis. The last of the other keys gives up to 8 curves in a
+    panel, and the remaining keys give up to 6 rows of panels.
     """
     values = {key: [job.coordinates[key] for job in jobs] for key in jobs[0].coordinates}
     counts = {key: len(set(map(str, found))) for key, found in values.items()}
@@ -262,7 +258,7 @@ def curves_of(jobs: Sequence[Entry]) -> CurveLayout | None:
     others = [other for other in varying if other != key]
     lines = [_label(job, others[-1:]) for job in jobs]
     rows = [_label(job, others[:-1]) for job in jobs]
-    if len(set(lines)) > _MOST_CURVES or len(set(rows)) > _MOST_ROWS_OF_CURVES:
+    if len(set(lines)) > 8 or len(set(rows)) > 6:
         return None
     return CurveLayout(key, lines, rows)
 

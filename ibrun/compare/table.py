@@ -1,5 +1,6 @@
 """The tables that compare jobs' outcomes and settings, and their text for the terminal."""
 
+import math
 import textwrap
 
 import pandas as pd
@@ -9,18 +10,17 @@ from ibrun.compare.figures import bounds_remark, is_plane_sweep, layer_columns
 from ibrun.options.building import SOURCE, TARGET
 from ibrun.options.settings import as_typed, flatten
 from ibrun.plane import phases
-from ibrun.plane.by_network import select_layer
+from ibrun.plane.by_network import network_table
 from ibrun.plotting.intervals import Interval, bootstrap, welch
-from ibrun.plotting.tables import filled_columns, readable, text_table, text_width
+from ibrun.plotting.tables import readable, text_table, text_width
 from ibrun.results.index import Entry, short_names
 from ibrun.results.run import Run
 from ibrun.runner.task import Summary, presentation_of
 
-NOT_TAKEN = "-"
-_SWITCHED_OFF = {NOT_TAKEN, "null", "[]", "0.0", "false"}  # a key at such a value does as little as one that is absent
-_WIDEST_CELL = 40  # characters
+_ABSENT = "-"  # This stands for a key that a job does not take.
+_SWITCHED_OFF = {_ABSENT, "null", "[]", "0.0", "false"}  # A key at such a value has the same effect as an absent key.
 
-# The columns of a plane sweep's first block, each with its heading and its decimals.
+# A plane sweep's text starts with a block of these columns, each with its heading and its decimals.
 _LEARNING = {
     "train_accuracy": ("train", 3),
     "test_accuracy": ("test", 3),
@@ -28,13 +28,13 @@ _LEARNING = {
     "transition_epoch": ("transition", None),
     "onset_epoch": ("onset", None),
 }
-# Each of these gets a block with a column for each layer.
+# Each of these quantities gets a block with a column for each layer.
 _BY_LAYER = {
     "compressed_bits": ("Bits compressed", 2),
     "mi_xt": ("Final I(X;T), bits", 2),
     "mi_ty": ("Final I(T;Y), bits", 3),
 }
-_MOST_JOBS_BY_LAYER = 16  # the blocks of more jobs would push the first one off the screen
+_MOST_JOBS_BY_LAYER = 16  # With more jobs, the blocks by layer would push the first block off the screen.
 
 
 def outcome_table(jobs: list[Entry], summaries: dict[str, Summary]) -> pd.DataFrame:
@@ -58,9 +58,9 @@ def differing_settings(jobs: dict[str, Run]) -> pd.DataFrame:
     values = [_typed_settings(job) for job in jobs.values()]
     rows = []
     for key in dict.fromkeys(key for own in values for key in own):
-        found = [own.get(key, NOT_TAKEN) for own in values]
-        is_idle = NOT_TAKEN in found and set(found) <= _SWITCHED_OFF
-        if len(set(found)) > 1 and not is_idle:
+        found = [own.get(key, _ABSENT) for own in values]
+        is_off = _ABSENT in found and set(found) <= _SWITCHED_OFF
+        if len(set(found)) > 1 and not is_off:
             rows.append([key, *found])
 
     # The same settings may have met an edited file, or another version of ibrun.
@@ -76,7 +76,7 @@ def _typed_settings(job: Run) -> dict[str, str]:
     typed = {}
     for key, value in flatten(job.settings).items():
         name = key.removesuffix(".name").removesuffix(f".{TARGET}").replace(f".{SOURCE}", " code")
-        typed[name] = " ".join(as_typed(value).split())  # a recorded model's description has several lines
+        typed[name] = " ".join(as_typed(value).split())  # A recorded model's description has several lines.
     return typed
 
 
@@ -85,9 +85,10 @@ def outcome_differences(jobs: dict[str, Run]) -> pd.DataFrame:
 
     Network i of a job draws its sample, weights and batches from (seed, i), and from nothing else. So if two jobs have
     one seed, their networks of equal number are dependent and form a pair, whatever else differs between the jobs.
+    Epochs are compared by their means, although ``comparison.csv`` gives medians.
     """
     (baseline, first), *others = jobs.items()
-    first_seed = first.settings.get("seed")  # a recording has none
+    first_seed = first.settings.get("seed")  # A recording has no seed.
     first_outcomes = _outcomes(first.results)
 
     rows = []
@@ -113,24 +114,20 @@ def mean_difference(first: pd.Series, second: pd.Series, paired: bool) -> tuple[
     return welch(first.dropna(), second.dropna()), (int(first.count()), int(second.count()))
 
 
-def _outcomes(results: xr.Dataset) -> dict[str, pd.Series]:
+def _outcomes(results: xr.Dataset) -> pd.DataFrame:
     """Return the outcomes of each network that did not diverge, under their names in ``comparison.csv``."""
-    finite = phases.prepared(results)
-    final = finite.isel(epoch=-1).assign(compressed_bits=phases.compression(finite))
-    outcomes = {
-        "train_accuracy": final.train_accuracy,
-        "test_accuracy": final.test_accuracy,
-        "generalization_gap": phases.generalization_gap(finite),
-    }
+    table = network_table(results).set_index("network").query("diverged_at.isna()")
+    table = table.assign(generalization_gap=table.train_accuracy - table.test_accuracy)
 
-    # An event that most networks lack says nothing of the job.
-    for name, epochs in (("transition_epoch", phases.transition(finite)), ("onset_epoch", phases.onset(finite))):
-        outcomes[name] = epochs.where(phases.typical(epochs) is not None)
+    # An event that most networks lack says nothing about the job.
+    for name in ("transition_epoch", "onset_epoch"):
+        if not phases.is_common(table[name].count(), len(table)):
+            table[name] = math.nan
 
-    for which in ("output", "last_hidden"):
-        layer = select_layer(final, which)
-        outcomes |= {f"{which}_{name}": layer[name] for name in ("mi_xt", "mi_ty", "compressed_bits")}
-    return {name: values.to_series().astype(float) for name, values in outcomes.items()}
+    by_layer = [
+        f"{which}_{name}" for which in ("output", "last_hidden") for name in ("mi_xt", "mi_ty", "compressed_bits")
+    ]
+    return table[[*_LEARNING, *by_layer]].astype(float)
 
 
 def sweep_text(table: pd.DataFrame, keys: list[str], width: int) -> str:
@@ -155,7 +152,7 @@ def sweep_text(table: pd.DataFrame, keys: list[str], width: int) -> str:
     paragraphs = []
     for title, block in blocks.items():
         text = text_table(pd.concat([jobs, block], axis=1))
-        if max(map(len, text.splitlines())) > width:  # pandas wraps the columns, and repeats the index in each part
+        if max(map(len, text.splitlines())) > width:  # Pandas wraps the columns, and repeats the index in each part.
             indexed = readable(block).set_axis(pd.MultiIndex.from_frame(jobs))
             wrapped = indexed.to_string(line_width=width, sparsify=False)
             text = "\n".join(line.rstrip(" \\") for line in wrapped.splitlines())
@@ -181,9 +178,8 @@ def _plane_blocks(table: pd.DataFrame) -> dict[str, pd.DataFrame]:
     for quantity, (title, digits) in _BY_LAYER.items():
         columns = layer_columns(table, quantity)
         blocks[title] = pd.DataFrame({name: _cells(table[column], digits) for name, column in columns.items()})
-    ceilings = filled_columns(table[["layers_at_ceiling"]]).rename(columns=lambda _: "at ceiling")
-    information = _BY_LAYER["mi_xt"][0]
-    blocks[information] = blocks[information].join(ceilings)
+        if quantity == "mi_xt" and (table.layers_at_ceiling != "").any():
+            blocks[title]["at ceiling"] = table.layers_at_ceiling
     return blocks
 
 
@@ -193,14 +189,14 @@ def _cells(values: pd.Series, digits: int | None) -> pd.Series:
 
 
 def settings_text(differences: pd.DataFrame) -> str:
-    """Lay the differing settings out for the terminal. A long value is cut here, and whole in the file."""
+    """Lay the differing settings out for the terminal. A long value is cut here, but not in the file."""
     if differences.empty:
         return "The settings are the same."
-    return text_table(differences.map(lambda text: text if len(text) <= _WIDEST_CELL else f"…{text[-_WIDEST_CELL:]}"))
+    return text_table(differences.map(lambda text: text if len(text) <= 40 else f"…{text[-40:]}"))
 
 
 def differences_text(differences: pd.DataFrame) -> str:
-    """Lay out each job's differences from the first, with their intervals and what those were taken over."""
+    """Lay out each job's differences from the first, with their intervals and their numbers of networks."""
     blocks = []
     for label, rows in differences.groupby("run", sort=False):
         first = rows.iloc[0]

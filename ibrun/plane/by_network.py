@@ -10,8 +10,7 @@ from ibrun.plane import phases as definitions
 from ibrun.plane.runs import Results, as_dataset, plane_jobs
 from ibrun.results.load import stack
 
-_FINAL = ("train_accuracy", "test_accuracy", "train_loss", "test_loss")
-_DESCRIPTION = ("config", "folder", "attributes")
+_OF_A_NETWORK = ("learned", "diverged_at", "train_accuracy", "test_accuracy", "train_loss", "test_loss")
 _FROM_THE_END = {"output": 1, "last_hidden": 2}
 
 
@@ -60,7 +59,7 @@ def phases(run: Results) -> xr.Dataset:
     jobs = [replace(job, results=_phases_of(job.results)) for job in plane_jobs(results)]
     swept = results.config.dims if "config" in results else ()
     axes = {str(key): results[key].values.tolist() for key in swept}
-    return stack(jobs, axes).drop_vars(_DESCRIPTION, errors="ignore").drop_attrs(deep=False)
+    return stack(jobs, axes).drop_vars(["config", "folder", "attributes"], errors="ignore").drop_attrs(deep=False)
 
 
 def summary(run: Results) -> pd.DataFrame:
@@ -77,7 +76,7 @@ def summary(run: Results) -> pd.DataFrame:
     """
     rows = []
     for job in plane_jobs(run):
-        rows += [job.coordinates | row for row in _network_table(job.results).to_dict("records")]
+        rows += [job.coordinates | row for row in network_table(job.results).to_dict("records")]
     return pd.DataFrame(rows)
 
 
@@ -88,26 +87,25 @@ def _phases_of(results: xr.Dataset) -> xr.Dataset:
     found["snr"] = definitions.layer_snr(results)
     found["network_snr"] = definitions.network_snr(results)
 
-    # The networks that diverged are taken along and then blanked, so that this holds even if all did.
-    is_sound = results.diverged_at.isnull()
+    # The networks that diverged are analysed too and then set to NaN, because all of them may have diverged.
+    is_finite = results.diverged_at.isnull()
     thinned = definitions.prepared(results.assign(diverged_at=results.diverged_at.where(False)))
-    found["learned"] = definitions.learned(thinned) & is_sound
-    if results.train_loss.isnull().all() and is_sound.all():  # ``ibrun.measure`` has no training loss to judge by
+    found["learned"] = definitions.learned(thinned) & is_finite
+    if definitions.lacks_training_loss(results).all():
         found["learned"] = found.learned.where(False)
-    found["transition_epoch"] = definitions.transition(thinned).where(is_sound)
-    found["onset_epoch"] = definitions.onset(thinned).where(is_sound)
-    found["compressed_bits"] = definitions.compression(thinned).where(is_sound).assign_attrs(units="bits")
+    found["transition_epoch"] = definitions.transition(thinned).where(is_finite)
+    found["onset_epoch"] = definitions.onset(thinned).where(is_finite)
+    found["compressed_bits"] = definitions.compression(thinned).where(is_finite).assign_attrs(units="bits")
     if definitions.searches_noises(thinned):
         found["compression_noise"] = definitions.compression_noise(thinned)
     return found
 
 
-def _network_table(results: xr.Dataset) -> pd.DataFrame:
-    """Make the rows of one job."""
-    found = _phases_of(results)
-    final = results.merge(found, compat="override").isel(epoch=-1, drop=True)
+def network_table(results: xr.Dataset) -> pd.DataFrame:
+    """Return the rows that ``summary`` gives for one job."""
+    final = results.merge(_phases_of(results), compat="override").isel(epoch=-1, drop=True)
 
-    columns = {name: final[name] for name in ("learned", "diverged_at", *_FINAL, "transition_epoch", "onset_epoch")}
+    columns = {name: final[name] for name in (*_OF_A_NETWORK, "transition_epoch", "onset_epoch")}
     columns["snr"] = final.network_snr
     for which in ("output", "last_hidden"):
         layer = select_layer(final, which)

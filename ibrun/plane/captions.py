@@ -11,9 +11,8 @@ from ibrun.plane import phases
 from ibrun.plotting.captions import Facts, caption
 from ibrun.results.stored import stored_captions, stored_settings
 
-# The dataset's keys that its own caption names, or that say only where and how its files are read.
-_TOLD_DATASET_KEYS = ("name", "shuffle_labels", "label_noise", "path", "root", "mirrors", "header", "decimal")
-_LONGEST_PHRASE = 60  # characters
+# A dataset's own caption names these keys, or they say only where and how its files are read.
+_OMITTED_DATASET_KEYS = ("name", "shuffle_labels", "label_noise", "path", "root", "mirrors", "header", "decimal")
 _USUAL = ("seed 0", "init fan_in", "gain 12.0")
 
 
@@ -37,8 +36,14 @@ def gradient_caption(jobs: Sequence[xr.Dataset]) -> str:
     facts = _facts(jobs)
     any_noise = any(phases.has_gradient_noise(results) for results in jobs)
     for own, results in zip(facts, jobs, strict=True):
-        if phases.has_gradient_noise(results) or not any_noise:  # beside the others, a full batch has nothing to add
-            own |= _gradient_facts(results)
+        if any_noise and not phases.has_gradient_noise(results):
+            continue  # Beside jobs with gradient noise, a full batch has nothing to add.
+        is_recording = "model" in stored_settings(results)  # A run's statistics count weight matrices alone.
+        subject = "gradients, biases included," if is_recording else "gradients"
+        if phases.uses_epoch_gradients(results):
+            own["gradients"] = f"{subject} over each epoch's batches (at frozen weights before epoch 1)"
+        else:
+            own["gradients"] = f"{subject} at frozen weights"
     return caption(facts, _USUAL)
 
 
@@ -50,23 +55,14 @@ def _facts(jobs: Sequence[xr.Dataset]) -> list[Facts]:
     found = []
     for results, protocol, length in zip(jobs, protocols, lengths, strict=True):
         facts = _training_facts(results, protocol if all(protocols) else None)
-        if len(set(lengths)) > 1:  # otherwise the axes show it
+        if len(set(lengths)) > 1:  # Otherwise the axes show the length of training.
             facts["epochs"] = length
         found.append(facts | _measurement_facts(results))
     return found
 
 
-def _gradient_facts(results: xr.Dataset) -> Facts:
-    """Say which of the two gradient statistics ``phases.gradient_moments`` takes."""
-    is_recording = "model" in stored_settings(results)  # a run's statistics count weight matrices alone
-    subject = "gradients, biases included," if is_recording else "gradients"
-    if phases.uses_epoch_gradients(results):
-        return {"gradients": f"{subject} over each epoch's batches (at frozen weights before epoch 1)"}
-    return {"gradients": f"{subject} at frozen weights"}
-
-
 def _training_facts(results: xr.Dataset, protocol: str | None) -> Facts:
-    """Say how the networks were trained. Nothing is known of that for a model that its owner trained."""
+    """Say how the networks were trained. That is not known for a user's own model."""
     options = stored_captions(results)
     if "optimizer" not in options:
         return {}
@@ -93,16 +89,16 @@ def _dataset_facts(keys: Settings) -> Facts:
     """Name the keys that choose a shipped dataset's columns and classes."""
     if TARGET in keys:
         return {}
-    chosen = {key: value for key, value in keys.items() if key not in _TOLD_DATASET_KEYS and value}
+    chosen = {key: value for key, value in keys.items() if key not in _OMITTED_DATASET_KEYS and value}
     phrases = {key: f"{key} {as_typed(value).replace(',', ', ')}" for key, value in chosen.items()}
-    return {f"dataset.{key}": textwrap.shorten(phrase, _LONGEST_PHRASE) for key, phrase in phrases.items()}
+    return {f"dataset.{key}": textwrap.shorten(phrase, width=60) for key, phrase in phrases.items()}
 
 
 def _measurement_facts(results: xr.Dataset) -> Facts:
     """Say which networks were measured, how, and on which rows."""
     attrs = results.attrs
     drops_prediction = stored_settings(results).get("estimator", {}).get("keep_prediction") is False
-    has_many_classes = results.layer_width.values[-1] > 2  # with two, the output's bins already hold the prediction
+    has_many_classes = results.layer_width.values[-1] > 2  # With two, the output's bins hold the prediction.
     return {
         "networks": _count_networks(results),
         "estimator": f"{attrs['estimator']}, on {attrs['measured_rows']:,} rows ({attrs['measured_on']})",
@@ -116,11 +112,9 @@ def _count_networks(results: xr.Dataset) -> str:
     text = "1 network" if networks == 1 else f"{networks} networks"
 
     remarks = []
-    not_learned = int((~phases.learned(results)).sum())
-    if not_learned:
+    if not_learned := int((~phases.learned(results)).sum()):
         remarks.append(f"{not_learned} did not learn")
-    diverged = len(results.attrs.get("diverged", []))
-    if diverged:
+    if diverged := len(results.attrs.get("diverged", [])):
         remarks.append(f"{diverged} more diverged and are left out")
 
     return f"{text} ({'; '.join(remarks)})" if remarks else text

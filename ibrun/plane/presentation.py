@@ -30,8 +30,8 @@ def draw(results: xr.Dataset) -> dict[str, Drawing]:
     if run.results.sizes["epoch"] > 1:
         drawings["information_by_epoch"] = Drawing(information_by_epoch([run]), caption)
 
-    # A model that its owner trained has names to show, and perhaps no loss or no training rows.
-    if "model" in stored_settings(results) and "layer_name" in results:
+    # A user's own model has layers with names, and may have no gradients and no training loss.
+    if "model" in stored_settings(results):
         drawings["layers"] = Drawing(layer_profile(run.results), caption)
     if results.grad_mean.notnull().any():
         drawings["gradient_snr"] = Drawing(gradients(stacked(gradient_paths, [run])), gradient_caption([run.results]))

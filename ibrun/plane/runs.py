@@ -91,17 +91,16 @@ def _with_dimension(results: xr.Dataset, dimension: str) -> xr.Dataset:
     if dimension not in results.coords:
         raise UserError(f"This needs the dimension {dimension}. Pass the run from before it was averaged or dropped.")
 
-    by_network = ("ceiling", "diverged_at")
     fixed = ["layer_width", "layer_name", "config", "folder", "attributes"]
     if dimension == "epoch":
-        fixed += by_network
+        fixed += ["ceiling", "diverged_at"]
     varying = results.drop_vars(fixed, errors="ignore").expand_dims(dimension)
     return varying.assign({name: results[name].drop_vars(dimension) for name in fixed if name in results})
 
 
 def _without_padding(results: xr.Dataset) -> xr.Dataset:
     """Leave out the networks, epochs and layers that only other jobs have."""
-    is_own = results.at_ceiling.notnull()  # a truth value, which is missing only in the padding
+    is_own = results.at_ceiling.notnull()  # This variable is missing only in the padding.
     kept = {}
     for dimension in _DIMENSIONS:
         kept[dimension] = is_own.any([other for other in _DIMENSIONS if other != dimension]).values

@@ -8,6 +8,7 @@ import pandas as pd
 import xarray as xr
 
 from ibrun.plane import phases
+from ibrun.plane.phases import are_bounds, ceiling_name, label_entropy
 from ibrun.plotting.intervals import Interval, bootstrap
 from ibrun.plotting.style import layer_name
 from ibrun.plotting.tables import text_table
@@ -20,18 +21,19 @@ _BOUND_HEADINGS = {
     "mi_xt": "I(X;T) ≤, bits",
     "mi_ty": "I(T;Y) ≥, bits",
 }
-_ERRORS_IN_AN_INTERVAL = 1.96  # to each side, for 95%
 
 
 def summarise(results: xr.Dataset) -> dict[str, Any]:
     """Return the content of ``summary.json``: means over networks, and medians for epochs, with 95% intervals.
 
-    Networks that diverged are named and left out. Those that did not learn are named too. They count in the
-    accuracies and in the layers' last places, and have no bits compressed.
+    Networks that diverged are named and left out. Networks that did not learn are named too. They count in the
+    accuracies and in the layers' final information, and have no bits compressed.
     """
     finite = phases.prepared(results)
     if finite.sizes["network"] == 0:
-        return {"failure": _all_diverged(results)}
+        first = math.ceil(results.diverged_at.min())
+        cause = f"All {results.sizes['network']} networks diverged, the first by epoch {first}."
+        return {"failure": f"{cause} Lower optimizer.lr, or set optimizer.clip."}
 
     final = finite.isel(epoch=-1)
     diverged = [
@@ -60,14 +62,6 @@ def summarise(results: xr.Dataset) -> dict[str, Any]:
     }
 
 
-def _all_diverged(results: xr.Dataset) -> str:
-    """Say that no network is left to summarise, and what to do about it."""
-    return (
-        f"All {results.sizes['network']} networks diverged, the first by epoch {math.ceil(results.diverged_at.min())}. "
-        "Lower optimizer.lr, or set optimizer.clip."
-    )
-
-
 def _summarise_event(epochs: xr.DataArray) -> dict[str, Any]:
     """Return an event's median epoch and its spread, over the networks that have it."""
     found = epochs.dropna("network").values
@@ -79,7 +73,7 @@ def _summarise_event(epochs: xr.DataArray) -> dict[str, Any]:
 
 
 def _summarise_layers(results: xr.Dataset) -> list[dict[str, Any]]:
-    """Return each layer's last place in the plane, and the bits that it compressed."""
+    """Return each layer's final information, and the bits that it compressed."""
     final = results.isel(epoch=-1)
     compressed = phases.compression(results)
     noises = phases.compression_noise(results)
@@ -104,9 +98,9 @@ def _interval(layer: xr.Dataset, name: str) -> Interval:
     """Return a variable's mean over networks. A single network's interval comes from its standard error, if any."""
     if layer.sizes["network"] > 1 or f"{name}_error" not in layer:
         interval = bootstrap(layer[name])
-        return _clipped(interval, min(interval.value, 0), math.inf)  # a lower bound may itself be negative
+        return _clipped(interval, min(interval.value, 0), math.inf)  # A lower bound may itself be negative.
     value = layer[name].item()
-    margin = _ERRORS_IN_AN_INTERVAL * layer[f"{name}_error"].item()
+    margin = 1.96 * layer[f"{name}_error"].item()  # This gives the normal distribution's 95% interval.
     return Interval(value, max(value - margin, 0), value + margin)
 
 
@@ -115,51 +109,34 @@ def _clipped(interval: Interval, lowest: float, highest: float) -> Interval:
     return Interval(*np.clip(interval, lowest, highest).tolist())
 
 
-def are_bounds(results: xr.Dataset) -> bool:
-    """Say whether ``mi_xt`` is an upper bound, and ``mi_xt_lower`` and ``mi_ty`` are lower bounds."""
-    return bool(results.attrs.get("bounds", False))
-
-
-def label_entropy(results: xr.Dataset) -> float:
-    """Return H(Y) on the measured rows, in bits, or NaN if the results do not hold it."""
-    return float(results.label_entropy.mean()) if "label_entropy" in results else math.nan
-
-
-def ceiling_name(results: xr.Dataset) -> str:
-    """Say what the largest possible I(X;T) means here: the inputs' true entropy, or only the estimator's limit."""
-    if are_bounds(results):
-        return "the lower bound's ceiling"
-    if results.attrs["exhaustive"]:
-        return "H(X)"
-    if math.isclose(float(results.ceiling.mean()), math.log2(results.attrs["measured_rows"]), abs_tol=1e-6):
-        return "the log2 N ceiling"
-    return "the sample's H(X) ceiling"
-
-
 def describe(summary: dict[str, Any]) -> str:
     """Return the summary as lines for the terminal."""
+    networks = summary["networks"]
     train = Interval.from_json(summary["train_accuracy"]).text(3)
     test = Interval.from_json(summary["test_accuracy"]).text(3)
     transition = "none: no gradient noise"
     if summary["gradient_noise"]:
-        transition = _describe_event(summary["transition_epoch"], summary["networks"])
+        transition = _describe_event(summary["transition_epoch"], networks)
 
     lines = [
         f"accuracy    train {train}, test {test}",
         f"transition  {transition}",
-        f"onset       {_describe_event(summary['onset_epoch'], summary['networks'])}",
+        f"onset       {_describe_event(summary['onset_epoch'], networks)}",
         _describe_layers(summary),
     ]
     if summary["bounds"]:
         lines.append(f"{summary['estimator']}, on test rows with H(Y) = {summary['label_entropy_bits']:.3f} bits")
     elif "mi_ty_noiseless" in summary["layers"][0]:
         lines.append(summary["estimator"])
-    lines += _describe_refuted(summary)
+
+    if refuted := [layer for layer in summary["layers"] if layer["refuted_networks"]]:
+        names = ", ".join(f"layer {layer['layer']} in {layer['refuted_networks']}" for layer in refuted)
+        lines.append(f"no compression is counted where a later layer ends higher: {names} of {networks} networks")
     if summary["diverged"]:
         names = ", ".join(f"{lost['network']} (by epoch {lost['epoch']})" for lost in summary["diverged"])
         lines.append(f"diverged and left out: {len(summary['diverged'])} networks: {names}")
     if summary["not_learned"]:
-        lines.append(_describe_not_learned(summary["not_learned"], summary["networks"]))
+        lines.append(_describe_not_learned(summary["not_learned"], networks))
     return "\n".join(lines)
 
 
@@ -177,10 +154,8 @@ def _describe_layers(summary: dict[str, Any]) -> str:
     columns = {"layer": [layer["layer"] for layer in layers]}
 
     # Only the layers of a user's module have names that say more than their numbers.
-    usual_names = [layer_name(layer["layer"], len(layers)) for layer in layers]
-    names = [layer["name"] for layer in layers]
-    if names != usual_names:
-        columns["name"] = names
+    if any(layer["name"] != layer_name(layer["layer"], len(layers)) for layer in layers):
+        columns["name"] = [layer["name"] for layer in layers]
 
     columns["width"] = [layer["width"] for layer in layers]
     headings = _BOUND_HEADINGS if summary["bounds"] else _HEADINGS
@@ -196,15 +171,6 @@ def _describe_layers(summary: dict[str, Any]) -> str:
         columns["at noise"] = [f"{noise:g}" if pd.notna(noise) else "-" for noise in noises]
     columns[""] = [f"at {summary['ceiling']}" if layer["at_ceiling"] else "" for layer in layers]
     return text_table(pd.DataFrame(columns))
-
-
-def _describe_refuted(summary: dict[str, Any]) -> list[str]:
-    """Return a line that names the layers whose estimate a later layer refutes, if there are any."""
-    refuted = [layer for layer in summary["layers"] if layer["refuted_networks"]]
-    if not refuted:
-        return []
-    names = ", ".join(f"layer {layer['layer']} in {layer['refuted_networks']}" for layer in refuted)
-    return [f"no compression is counted where a later layer ends higher: {names} of {summary['networks']} networks"]
 
 
 def _describe_not_learned(not_learned: list[int], networks: int) -> str:

@@ -1,9 +1,9 @@
-"""The look that all figures share, and the pieces that they are built from."""
+"""The style that all figures share: colours, grids of panels, legends, and scales for epochs."""
 
 import io
 import math
 import textwrap
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any
 
@@ -18,11 +18,11 @@ from matplotlib.cm import ScalarMappable
 from matplotlib.colors import Normalize, SymLogNorm
 from matplotlib.figure import Figure, FigureBase
 from matplotlib.font_manager import FontProperties
-from numpy.typing import ArrayLike, NDArray
+from numpy.typing import NDArray
 
 from ibrun.plotting.settings import figure_settings
 
-# Okabe and Ito's colours, which stay distinct under colour blindness.
+# These are Okabe and Ito's colours, which stay distinct under colour blindness.
 COLOURS = ("#0072B2", "#E69F00", "#009E73", "#D55E00", "#56B4E9", "#CC79A7", "#000000", "#999999")
 BLUE, ORANGE, GREEN, RED, SKY, PINK, BLACK, _ = COLOURS
 GREY = "#666666"
@@ -45,34 +45,26 @@ _STYLE: Any = {
     "legend.fontsize": 8.5,
     "figure.constrained_layout.use": True,
     "figure.dpi": 160,
-    "pdf.fonttype": 42,  # publishers refuse Type 3 fonts
-    "text.parse_math": False,  # a dollar sign in a user's label stays a dollar sign
+    "pdf.fonttype": 42,  # Publishers refuse Type 3 fonts.
+    "text.parse_math": False,  # A dollar sign in a user's label stays a dollar sign.
 }
 _SMALL_TEXT = {"font.size": 8, "axes.titlesize": 8, "legend.fontsize": 7, "lines.linewidth": 1.1, "lines.markersize": 4}
-_SMALL_TEXT_BELOW = 6  # inches of width
 
 MOST_NAMED_LAYERS = 8
-_SCREEN_PIXELS_PER_INCH = 100
-_SINGLE_PANEL = (5.6, 4.3)  # inches
-_LEAST_PANEL = (1.8, 1.5)  # inches, with its labels, unless the panel's usual size is small already
-# Where only the figure's width is given, a panel gets this share of its usual height: in one row, and in several.
-_ROW_SCALES = (0.65, 0.9)
-_STACKED_SCALE = 0.55
-_CHARACTER_WIDTH = 0.57  # in a legend, in sizes of its font
-_ENTRY_MARGIN = 3.2  # in the same unit: an entry's line sample, and the space on both sides of it
+_FEW_EPOCHS = 12  # A curve of up to so many epochs gets a marker at each.
 _SUPERSCRIPTS = str.maketrans("-0123456789", "⁻⁰¹²³⁴⁵⁶⁷⁸⁹")
 
 
 @contextmanager
 def _style() -> Iterator[None]:
-    """Put ibrun's style in force, with smaller text for a figure as narrow as a paper's column."""
+    """Put ibrun's style in force, with smaller text for a figure that is under 6 inches wide."""
     size = figure_settings().size
-    is_narrow = size is not None and size[0] < _SMALL_TEXT_BELOW
+    is_narrow = size is not None and size[0] < 6
     with mpl.rc_context(_STYLE | (_SMALL_TEXT if is_narrow else {})):
         yield
 
 
-styled = _style()  # a decorator, so that a program that calls ibrun keeps its own style
+styled = _style()  # This decorates functions that draw, so that a program that calls ibrun keeps its own style.
 
 
 class StyledFigure(Figure):
@@ -93,10 +85,10 @@ class StyledFigure(Figure):
         super().savefig(*arguments, **keywords)
 
     def _repr_png_(self) -> tuple[bytes, dict[str, int]]:
-        """Return the picture for Jupyter, with the width at which to show it."""
+        """Return the picture for Jupyter, with the width at which to show it: 100 pixels to the inch."""
         picture = io.BytesIO()
         self.savefig(picture, format="png")
-        return picture.getvalue(), {"width": round(self.get_figwidth() * _SCREEN_PIXELS_PER_INCH)}
+        return picture.getvalue(), {"width": round(self.get_figwidth() * 100)}
 
 
 def series_colours(count: int) -> list[Any]:
@@ -107,7 +99,7 @@ def series_colours(count: int) -> list[Any]:
 
 
 def layer_colours(layers: int) -> list[Any]:
-    """Return colours that run in the layers' order, from dark blue to orange. None is the green of the transition."""
+    """Return colours that run in the layers' order, from dark blue to orange. Green is kept for the transition."""
     return list(mpl.colormaps["plasma"](np.linspace(0.05, 0.82, layers)))
 
 
@@ -142,7 +134,7 @@ def error_bars(table: pd.DataFrame, column: str) -> NDArray[np.float64]:
 
 
 def plain_ticks(axis: Axis) -> None:
-    """Label a logarithmic axis with plain numbers. One that spans under two decades also gets them at 2 and 5."""
+    """Label a logarithmic axis with plain numbers. An axis that spans under two decades gets more ticks."""
     low, high = sorted(axis.get_view_interval())
     if low > 0 and high / low <= 10:
         axis.set_major_locator(ticker.MaxNLocator(7, steps=[1, 2, 5]))
@@ -152,7 +144,7 @@ def plain_ticks(axis: Axis) -> None:
     axis.set_minor_locator(ticker.NullLocator())
 
 
-def _tick_label(value: float, _: object = None) -> str:
+def _tick_label(value: float, _position: int) -> str:
     """Write an ordinary number in full, and a very small or large one as a power of ten."""
     if value == 0 or 0.001 <= abs(value) < 1e5:
         return f"{value:,.6g}"
@@ -168,7 +160,7 @@ def epoch_name(epoch: float) -> str:
 
 def note(axes: Axes, text: str) -> None:
     """Say in an empty panel why there is nothing to draw."""
-    characters = 20 if figure_settings().size else 38  # in a line; a given size may make the panel narrow
+    characters = 20 if figure_settings().size else 38  # A given size may make the panel narrow.
     axes.text(0.5, 0.5, textwrap.fill(text, characters), ha="center", va="center", transform=axes.transAxes, color=GREY)
     axes.set(xticks=[], yticks=[])
 
@@ -185,14 +177,16 @@ def panels(
     Args:
         count: The number of panels.
         columns: The number of panels in a row. By default the grid is about square.
-        size: Each panel's usual width and height in inches.
+        size: Each panel's usual width and height in inches. A single panel has a size of its own.
         least: The width and height below which a panel is not readable. The figure grows taller to give them.
         sharing: Arguments of ``Figure.subplots``. They hold only if the panels keep their columns.
     """
-    columns = columns or _columns_for(count)
-    width, height = size if count > 1 else _SINGLE_PANEL
+    columns = columns or (count if count <= 3 else math.ceil(count**0.5))
+    width, height = size if count > 1 else (5.6, 4.3)
+    least_width, least_height = least or (min(1.8, 0.55 * width), min(1.5, 0.55 * height))
+
+    # A row that does not fit into the given width is broken into lines of equal length.
     wanted = figure_settings().size
-    least_width, least_height = least or np.minimum(_LEAST_PANEL, _STACKED_SCALE * np.array([width, height]))
     if wanted and wanted[0] < least_width * columns:
         fitting = max(1, int(wanted[0] / least_width))
         lines = math.ceil(columns / fitting)
@@ -205,7 +199,8 @@ def panels(
     elif len(wanted) == 2:
         figure = StyledFigure((wanted[0], wanted[1]))
     else:
-        scale = _STACKED_SCALE if rows > 1 else float(np.clip(wanted[0] / (width * columns), *_ROW_SCALES))
+        # Only the width is given. Panels in a single row shrink with it, and stacked panels are made low.
+        scale = 0.55 if rows > 1 else float(np.clip(wanted[0] / (width * columns), 0.65, 0.9))
         least_height = max(least_height, scale * height)
         figure = StyledFigure((wanted[0], rows * least_height))
     figure.least_height = rows * least_height
@@ -216,19 +211,18 @@ def panels(
     return figure, grid[:count]
 
 
+def single_panel[Data](draw: Callable[[Axes, Data], None], data: Data) -> Figure:
+    """Return a figure whose only panel is drawn by ``draw(axes, data)``, with its legend above."""
+    figure, grid = panels(1)
+    draw(grid[0], data)
+    legend_above(figure, grid)
+    return figure
+
+
 def column_count(grid: Sequence[Axes]) -> int:
     """Count the columns that ``panels`` gave this grid."""
     spec: Any = grid[0].get_gridspec()
     return spec.ncols
-
-
-def _columns_for(count: int) -> int:
-    """Choose a grid that is about square, and wide where there are few panels."""
-    if count <= 3:
-        return count
-    if count == 4:
-        return 2
-    return max(3, math.ceil(count**0.5))
 
 
 def legend_entries(sources: Sequence[Axes]) -> dict[str, Any]:
@@ -242,12 +236,9 @@ def legend_entries(sources: Sequence[Axes]) -> dict[str, Any]:
 
 def legend_above(figure: Figure, sources: Sequence[Axes]) -> None:
     """Put one legend above the panels."""
-    entries = legend_entries(sources)
-    if not entries:
-        return
-
-    width = figure.get_figwidth() * 72 / legend_points()
-    figure.legend(**legend_arguments(entries, width), loc="outside upper center")
+    if entries := legend_entries(sources):
+        width = figure.get_figwidth() * 72 / legend_points()
+        figure.legend(**legend_arguments(entries, width), loc="outside upper center")
 
 
 def legend_points() -> float:
@@ -257,45 +248,41 @@ def legend_points() -> float:
 
 def legend_arguments(entries: dict[str, Any], width: float) -> dict[str, Any]:
     """Return the arguments of a legend with as many columns as fit into ``width``, in sizes of its font."""
-    labels = [textwrap.fill(label, max(1, int((width - _ENTRY_MARGIN) / _CHARACTER_WIDTH))) for label in entries]
+    character_width = 0.57
+    entry_margin = 3.2  # This covers an entry's line sample, and the space on both sides of it.
+    labels = [textwrap.fill(label, max(1, int((width - entry_margin) / character_width))) for label in entries]
     lengths = [max(map(len, label.split("\n"))) for label in labels]
 
     def fits(columns: int) -> bool:
         characters = sum(column.max() for column in np.array_split(lengths, columns))
-        return columns * _ENTRY_MARGIN + characters * _CHARACTER_WIDTH <= width
+        return columns * entry_margin + characters * character_width <= width
 
     columns = max(filter(fits, range(1, len(labels) + 1)), default=1)
     spacing = {"handlelength": 1.7, "handletextpad": 0.5, "columnspacing": 1}
     return {"handles": list(entries.values()), "labels": labels, "ncols": columns} | spacing
 
 
-# Scales for epochs. Training is seen best on a logarithmic one, but a short run has too few epochs for that.
+def _linear_threshold(epochs: NDArray[np.float64]) -> float | None:
+    """Return the power of ten from which a scale of epochs is logarithmic, or None if they span a factor of 20 or less.
 
-FEW_EPOCHS = 12  # up to so many records, each gets a marker
-_TALLEST_COLOUR_BAR = 7  # inches
-_LINEAR_SPAN = 20  # epochs that span no more than this factor get a linear scale
-
-
-def _first_step(epochs: NDArray[np.float64]) -> float | None:
-    """Return the power of ten at which a logarithmic scale should start, or None if a linear scale is better."""
+    Training is seen best on a logarithmic scale, but a short run has too few epochs for one.
+    """
     positive = epochs[epochs > 0]
-    if not len(positive) or positive.max() <= _LINEAR_SPAN * positive.min():
+    if not len(positive) or positive.max() <= 20 * positive.min():
         return None
     return 10.0 ** math.floor(math.log10(positive.min()))
 
 
-def epoch_norm(epochs: ArrayLike) -> Normalize:
+def epoch_norm(epochs: NDArray[np.float64]) -> Normalize:
     """Return the scale of a colour bar for these epochs."""
-    values = np.asarray(epochs, float)
-    first_step = _first_step(values)
-    if first_step is None:
-        return Normalize(values.min(), values.max())
-    return SymLogNorm(linthresh=first_step, linscale=0.3, vmin=values.min(), vmax=values.max())
+    if threshold := _linear_threshold(epochs):
+        return SymLogNorm(linthresh=threshold, linscale=0.3, vmin=epochs.min(), vmax=epochs.max())
+    return Normalize(epochs.min(), epochs.max())
 
 
 def epoch_colour_bar(figure: FigureBase, grid: Sequence[Axes], colours: ScalarMappable) -> None:
-    """Put a colour bar beside the panels, for colours on the scale of ``epoch_norm``."""
-    shrink = min(1, _TALLEST_COLOUR_BAR * figure.dpi / figure.bbox.height)  # type: ignore[attr-defined]
+    """Put a colour bar of at most 7 inches beside the panels, for colours on the scale of ``epoch_norm``."""
+    shrink = min(1, 7 * figure.dpi / figure.bbox.height)  # type: ignore[attr-defined]
     bar = figure.colorbar(colours, ax=grid, label="epoch", aspect=30, pad=0.02, shrink=shrink)
     if isinstance(colours.norm, SymLogNorm):
         plain_ticks(bar.ax.yaxis)
@@ -315,14 +302,13 @@ def epoch_axis(axes: Axes, last: float) -> None:
     epochs = np.unique(points[np.isfinite(points[:, 1]), 0])
     axes.set_xlabel("epoch")
 
-    # A line through one point is invisible, and one through a few hides where the records are.
+    # A line through one point is invisible, and a line through a few hides which epochs were measured.
     for line in curves:
-        if len(epochs) <= FEW_EPOCHS and line.get_marker() == "None":
+        if len(epochs) <= _FEW_EPOCHS and line.get_marker() == "None":
             line.set(marker="o", markersize=3.5)
 
-    first_step = _first_step(epochs)
-    if first_step is not None:
-        axes.set_xscale("symlog", linthresh=first_step, linscale=0.4)
+    if threshold := _linear_threshold(epochs):
+        axes.set_xscale("symlog", linthresh=threshold, linscale=0.4)
         axes.set_xlim(epochs[0], last)
         return
 

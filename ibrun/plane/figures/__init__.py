@@ -1,1 +1,1 @@
-"""The figures of a plane job. Each function draws from a table, and none writes a file."""
+"""The figures of a plane job. No function here writes a file."""

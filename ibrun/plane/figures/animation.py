@@ -11,22 +11,21 @@ from ibrun.plane.figures.plane import draw_networks, frame_plane
 from ibrun.plotting.rendering import Drawing, finish
 from ibrun.plotting.style import epoch_name, legend_above, panels
 
-DOTS_PER_INCH = 110
-FRAME_MILLISECONDS = 100
-LAST_FRAME_MILLISECONDS = 1500
 
+def animate(table: pd.DataFrame, caption: str) -> bytes:
+    """Return a looping GIF of every network's layers, with a frame for each epoch of ``paths.animation_frames``.
 
-def _draw_frames(table: pd.DataFrame, caption: str) -> list[Image.Image]:
-    """Return a picture for each epoch. For speed the axes are drawn once, and only the points and the counter again."""
+    For speed the axes are drawn once, and only the points and the counter of epochs are drawn for each frame.
+    """
     figure, (axes,) = panels(1)
-    figure.set_dpi(DOTS_PER_INCH)
+    figure.set_dpi(110)
 
     # Lay the figure out with the first epoch's points.
     frame_plane(axes, table, whole=table)
     clouds = draw_networks(axes, table[table.epoch == table.epoch.min()])
     legend_above(figure, [axes])
     finish(Drawing(figure, caption))
-    canvas: Any = figure.canvas  # finish has made it an Agg canvas, whose methods Matplotlib does not annotate
+    canvas: Any = figure.canvas  # This is now an Agg canvas, whose methods Matplotlib does not annotate.
     counter = axes.text(0.92, 0.04, "", ha="right", transform=axes.transAxes, fontsize=11)
 
     # Keep a picture of all that stands still.
@@ -48,14 +47,8 @@ def _draw_frames(table: pd.DataFrame, caption: str) -> list[Image.Image]:
             axes.draw_artist(artist)
         picture = Image.fromarray(np.asarray(canvas.buffer_rgba())).convert("RGB")
         frames.append(picture.quantize(method=Image.Quantize.FASTOCTREE))
-    return frames
-
-
-def animate(table: pd.DataFrame, caption: str) -> bytes:
-    """Return a looping GIF of every network's layers, with a frame for each epoch of ``paths.animation_frames``."""
-    first, *others = _draw_frames(table, caption)
-    durations = [FRAME_MILLISECONDS] * len(others) + [LAST_FRAME_MILLISECONDS]
 
     gif = io.BytesIO()
-    first.save(gif, "GIF", save_all=True, append_images=others, duration=durations, loop=0, optimize=False)
+    milliseconds = [100] * (len(frames) - 1) + [1500]  # The last frame stays longer.
+    frames[0].save(gif, "GIF", save_all=True, append_images=frames[1:], duration=milliseconds, loop=0, optimize=False)
     return gif.getvalue()
