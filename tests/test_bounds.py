@@ -15,12 +15,12 @@ from torch import nn
 
 from ibrun import theory
 from ibrun.bounds import formulas, guessing, prediction
+from ibrun.bounds.gradients import step_in_next_epoch, update_directions
 from ibrun.bounds.population import overlap_note, population_of, sample_sizes
 from ibrun.bounds.presentation import count_below_gap
-from ibrun.bounds.run import run_job
+from ibrun.bounds.run import run
 from ibrun.bounds.task import PARTS
-from ibrun.bounds.trajectory import Trajectories, step_in_next_epoch, update_directions
-from ibrun.bounds.trials import Sampler, mean_over_draws
+from ibrun.bounds.trainer import EnsembleTrainer, mean_over_draws
 from ibrun.datasets.dataset import Dataset, one_hot
 from ibrun.errors import UserError
 from ibrun.models.feedforward import Feedforward
@@ -40,9 +40,13 @@ def make_task(**keys):
     return build_task(complete_task(defaults | {"optimizer": {"lr": 0.1, "clip": 1.0}} | keys))
 
 
-def make_sampler(**keys):
+def make_trainer(**keys):
     task = make_task(**keys)
-    return Sampler(task, task.load_data())
+    return EnsembleTrainer(task, task.load_data(), scratch=None, progress=None)
+
+
+def run_job(task, data, scratch, progress):
+    return run(task, SimpleNamespace(scratch=scratch), data, progress)
 
 
 def last_values(task, folder):
@@ -106,12 +110,9 @@ def results_of_a_known_learner(error_rates, networks, draws):
         coins = rng.integers(2, size=(networks, len(error_rates)))
         errs = rng.random(coins.shape) < error_rates
         errors = np.stack([errs & (coins == 1), errs & (coins == 0)], axis=-1).astype(int)  # every label is 0
-        outcomes = prediction.PairOutcomes(coins, errors, errors, population_error=errs.mean(axis=1))
-        measured.append({"summary": np.array([prediction.summarise_draw(outcomes, classes=2)])})
+        measured.append([prediction.summarise_draw(coins, errors, errors, errs.mean(axis=1), classes=2)])
 
-    bounds = SimpleNamespace(pair_draws=draws, coin_draws=networks)
-    sampler = SimpleNamespace(sizes=[len(error_rates)], epochs=[1], bounds=bounds)
-    return prediction.collect(sampler, measured).isel(size=0, epoch=0, estimate=0)
+    return prediction.average_draws(np.array([measured]), networks).isel(size=0, epoch=0, estimate=0)
 
 
 @pytest.mark.parametrize(
@@ -183,39 +184,40 @@ def test_the_guesser_learns_nothing_from_noise_however_few_the_networks():
 @pytest.mark.parametrize("engine", ["fused", "torch"])
 @pytest.mark.parametrize("noise", [0, 0.05])
 def test_terms_are_measured_on_the_steps_that_training_takes(noise, engine):
-    sampler = make_sampler(engine=engine)
+    trainer = make_trainer(engine=engine)
     keys = {"lr": 0.1, "clip": 0.2, "weight_decay": 0.1}
     optimizer = SGLD(**keys, noise=noise) if noise else SGD(**keys)
-    ensemble = sampler.draw_ensemble(sampler.draw_rows(40, "test").reshape(2, 20), "test")
-    sampler.engine.advance(ensemble, optimizer, 8, np.array([9]))
+    ensemble = trainer.draw_ensemble(trainer.draw_rows(40, "test").reshape(2, 20), "test")
+    trainer.engine.advance(ensemble, optimizer, 8, np.array([9]))
 
-    before, batches = step_in_next_epoch(sampler.engine, ensemble, optimizer, 8, positions=np.array([2, 0]))
-    snapshots = sampler.engine.advance(ensemble, optimizer, 8, np.array([10, 11, 12]))
+    before, batches = step_in_next_epoch(trainer.engine, ensemble, optimizer, 8, positions=np.array([2, 0]))
+    snapshots = trainer.engine.advance(ensemble, optimizer, 8, np.array([10, 11, 12]))
     after = [snapshots[0, 2], snapshots[1, 0]]
 
     assert [len(batch) for batch in batches] == [4, 8]
     assert np.array_equal(before[0], snapshots[0, 1])
     for i in range(2):
-        step = optimizer.lr * update_directions(sampler.engine, optimizer, before[i : i + 1], batches[i])[0]
+        step = optimizer.lr * update_directions(trainer.engine, optimizer, before[i : i + 1], batches[i])[0]
         assert np.std(after[i] - before[i] + step) == pytest.approx(noise, rel=0.15, abs=1e-7)
 
 
 def test_the_sampled_variance_sum_is_the_sum_over_every_step(tmp_path):
     bounds = {"parts": ["variance", "lipschitz"], "sizes": [20], "noises": [0.02]}
-    sampler = make_sampler(epochs=100, repeats=30, bounds=bounds)
+    trainer = make_trainer(epochs=100, repeats=30, bounds=bounds)
     optimizer = SGLD(lr=0.1, clip=1.0, noise=0.02)
-    directions = partial(update_directions, sampler.engine, optimizer)
-    ensemble = Trajectories(sampler, 20, optimizer).trial().start()
+    directions = partial(update_directions, trainer.engine, optimizer)
+    samples = np.stack([trainer.draw_rows(20, "sample", network) for network in range(30)])
+    ensemble = trainer.draw_ensemble(samples, "trajectory")
 
     total = 0
     for epoch in range(100):
         for position in range(3):
-            parameters, batches = step_in_next_epoch(sampler.engine, ensemble, optimizer, 8, np.full(30, position))
+            parameters, batches = step_in_next_epoch(trainer.engine, ensemble, optimizer, 8, np.full(30, position))
             own = [directions(w[None], batch)[0] for w, batch in zip(parameters, batches, strict=True)]
-            total += np.square(own - directions(parameters, sampler.reference_rows(0))).sum() / 30
-        sampler.engine.advance(ensemble, optimizer, 8, np.array([3 * (epoch + 1)]))
+            total += np.square(own - directions(parameters, trainer.reference_rows(0))).sum() / 30
+        trainer.engine.advance(ensemble, optimizer, 8, np.array([3 * (epoch + 1)]))
 
-    found = last_values(sampler.task, tmp_path).isel(noise=0)
+    found = last_values(trainer.task, tmp_path).isel(noise=0)
     assert found.variance_bound == pytest.approx(np.sqrt(0.25 / 20 * 0.1**2 / 0.02**2 * total), rel=0.04)
     assert found.lipschitz_bound == pytest.approx(np.sqrt(0.25 / 20 * 300 * 0.1**2 / 0.02**2))
 
@@ -223,10 +225,10 @@ def test_the_sampled_variance_sum_is_the_sum_over_every_step(tmp_path):
 def test_neu_terms_where_the_update_is_all_weight_decay(tmp_path):
     """ḡ(w) = λw, so Γ_t = λ²·d·t·σ² after t steps, and V is next to nothing."""
     optimizer = {"lr": 0.1, "clip": 1e-9, "weight_decay": 0.5}
-    sampler = make_sampler(epochs=10, repeats=20, optimizer=optimizer, bounds={"parts": ["neu"], "sizes": [16]})
-    found = last_values(sampler.task, tmp_path)
+    trainer = make_trainer(epochs=10, repeats=20, optimizer=optimizer, bounds={"parts": ["neu"], "sizes": [16]})
+    found = last_values(trainer.task, tmp_path)
 
-    expected = np.sqrt(1 / 16 * 0.1**2 * 0.5**2 * sampler.engine.model.size * sum(range(20)))
+    expected = np.sqrt(1 / 16 * 0.1**2 * 0.5**2 * trainer.engine.model.size * sum(range(20)))
     assert found.neu_sensitivity.values == pytest.approx(expected, rel=0.02)
     assert found.neu_variance.max() < 1e-4
     total = np.hypot(found.neu_variance, found.neu_sensitivity) + found.neu_output
@@ -242,18 +244,20 @@ def test_neu_output_term_runs_from_nothing_to_the_whole_gap(tmp_path):
     assert found.neu_output.values == pytest.approx([0, float(found.sgd_gap)], abs=0.025)
 
 
-def test_the_prediction_gap_is_that_of_each_network_on_its_own_sample(tmp_path):
+def test_the_prediction_gap_is_that_of_each_network_on_its_own_sample(tmp_path, monkeypatch):
     bounds = {"parts": ["prediction"], "sizes": [16], "pair_draws": 1, "coin_draws": 70}
-    sampler = make_sampler(dataset={"name": "symmetric_12bit_soft"}, epochs=300, batch={"size": 16}, bounds=bounds)
-    (trial,) = prediction.trials(sampler)
-    ensemble = trial.start()
-    sampler.engine.advance(ensemble, trial.optimizer, 16, np.array([300]))
+    trainer = make_trainer(dataset={"name": "symmetric_12bit_soft"}, epochs=300, batch={"size": 16}, bounds=bounds)
+    trained = []
+    train = EnsembleTrainer.train
+    monkeypatch.setattr(EnsembleTrainer, "train", lambda *given: trained.append(given[1]) or train(*given))
+    found = last_values(trainer.task, tmp_path)
+    (ensemble,) = trained
+    assert ensemble.step == 300
 
-    predictions = sampler.predict(ensemble.parameters, sampler.reference_rows(0))
-    wrong = 1 - sampler.population.targets[np.arange(4096), predictions]
+    predictions = trainer.engine.probe(ensemble.parameters, trainer.reference_rows(0)).predictions
+    wrong = 1 - trainer.population.targets[np.arange(4096), predictions]
     gap = wrong.mean() - np.take_along_axis(wrong, ensemble.samples.astype(int), 1).mean()
 
-    found = last_values(sampler.task, tmp_path)
     assert found.prediction_gap == pytest.approx(gap, abs=1e-5)
     assert max(gap, found.prediction_floor) < found.prediction_bound < found.prediction_pooled_bound
 
@@ -308,7 +312,7 @@ def test_a_users_module_gets_the_prediction_bound_and_the_game(tmp_path):
     assert set(task.chosen.refused) == GRADIENT_PARTS
     assert 0.1 < found.prediction_gap < found.prediction_bound
     assert found.guess_accuracy == 1
-    assert Sampler(task, task.load_data()).trainable.sum() == 13 * 16 + 2 * 16 + 17 * 2
+    assert EnsembleTrainer(task, task.load_data(), None, None).trainable.sum() == 13 * 16 + 2 * 16 + 17 * 2
 
 
 def test_divergence_fails_the_job(tmp_path):
@@ -326,13 +330,13 @@ def test_a_run_that_is_stopped_again_and_again_gives_the_same_numbers(tmp_path, 
     data = task.load_data()
     unbroken = run_job(task, data, tmp_path / "unbroken", lambda _: None)
 
-    # Save after the fifth stretch of every seven, and die two stretches later, with work that no checkpoint holds.
-    stretches = []
-    monkeypatch.setattr(Checkpoint, "due", property(lambda _: len(stretches) % 7 == 4))
+    # Save after the fifth chunk of every seven, and die two chunks later, with work that no checkpoint holds.
+    chunks = []
+    monkeypatch.setattr(Checkpoint, "due", property(lambda _: len(chunks) % 7 == 4))
 
     def die_now_and_then(fraction):
-        stretches.append(fraction)
-        if len(stretches) % 7 == 0 and fraction < 0.9:
+        chunks.append(fraction)
+        if len(chunks) % 7 == 0 and fraction < 0.9:
             raise KeyboardInterrupt
 
     for _ in range(100):
@@ -340,7 +344,7 @@ def test_a_run_that_is_stopped_again_and_again_gives_the_same_numbers(tmp_path, 
             resumed = run_job(task, data, tmp_path / "broken", die_now_and_then)
             break
 
-    assert len(stretches) > 14
+    assert len(chunks) > 14
     xr.testing.assert_identical(resumed, unbroken)
 
 

@@ -6,7 +6,7 @@ from scipy import stats
 
 from ibrun import theory
 from ibrun.bounds import formulas
-from ibrun.bounds.prediction import PairOutcomes, summarise_draw
+from ibrun.bounds.prediction import summarise_draw
 from ibrun.theory.generalisation import binary_kl, inverse_binary_kl
 
 
@@ -16,7 +16,7 @@ def summary_of_learner(training_rate, unseen_rate, networks=100, pairs=2000):
     coins = rng.integers(2, size=(networks, pairs))
     rates = np.where(coins[..., None] == np.arange(2), training_rate, unseen_rate)
     errors = (rng.random(rates.shape) < rates).astype(int)  # every label is 0
-    return summarise_draw(PairOutcomes(coins, errors, errors, np.full(networks, unseen_rate)), classes=2)
+    return summarise_draw(coins, errors, errors, np.full(networks, unseen_rate), classes=2)
 
 
 def exact_information(losses):

@@ -15,15 +15,13 @@ from scipy import stats
 from torch.distributions import MultivariateNormal
 
 import ibrun
-from ibrun.certificate import linear
-from ibrun.certificate import run as codes
-from ibrun.certificate.candidate import Candidate, Problem
+from ibrun.certificate import pac_bayes
 from ibrun.certificate.presentation import percent_above
-from ibrun.certificate.run import certify
+from ibrun.certificate.run import as_message, certify
 from ibrun.certificate.sample import CLASSIFIERS, CertificateSettings, draw_counted_sample
 from ibrun.certificate.theorem import guarantee
-from ibrun.coding.computation import Computation, ComputationRun, seeded
-from ibrun.coding.variational import GaussianNetwork
+from ibrun.coding.computation import Computation, seeded
+from ibrun.coding.sent_weights import GaussianNetwork
 from ibrun.datasets.arrays import dataset_from_arrays
 from ibrun.datasets.dataset import Dataset, one_hot
 from ibrun.datasets.load import load_dataset
@@ -74,18 +72,17 @@ def test_the_bound_fails_in_at_most_delta_of_the_trials_and_would_not_without_it
 
 
 def test_trained_classifiers_break_their_certificates_in_at_most_delta_of_the_trials(monkeypatch):
-    monkeypatch.setattr(linear, "DRAWS", 2)
-    monkeypatch.setattr(linear, "BATCH_SIZE", 32)
+    monkeypatch.setattr(pac_bayes, "DRAWS", 2)
+    monkeypatch.setattr(pac_bayes, "BATCH_SIZE", 32)
     data = known_population()
 
     found = []
     for seed in range(40):
-        problem = Problem(sample_of(data, examples=150, seed=seed))
-        candidate = linear.plan_linear("linear", problem, linear.linear_features(problem.message.inputs), effort=0.01)
-        run = ComputationRun(candidate.computation, seed)
-        while not run.finished:
-            run.advance()
-        found.append([*candidate.guarantee()[:2], np.mean(candidate.predictions != data.labels)])
+        sample = sample_of(data, examples=150, seed=seed, effort=0.01)
+        classifier = pac_bayes.plan_linear("linear", sample, pac_bayes.linear_features(as_message(sample).inputs))
+        for _ in classifier.computation.steps:
+            classifier.computation.advance(seed)
+        found.append([*classifier.guarantee()[:2], np.mean(classifier.predictions != data.labels)])
 
     certified, training, true = np.transpose(found)
     assert np.mean(true > certified) <= 0.05
@@ -94,9 +91,11 @@ def test_trained_classifiers_break_their_certificates_in_at_most_delta_of_the_tr
 
 
 def test_a_linear_draw_has_the_density_ratio_that_it_claims(monkeypatch):
-    monkeypatch.setattr(linear, "AXES", 3)
+    monkeypatch.setattr(pac_bayes, "AXES", 3)
     generator = seeded(0, "test")
-    posterior = linear.Posterior(torch.randn(20, 5, generator=generator), torch.zeros(20, dtype=torch.int64), classes=2)
+    posterior = pac_bayes.LinearPosterior(
+        torch.randn(20, 5, generator=generator), torch.zeros(20, dtype=torch.int64), classes=2
+    )
     posterior.find_axes()
     posterior.mean.data.normal_(generator=generator)
     posterior.log_std.data.normal_(-0.5, 0.3, generator=generator)
@@ -119,26 +118,26 @@ def test_a_linear_draw_has_the_density_ratio_that_it_claims(monkeypatch):
 
 def test_a_variational_draw_costs_its_divergence_and_its_prior_on_average():
     generator = seeded(0, "test")
-    network = GaussianNetwork(Problem(sample_of(known_population(features=2))).message, generator).requires_grad_(False)
+    network = GaussianNetwork(as_message(sample_of(known_population(features=2))), generator).requires_grad_(False)
 
     ratios = []
     for _ in range(100):
         network.draw(generator)
-        ratios.append(codes.log_density_ratio(network))
+        ratios.append(pac_bayes.log_density_ratio(network))
     expected = float(network.divergence()) + 16 * 6 * np.log(2)
     assert np.mean(ratios) == pytest.approx(expected, abs=4 * stats.sem(ratios))
 
 
 def test_the_choice_among_draws_and_among_classifiers_is_paid_for():
-    problem = Problem(sample_of(known_population(), examples=300))
-    candidate = Candidate("test", problem, Computation("test", {}), draws=8)
-    perfect = torch.nn.functional.one_hot(problem.message.labels).float()
+    sample = sample_of(known_population(), examples=300)
+    classifier = pac_bayes.DrawnClassifier("test", sample, Computation("test"), draws=8)
+    perfect = torch.nn.functional.one_hot(as_message(sample).labels).float()
     for logits, log_ratio in ((perfect, 9.0), (perfect, 5.0), (-perfect, 0.0)):
-        candidate.offer(logits, log_ratio)
+        classifier.offer(logits, log_ratio)
 
-    assert np.array_equal(candidate.predictions, problem.sample.data.labels)
+    assert np.array_equal(classifier.predictions, sample.data.labels)
     paid = 5 + np.log(8 * len(CLASSIFIERS) * 2 * np.sqrt(300) / 0.05)
-    assert candidate.guarantee().certified_error == pytest.approx(1 - np.exp(-paid / 300))
+    assert classifier.guarantee().certified_error == pytest.approx(1 - np.exp(-paid / 300))
 
 
 def test_no_counted_row_of_a_table_has_a_say_in_another_rows_input(tmp_path):
@@ -152,7 +151,7 @@ def test_no_counted_row_of_a_table_has_a_say_in_another_rows_input(tmp_path):
         table.to_csv(tmp_path / name, index=False)
         return sample_of(load_dataset({"name": "file", "path": tmp_path / name}, seed=0))
 
-    # The change moves the mean, the median that fills gaps and the fence of strays, and it adds a category.
+    # The change moves the mean, the median that fills missing values and the clipping threshold, and adds a category.
     before = load("before.csv")
     changed = before.counted_rows[:80]
     table.loc[changed, "size"] = 3 + 10 * rng.random(80)
@@ -162,7 +161,7 @@ def test_no_counted_row_of_a_table_has_a_say_in_another_rows_input(tmp_path):
     others = np.setdiff1d(np.arange(200), changed)
     assert len(np.setdiff1d(before.scaling_rows, after.counted_rows)) == 20
     assert before.data.inputs.shape != after.data.inputs.shape
-    assert torch.equal(*(Problem(each).message.inputs[Problem(each).places[others]] for each in (before, after)))
+    assert torch.equal(*(as_message(each).inputs[each.places[others]] for each in (before, after)))
 
 
 @pytest.mark.parametrize("shape", [(100, 3), (100, 6, 6)])
@@ -213,8 +212,8 @@ def test_too_few_rows_and_bad_lists_are_refused():
 
 
 def test_a_stopped_run_on_images_resumes_with_the_same_numbers(tmp_path, monkeypatch):
-    monkeypatch.setattr(linear, "DRAWS", 3)
-    monkeypatch.setattr(linear, "UPDATES_PER_STEP", 2)
+    monkeypatch.setattr(pac_bayes, "DRAWS", 3)
+    monkeypatch.setattr(pac_bayes, "UPDATES_PER_STEP", 2)
     images = np.random.default_rng(0).random((40, 6, 6))
     sample = sample_of(dataset_from_arrays(images, np.arange(40) % 3, "images"), classifiers=("radial",), effort=0.002)
     unbroken = certify(sample, 0, "cpu", tmp_path / "unbroken", lambda _: None)

@@ -13,10 +13,9 @@ from scipy import stats
 from scipy.spatial.distance import cdist
 
 from ibrun.certificate import picked
-from ibrun.certificate.candidate import Problem
 from ibrun.certificate.pick_to_learn import RIDGE, KernelRidge, pick_to_learn, round_sizes
 from ibrun.certificate.picked import picked_features
-from ibrun.certificate.run import certify
+from ibrun.certificate.run import as_message, certify
 from ibrun.certificate.sample import CLASSIFIERS, PICKED, CertificateSettings, draw_counted_sample
 from ibrun.certificate.theorem import clopper_pearson_bound, compression_bound
 from ibrun.datasets.dataset import Dataset, one_hot
@@ -28,10 +27,10 @@ def sample_of(data, examples=None, seed=0, **keys):
 
 
 def run_picked(sample):
-    candidate = picked.PickedCandidate("picked", Problem(sample))
-    for step in candidate.computation.steps:
-        step.run(None)
-    return candidate
+    classifier = picked.PickedClassifier("picked", sample, as_message(sample).inputs)
+    for _ in classifier.computation.steps:
+        classifier.computation.advance(seed=0)
+    return classifier
 
 
 def half_plane(rows, noise=0.0, **fields):
@@ -153,8 +152,8 @@ def test_picked_classifiers_break_their_certificates_in_at_most_delta_of_the_tri
     found = []
     for seed in range(40):
         sample = sample_of(data, examples=200, seed=seed, effort=0.005)
-        candidate = run_picked(sample)
-        found.append([candidate.guarantee().certified_error, sample.errors(candidate.predictions, range(500)).mean()])
+        classifier = run_picked(sample)
+        found.append([classifier.guarantee().certified_error, sample.errors(classifier.predictions, range(500)).mean()])
 
     certified, true = np.transpose(found)
     assert np.mean(true > certified) <= 0.05
@@ -167,9 +166,9 @@ def test_with_random_labels_it_gives_up_early_with_a_true_bound(monkeypatch):
     monkeypatch.setattr(picked, "PATIENCE", 16)
     monkeypatch.setattr(KernelRidge, "learn", lambda *given: (learned.extend(given[1]), learn(*given)))
 
-    candidate = run_picked(sample_of(half_plane(2000, noise=0.5)))
-    assert len(learned) == 2 * candidate.is_picked.sum() + 16 < 200
-    assert 0.5 < candidate.guarantee().certified_error < 0.6
+    classifier = run_picked(sample_of(half_plane(2000, noise=0.5)))
+    assert len(learned) == 2 * classifier.is_picked.sum() + 16 < 200
+    assert 0.5 < classifier.guarantee().certified_error < 0.6
 
 
 def test_the_classifier_the_stopping_round_and_the_settings_for_images_are_paid_for():
@@ -179,12 +178,12 @@ def test_the_classifier_the_stopping_round_and_the_settings_for_images_are_paid_
     assert sum(round_sizes(2048)) == 2048
 
     for data, settings in ((table, 1), (images, 48_600)):
-        candidate = run_picked(sample_of(data))
+        classifier = run_picked(sample_of(data))
         size = np.count_nonzero(
-            candidate.is_picked | (candidate.predictions != data.labels)[sample_of(data).counted_rows]
+            classifier.is_picked | (classifier.predictions != data.labels)[sample_of(data).counted_rows]
         )
         expected = compression_bound(size, 100, math.log(0.05 / (len(CLASSIFIERS) * 101 * settings)))
-        assert candidate.guarantee().certified_error == pytest.approx(expected)
+        assert classifier.guarantee().certified_error == pytest.approx(expected)
 
 
 def test_copies_do_not_tighten_the_bound_and_edges_between_classes_are_paid_for():

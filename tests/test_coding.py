@@ -13,10 +13,10 @@ import numpy as np
 import pytest
 import torch
 
-from ibrun.coding import computation, learner
+from ibrun.coding import computation, trainer
 from ibrun.coding.describe import describe
 from ibrun.coding.run import rows_to_send
-from ibrun.coding.settings import CODES, CodingSettings
+from ibrun.coding.task import CODES, CodingSettings
 from ibrun.datasets.dataset import Dataset, one_hot
 from ibrun.errors import UserError
 
@@ -140,9 +140,9 @@ def test_no_length_depends_on_test_labels_threads_or_the_other_codes(tmp_path, b
         assert code.test_accuracy == pytest.approx(1 - bar_codes[name].test_accuracy)
 
 
-@pytest.mark.skipif(not learner.has_native_bfloat16(torch.device("cpu")), reason="this CPU has no bfloat16")
+@pytest.mark.skipif(not trainer.has_native_bfloat16(torch.device("cpu")), reason="this CPU has no bfloat16")
 def test_float32_gives_nearly_the_length_of_bfloat16(tmp_path, bar_codes, monkeypatch):
-    monkeypatch.setattr(learner, "has_native_bfloat16", lambda _: False)
+    monkeypatch.setattr(trainer, "has_native_bfloat16", lambda _: False)
     code = send(bars(), SENT, tmp_path, codes=["doubling"])["doubling"]
     assert code.bits != bar_codes["doubling"].bits
     assert code.bits == pytest.approx(bar_codes["doubling"].bits, rel=0.05)
@@ -182,14 +182,12 @@ def test_every_step_can_start_from_a_checkpoint(tmp_path, bar_codes, monkeypatch
     def rebuilt_often(stages, seed, scratch, identity, progress):
         for stage in stages:
             for planned in stage:
-                run = computation.ComputationRun(planned, seed)
                 if planned.name in saved:
-                    run.restore(saved[planned.name])
-                for _ in range(3):
-                    if not run.finished:
-                        run.advance()
-                saved[planned.name] = {name: np.array(value) for name, value in run.state().items()}
-                unfinished.append(not run.finished)
+                    planned.restore(saved[planned.name])
+                for _ in planned.steps[planned.steps_done :][:3]:
+                    planned.advance(seed)
+                saved[planned.name] = {name: np.array(value) for name, value in planned.arrays().items()}
+                unfinished.append(planned.steps_done < len(planned.steps))
             if any(unfinished):
                 return
 
@@ -207,7 +205,7 @@ def test_every_step_can_start_from_a_checkpoint(tmp_path, bar_codes, monkeypatch
 
 
 def test_an_interruption_stops_the_other_threads(tmp_path):
-    endless = computation.Computation("endless", {})
+    endless = computation.Computation("endless")
     for _ in range(1000):
         endless.add(lambda _: taken.append(time.sleep(0.01)))
     taken = []

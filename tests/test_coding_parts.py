@@ -8,19 +8,15 @@ import pytest
 import torch
 from scipy.special import expit
 
-from ibrun.coding.code import Code, mutual_information_bound
+from ibrun.coding.code import Code, block_edges, hard_labels, make_message, mutual_information_bound
 from ibrun.coding.computation import seeded
 from ibrun.coding.describe import describe
 from ibrun.coding.doubling import switch
-from ibrun.coding.features import deskew, diffusion_features
-from ibrun.coding.forecast import block_edges
-from ibrun.coding.gaussian_process import kalman_update
-from ibrun.coding.learner import ITERATIONS, MOMENTUM, UPDATE_SIZE, Muon, distort, orthogonalised
-from ibrun.coding.message import hard_labels, make_message
-from ibrun.coding.mixture import fit_pool, pooled
+from ibrun.coding.features import deskew, diffusion_features, distort
+from ibrun.coding.prequential import fit_pool, kalman_update, pooled
 from ibrun.coding.run import rows_to_send
-from ibrun.coding.sent_weights import elias_gamma_bits, integer_bits
-from ibrun.coding.variational import gaussian_kl
+from ibrun.coding.sent_weights import elias_gamma_bits, gaussian_kl, integer_bits
+from ibrun.coding.trainer import ITERATIONS, MOMENTUM, UPDATE_SIZE, Muon, orthogonalised
 from ibrun.datasets.dataset import Dataset, one_hot
 from ibrun.errors import UserError
 

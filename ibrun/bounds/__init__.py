@@ -1,5 +1,6 @@
-"""The task that sets generalisation bounds from mutual information beside the gaps that they bound.
+"""The task that compares information-theoretic generalisation bounds with the gaps that they bound.
 
-``task.py`` has the keys, ``run.py`` trains, and ``presentation.py`` shows the results. Each of ``prediction.py``,
-``langevin.py``, ``neu.py`` and ``guessing.py`` plans its own trials and turns their measurements into results.
+The gap is the expected population error minus the training error. The loss is the 0-1 error, so a bound of 1 or more is
+vacuous. ``formulas.py`` has the theorems. ``gradients.py``, ``prediction.py`` and ``guessing.py`` each train networks
+with the ``EnsembleTrainer`` of ``trainer.py``, and estimate the quantities that their theorems need.
 """

@@ -1,8 +1,8 @@
-"""Generalisation bounds beside the gap that they bound, and the guessing game."""
+"""The figures of the generalisation bounds, each beside the gap that it bounds, and of the guessing game."""
 
-from collections.abc import Callable
-from typing import Any, NamedTuple
+from typing import Any
 
+import pandas as pd
 import xarray as xr
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
@@ -22,11 +22,9 @@ from ibrun.plotting.style import (
     series_colours,
 )
 
-VACUOUS = 1.0  # no gap in error can exceed this
-LINEAR_BELOW = 0.01  # the axis of gaps is linear below this, as a measured gap can be zero or negative
-
-# The overview has more curves than the shared style has colours.
-OLIVE = "#999933"
+VACUOUS = 1.0  # No gap in error can exceed this.
+LINEAR_BELOW = 0.01  # The axis of gaps is linear below this, since a measured gap can be zero or negative.
+OLIVE = "#999933"  # The overview has more curves than the shared style has colours.
 
 GAP_LABEL = "gap in error (fraction of examples)"
 INFORMATION_LABEL = "I(coin;W | samples), from below (bits)"
@@ -38,71 +36,68 @@ AXIS_LABELS = {
     "game_noise": "noise σ on the weights",
 }
 
+Curves = dict[str, tuple[Any, str, str]]  # A variable's name gives its curve's colour, style and label.
 
-class Published(NamedTuple):
-    """A paper's gap and prediction-based bound at one sample size."""
+PREDICTION_CURVES: Curves = {
+    "prediction_gap": (BLACK, "o-", "measured gap"),
+    "prediction_pooled_bound": (PINK, "P-", "prediction-based bound (pooled, from above)"),
+    "prediction_bound": (BLUE, "s-", "prediction-based bound (plug-in, errs either way)"),
+    "prediction_floor": (SKY, ":", "the plug-in with unrelated coins"),
+    "loss_difference_bound": (OLIVE, "x--", "loss-difference bound (estimate)"),
+}
+SGLD_CURVES: Curves = {
+    "sgld_gap": (BLACK, "o-", "measured gap"),
+    "lipschitz_bound": (RED, "^-", "Lipschitz bound (closed form)"),
+    "variance_bound": (ORANGE, "v-", "gradient-variance bound (estimate)"),
+}
+SGD_CURVES: Curves = {
+    "sgd_gap": (BLACK, "o-", "measured gap"),
+    "neu_bound": (GREEN, "D-", "Neu et al.'s bound (estimate)"),
+}
+NEU_TERM_CURVES: Curves = {
+    "neu_variance": (ORANGE, "--", "gradient variance V (estimate)"),
+    "neu_sensitivity": (BLUE, "-.", "gradient sensitivity Γ (estimate)"),
+    "neu_output": (PINK, ":", "output sensitivity Δ (estimate)"),
+}
 
-    size: int
-    gap: float
-    bound: float
+# Each column of the overview has a title, its curves, and its dimensions of noise.
+OVERVIEW_COLUMNS = (
+    ("Pairs: ", PREDICTION_CURVES, ()),
+    ("SGLD: ", SGLD_CURVES, ("noise",)),
+    ("Plain SGD: ", SGD_CURVES, ("sigma",)),
+)
 
 
-class Column(NamedTuple):
-    """One way of training in the overview."""
-
-    title: str
-    draw: Callable[[Axes, xr.Dataset], None]
-    noise: dict[str, float]  # the level that is shown, by its dimension
+def middle(results: xr.Dataset, dimension: str) -> Any:
+    """Return the middle sample size or level of noise, which is shown where there is room for only one."""
+    return results[dimension][results.sizes[dimension] // 2].item()
 
 
-def middle_size(results: xr.Dataset) -> int:
-    """Return the sample size that is shown where only one is."""
-    return int(results["size"][results.sizes["size"] // 2])
+def _draw_panel(axes: Axes, results: xr.Dataset, curves: Curves, along: str, title: str = "", **noise: float) -> None:
+    """Draw curves with their intervals along one dimension, at the middle size, the last epoch and the given noise.
 
+    A curve that the results lack is left out. Its part was not run, or the results are from an older version.
+    """
+    fixed = {"size": middle(results, "size"), "epoch": int(results.epoch[-1])}
+    facts = {"size": f"n = {fixed['size']:,}", "epoch": f"epoch {fixed['epoch']:,}"}
+    facts |= {dimension: f"σ = {level:g}" for dimension, level in noise.items()}
+    fixed.pop(along, None)
+    facts.pop(along, None)
+    axes.set(xlabel=AXIS_LABELS[along], title=title + ", ".join(facts.values()))
 
-def _middle_noise(results: xr.Dataset, dimension: str) -> dict[str, float]:
-    """Return the level of noise that is shown where only one is, by its dimension."""
-    return {dimension: float(results[dimension][results.sizes[dimension] // 2])}
-
-
-def _set_up_panel(
-    results: xr.Dataset, axes: Axes, along: str, title: str = "", noise: dict[str, float] | None = None
-) -> xr.Dataset:
-    """Label a panel that runs along one dimension, and return its results: at the middle size and the last epoch."""
-    fixed: dict[str, float] = {}
-    facts = []
-    if along != "size":
-        fixed["size"] = middle_size(results)
-        facts.append(f"n = {fixed['size']:,}")
-    if along != "epoch":
-        fixed["epoch"] = int(results.epoch[-1])
-        facts.append(f"epoch {fixed['epoch']:,}")
-    for dimension, level in (noise or {}).items():
-        fixed[dimension] = level
-        facts.append(f"σ = {level:g}")
-
-    heading = ", ".join(facts)
-    if title:
-        heading = f"{title}: {heading}"
-    axes.set(xlabel=AXIS_LABELS[along], title=heading)
-
-    # A logarithmic axis needs a linear stretch to show a noise of 0.
+    # A logarithmic axis needs a linear part to show a noise of 0.
     x = results[along].values
     if x[0] > 0:
         axes.set_xscale("log")
     else:
-        first_positive = x[1] if len(x) > 1 else 1
-        axes.set_xscale("symlog", linthresh=first_positive, linscale=0.5)
+        axes.set_xscale("symlog", linthresh=x[1] if len(x) > 1 else 1, linscale=0.5)
 
-    return results.sel(fixed)
-
-
-def _curve(axes: Axes, values: xr.DataArray, colour: Any, label: str, style: str = "o-") -> None:
-    """Draw values (x, estimate) as a line within the band of its interval."""
-    x = values[values.dims[0]].values
-    value, low, high = values.values.T
-    axes.plot(x, value, style, color=colour, label=label, markersize=3)
-    axes.fill_between(x, low, high, color=colour, alpha=0.18, linewidth=0)
+    shown = results.sel(fixed | noise)
+    for name, (colour, style, label) in curves.items():
+        if name in shown:
+            value, low, high = shown[name].broadcast_like(shown[along]).transpose("estimate", along).values
+            axes.plot(x, value, style, color=colour, label=label, markersize=3)
+            axes.fill_between(x, low, high, color=colour, alpha=0.18, linewidth=0)
 
 
 def _share_gap_axis(row: list[Axes]) -> None:
@@ -122,65 +117,9 @@ def _share_gap_axis(row: list[Axes]) -> None:
     row[0].set_ylabel(GAP_LABEL)
 
 
-def _draw_prediction(axes: Axes, results: xr.Dataset) -> None:
-    """Draw the bounds from the predictions and the losses on pairs of examples, and their gap."""
-    _curve(axes, results.prediction_gap, BLACK, "measured gap")
-    if "prediction_pooled_bound" in results:  # results stored by version 0.1.0 lack it
-        _curve(axes, results.prediction_pooled_bound, PINK, "prediction-based bound (pooled, from above)", "P-")
-    _curve(axes, results.prediction_bound, BLUE, "prediction-based bound (plug-in, errs either way)", "s-")
-    _curve(axes, results.prediction_floor, SKY, "the plug-in with unrelated coins", ":")
-
-    if "loss_difference_bound" in results:
-        _curve(axes, results.loss_difference_bound, OLIVE, "loss-difference bound (estimate)", "x--")
-
-
-def _draw_langevin(axes: Axes, results: xr.Dataset) -> None:
-    """Draw the bounds for SGLD, and their gap."""
-    _curve(axes, results.sgld_gap, BLACK, "measured gap")
-    if "lipschitz_bound" in results:
-        _curve(axes, results.lipschitz_bound, RED, "Lipschitz bound (closed form)", "^-")
-    if "variance_bound" in results:
-        _curve(axes, results.variance_bound, ORANGE, "gradient-variance bound (estimate)", "v-")
-
-
-def _draw_neu(axes: Axes, results: xr.Dataset) -> None:
-    """Draw Neu et al.'s bound, and its gap."""
-    _curve(axes, results.sgd_gap.broadcast_like(results.neu_bound), BLACK, "measured gap")
-    _curve(axes, results.neu_bound, GREEN, "Neu et al.'s bound (estimate)", "D-")
-
-
-def _draw_published(axes: Axes, published: list[Published]) -> None:
-    """Draw a paper's values against the sample size, as open markers."""
-    sizes, gaps, bounds = zip(*published, strict=True)
-    open_markers: dict[str, Any] = {"markerfacecolor": "none", "markersize": 9}
-    axes.plot(sizes, gaps, "o", color=BLACK, label="published gap", **open_markers)
-    axes.plot(sizes, bounds, "s", color=BLUE, label="published bound (plug-in)", **open_markers)
-
-
-def _overview_columns(results: xr.Dataset) -> list[Column]:
-    """Return a column for each way of training that the results hold."""
-    columns = []
-    if "prediction_bound" in results:
-        columns.append(Column("Pairs", _draw_prediction, noise={}))
-    if "sgld_gap" in results:
-        columns.append(Column("SGLD", _draw_langevin, _middle_noise(results, "noise")))
-    if "neu_bound" in results:
-        columns.append(Column("Plain SGD", _draw_neu, _middle_noise(results, "sigma")))
-    return columns
-
-
-def _refusals(refused: dict[str, str]) -> str:
-    """Say which parts were refused, with each reason once."""
-    sentences = []
-    for reason in dict.fromkeys(refused.values()):
-        parts = [part for part in refused if refused[part] == reason]
-        sentences.append(f"Refused: {', '.join(parts)}. {reason}")
-    return " ".join(sentences)
-
-
-def overview(results: xr.Dataset, refused: dict[str, str], published: list[Published]) -> Figure:
+def overview(results: xr.Dataset, refused: dict[str, str], published: pd.DataFrame) -> Figure:
     """Draw a column for each way of training, against epoch above and against sample size below."""
-    columns = _overview_columns(results)
+    columns = [(title, curves, noises) for title, curves, noises in OVERVIEW_COLUMNS if curves.keys() & results.keys()]
     if not columns:
         figure, (axes,) = panels(1)
         note(axes, "No bound was asked for. The guessing game has its own figure.")
@@ -192,15 +131,19 @@ def overview(results: xr.Dataset, refused: dict[str, str], published: list[Publi
     rows = {"epoch": grid[:width], "size": grid[width:]}
 
     for along, row in rows.items():
-        for axes, column in zip(row, columns, strict=False):
-            column.draw(axes, _set_up_panel(results, axes, along, column.title, column.noise))
-    if published:
-        _draw_published(rows["size"][0], published)
+        for axes, (title, curves, noises) in zip(row, columns, strict=False):
+            _draw_panel(axes, results, curves, along, title, **{noise: middle(results, noise) for noise in noises})
+    if len(published):
+        style: dict[str, Any] = {"data": published, "markerfacecolor": "none", "markersize": 9}
+        rows["size"][0].plot("size", "gap", "o", color=BLACK, label="published gap", **style)
+        rows["size"][0].plot("size", "bound", "s", color=BLUE, label="published bound (plug-in)", **style)
     for row in rows.values():
         _share_gap_axis(row[: len(columns)])
 
     if refused:
-        note(rows["epoch"][-1], _refusals(refused))
+        parts_by_reason = {why: [part for part in refused if refused[part] == why] for why in refused.values()}
+        sentences = [f"Refused: {', '.join(parts)}. {reason}" for reason, parts in parts_by_reason.items()]
+        note(rows["epoch"][-1], " ".join(sentences))
         for row in rows.values():
             row[-1].set_axis_off()
 
@@ -218,16 +161,14 @@ def langevin(results: xr.Dataset) -> Figure:
     for first, along in ((0, "epoch"), (width, "size")):
         row = grid[first : first + len(noises)]
         for axes, noise in zip(row, noises, strict=True):
-            _draw_langevin(axes, _set_up_panel(results, axes, along, noise={"noise": noise}))
+            _draw_panel(axes, results, SGLD_CURVES, along, noise=noise)
         _share_gap_axis(row)
 
-    # The last row shows what noise buys, and what it costs.
-    bound_axes = grid[2 * width]
-    _draw_langevin(bound_axes, _set_up_panel(results, bound_axes, "noise"))
+    # The last row shows how noise tightens the bounds, and how it raises the error.
+    bound_axes, error_axes = grid[2 * width : 2 * width + 2]
+    _draw_panel(bound_axes, results, SGLD_CURVES, "noise")
     _share_gap_axis([bound_axes])
-
-    error_axes = grid[2 * width + 1]
-    _curve(error_axes, _set_up_panel(results, error_axes, "noise").sgld_error, GREEN, "population error")
+    _draw_panel(error_axes, results, {"sgld_error": (GREEN, "o-", "population error")}, "noise")
     error_axes.set(ylabel="error (fraction of examples)", ylim=(0, None))
 
     legend_above(figure, grid)
@@ -240,14 +181,9 @@ def langevin(results: xr.Dataset) -> Figure:
 def neu(results: xr.Dataset) -> Figure:
     """Draw Neu et al.'s bound and its three terms against the analysis's noise, the epoch and the sample size."""
     figure, grid = panels(3)
-
     for axes, along in zip(grid, ("sigma", "epoch", "size"), strict=True):
-        noise = {} if along == "sigma" else _middle_noise(results, "sigma")
-        shown = _set_up_panel(results, axes, along, noise=noise)
-        _draw_neu(axes, shown)
-        _curve(axes, shown.neu_variance, ORANGE, "gradient variance V (estimate)", "--")
-        _curve(axes, shown.neu_sensitivity, BLUE, "gradient sensitivity Γ (estimate)", "-.")
-        _curve(axes, shown.neu_output, PINK, "output sensitivity Δ (estimate)", ":")
+        noise = {} if along == "sigma" else {"sigma": middle(results, "sigma")}
+        _draw_panel(axes, results, SGD_CURVES | NEU_TERM_CURVES, along, **noise)
 
     _share_gap_axis(grid)
     legend_above(figure, grid)
@@ -258,7 +194,7 @@ def guessing(results: xr.Dataset) -> Figure:
     """Draw what the guesser learns, and what the noise does to the networks, with a line for each sample size."""
     figure, grid = panels(4)
     sizes = results["size"].values.tolist()
-    least_noise = float(results.game_noise[0])
+    least_noise = results.game_noise[0].item()
     contents = (
         ("guess_information", "game_noise", INFORMATION_LABEL),
         ("guess_information", "epoch", INFORMATION_LABEL),
@@ -267,17 +203,10 @@ def guessing(results: xr.Dataset) -> Figure:
     )
 
     for axes, (name, along, label) in zip(grid, contents, strict=True):
-        if along == "epoch":
-            noise = {"game_noise": least_noise}
-            title = f"σ = {least_noise:g}"
-        else:
-            noise = {}
-            title = f"epoch {int(results.epoch[-1]):,}"
-
+        noise = {"game_noise": least_noise} if along == "epoch" else {}
         for size, colour in zip(sizes, series_colours(len(sizes)), strict=True):
-            shown = _set_up_panel(results.sel(size=[size]), axes, along, noise=noise)
-            _curve(axes, shown[name], colour, f"n = {size:,}")
-        axes.set(ylabel=label, title=title)
+            _draw_panel(axes, results.sel(size=[size]), {name: (colour, "o-", f"n = {size:,}")}, along, **noise)
+        axes.set(ylabel=label, title=f"σ = {least_noise:g}" if noise else f"epoch {int(results.epoch[-1]):,}")
 
     legend_above(figure, grid)
     return figure

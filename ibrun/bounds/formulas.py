@@ -7,8 +7,8 @@ from numpy.typing import ArrayLike, NDArray
 from scipy import stats
 from scipy.special import rel_entr
 
-R = 0.5  # a loss within [0, 1] is sub-Gaussian with this constant
-ROUNDING_ERROR = 1e-12  # of a difference of entropies, in nats
+R = 0.5  # A loss within [0, 1] is sub-Gaussian with this constant.
+ROUNDING_ERROR = 1e-12  # A difference of entropies may be wrong by this many nats.
 
 
 def xu_raginsky_bound(information: ArrayLike, examples: ArrayLike, subgaussian: float = R) -> NDArray[np.float64]:
@@ -91,7 +91,10 @@ def prediction_bound(information: ArrayLike) -> float:
 
     With plug-in estimates of the information, the result can err either way. Chance agreement with the coins raises
     it. Rare errors lower it: a pair on which no network happened to err counts as 0, and under the square root the
-    pairs with an error do not make up for that.
+    pairs with an error do not make up for that. For example, a learner that fits its sample and errs on each unseen
+    example with chance p has I_i = p·ln 2. With p = 0.01 and 30 networks, the plug-in gives 0.47 of the true bound.
+
+    Such a pair adds p to the gap and √(2p·ln 2) to the true bound, so the bound gets looser as errors become rare.
 
     Args:
         information: I(F_i;U_i) of each pair, in nats, for one draw of the pairs.
@@ -102,9 +105,15 @@ def prediction_bound(information: ArrayLike) -> float:
 def pooled_prediction_bound(mean_information: ArrayLike, networks: int) -> NDArray[np.float64]:
     """Estimate the prediction-based bound from above, by averaging the information before taking the square root.
 
-    The root is concave, so avg_i E√(2·I_i) ≤ √(2·avg_i E I_i), and the right side bounds the gap too. A plug-in
-    estimate from m networks has an expectation of at least (1 − 1/m)·I_i, however rare the errors. With that factor
-    undone, the result's square is in expectation at least the true bound's. The manual has the proof.
+    The result is √(2·avg Î_i·m/(m − 1)), for the plug-in estimates Î_i from m networks. Its square is in expectation at
+    least the true bound's, for any learner and however rare the errors. It is looser where some pairs reveal more than
+    others. The proof has three steps:
+
+    1. The root is concave, so avg_i E√(2·I_i) ≤ √(2·avg_i E I_i), and the right side bounds the gap too.
+    2. Information is convex in p(F|U). So given the m coins, E Î ≥ I(s), where I(s) is the information with a biased
+       coin that shows 1 with the frequency (1 + s)/2 of those m coins.
+    3. An outcome with the likelihoods c·(1 ± t) adds c·(g(t) − g(st)) to I(s) + I(−s), where
+       g(t) = Σ_k t^2k/(k(2k − 1)). Since g(st) ≤ s²·g(t), and s is symmetric with E s² = 1/m, E Î ≥ (1 − 1/m)·I.
 
     Args:
         mean_information: The mean of ``pair_information`` over the pairs and their draws, in nats.
@@ -123,6 +132,7 @@ def loss_information(training_errors: NDArray[np.floating], unseen_errors: NDArr
     Args:
         training_errors: The chance that the training example of each (network, pair) is predicted wrongly.
         unseen_errors: The same for the other example of the pair. Both are 0 or 1, unless labels are soft.
+            Soft labels give the losses of labels that are drawn from p(y|x).
 
     Example:
         >>> round(loss_information(np.zeros(4), np.array([1.0, 0, 0, 0])) / math.log(2), 4)
@@ -138,6 +148,14 @@ def loss_information(training_errors: NDArray[np.floating], unseen_errors: NDArr
 
 def loss_difference_bound(information: float) -> float:
     """Bound the gap by |gen| ≤ √(2·I(ΔL;U)) (Wang & Mao 2023).
+
+    Take one of the pairs at random. ΔL is the difference of its two 0-1 losses, and U is its coin. The unseen loss
+    minus the training loss is a function of (ΔL, U) within [−1, 1]. Its mean is the gap, and would be 0 with an
+    independent coin. By Pinsker's inequality, the two means differ by at most √(2·I(ΔL;U)).
+
+    The bound's tightness explains nothing, because the information is computed from errors on unseen examples. Any
+    learner that fits its sample and has the population error L gets √(2·L·ln 2). The prediction-based bound holds the
+    pairs fixed, whereas this bound pools them, which lowers the information.
 
     Args:
         information: I(the difference of the two losses of a pair; its coin), in nats.

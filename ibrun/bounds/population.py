@@ -1,4 +1,8 @@
-"""The distribution that examples are drawn from, and the sample sizes that it can support."""
+"""The distribution that examples are drawn from, and the sample sizes that it can support.
+
+The population is the uniform distribution over a dataset's training rows, and a test split is not used. On the 12-bit
+tasks this is the true distribution. On other data the rows only stand in for it.
+"""
 
 from collections.abc import Sequence
 from dataclasses import replace
@@ -9,10 +13,10 @@ from ibrun.datasets.dataset import Dataset
 from ibrun.errors import UserError
 
 LARGEST_DEFAULT_SIZE = 2048
-DEFAULT_SIZE_COUNT = 5  # each is half of the next
+DEFAULT_SIZE_COUNT = 5  # Each default size is half of the next.
 # Rows that stand in for a distribution must outnumber a sample so many times, so that it holds under 5% of them.
 ROWS_PER_EXAMPLE = 20
-MOST_CLASSES_LISTED = 20  # in a message
+MOST_CLASSES_LISTED = 20  # An error message lists at most this many classes.
 
 
 def population_of(data: Dataset, classes: Sequence[str] | None) -> Dataset:
@@ -22,27 +26,22 @@ def population_of(data: Dataset, classes: Sequence[str] | None) -> Dataset:
     if classes is None:
         return replace(data, inputs=inputs, targets=targets, n_test=0)
 
-    _check_classes(data, classes)
+    if len(classes) < 2 or not set(classes) <= set(data.classes):
+        known = ", ".join(data.classes[:MOST_CLASSES_LISTED])
+        more = ", …" if len(data.classes) > MOST_CLASSES_LISTED else ""
+        raise UserError(f"bounds.classes=[{', '.join(classes)}] must name two or more of these: {known}{more}.")
+
+    labels = data.labels[: data.n_train]
     columns = [data.classes.index(name) for name in classes]
-    kept = np.isin(data.labels[: data.n_train], columns)
+    for column in columns:
+        if column not in labels:
+            raise UserError(f"No training row has the class {data.classes[column]}. Remove it from bounds.classes.")
+    kept = np.isin(labels, columns)
 
     # Soft labels may give some probability to the classes that are left out.
     targets = np.ascontiguousarray(targets[kept][:, columns])
     targets = targets / targets.sum(axis=1, keepdims=True)
     return replace(data, inputs=inputs[kept], targets=targets, classes=tuple(classes), n_test=0)
-
-
-def _check_classes(data: Dataset, classes: Sequence[str]) -> None:
-    """Refuse a choice of classes unless it names two or more that have training rows."""
-    if len(classes) < 2 or not set(classes) <= set(data.classes):
-        known = ", ".join(data.classes[:MOST_CLASSES_LISTED])
-        if len(data.classes) > MOST_CLASSES_LISTED:
-            known += ", …"
-        raise UserError(f"bounds.classes=[{', '.join(classes)}] must name two or more of these: {known}.")
-
-    for name in classes:
-        if data.classes.index(name) not in data.labels[: data.n_train]:
-            raise UserError(f"No training row has the class {name}. Remove it from bounds.classes.")
 
 
 def sample_sizes(population: Dataset, asked: Sequence[int] | None) -> list[int]:
@@ -55,10 +54,7 @@ def sample_sizes(population: Dataset, asked: Sequence[int] | None) -> list[int]:
         return sorted(asked)
 
     rows = len(population.inputs)
-    largest = LARGEST_DEFAULT_SIZE
-    if not population.exhaustive:
-        largest = min(largest, rows // ROWS_PER_EXAMPLE)
-
+    largest = LARGEST_DEFAULT_SIZE if population.exhaustive else min(LARGEST_DEFAULT_SIZE, rows // ROWS_PER_EXAMPLE)
     sizes = [largest // 2**halvings for halvings in range(DEFAULT_SIZE_COUNT)]
     sizes = [size for size in sizes if size >= 2]
     if not sizes:

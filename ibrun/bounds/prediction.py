@@ -1,10 +1,11 @@
 """Bounds from what the two predictions, or the two losses, on a pair of examples tell of which one was trained on.
 
-For each draw of n pairs, an ensemble is trained in which every network has its own coins, start and batch order.
-A network's coin U_i picks its training example from pair i.
+This is the supersample setting of conditional mutual information (Steinke & Zakynthinou 2020). For each draw of n
+pairs, an ensemble is trained in which every network has its own coins, initial weights and batch order. A network's
+fair coin U_i picks its training example from pair i, and F_i is its two predicted classes for that pair.
 
 To add a bound that uses these networks, give ``DrawSummary`` a field, fill it in ``summarise_draw``, and turn it into
-a variable in ``collect``.
+a variable in ``average_draws``.
 """
 
 from functools import partial
@@ -21,85 +22,85 @@ from ibrun.bounds.formulas import (
     pooled_prediction_bound,
     prediction_bound,
 )
-from ibrun.bounds.trials import Measured, Sampler, Trial, mean_over_draws, variable
+from ibrun.bounds.trainer import EnsembleTrainer, mean_over_draws, variable
+from ibrun.seeding import stream
 from ibrun.threads import parallel_map
-from ibrun.training.engine import Ensemble
 
-NETWORKS_PER_BLOCK = 32  # that a thread runs at a time
-
-
-class PairOutcomes(NamedTuple):
-    """What networks do on one draw of the pairs."""
-
-    coins: NDArray[np.int8]  # (network, pair): the side of the pair that was trained on
-    predictions: NDArray[np.int32]  # (network, pair, side)
-    errors: NDArray[np.float32]  # (network, pair, side)
-    population_error: NDArray[np.float32]  # (network,)
+NETWORKS_PER_BLOCK = 32  # A thread runs this many networks at a time.
 
 
 class DrawSummary(NamedTuple):
-    """The numbers that are kept of one draw of the pairs at one epoch."""
+    """The numbers that are kept of one draw of the pairs at one epoch.
 
-    error: float  # on the population
+    ``bound`` is the plug-in estimate of the prediction-based bound, and ``floor`` is that estimate with unrelated
+    coins. ``information`` is the mean over the pairs of the plug-in I(F_i;U_i), in nats.
+    """
+
+    population_error: float
     gap: float
-    bound: float  # the plug-in estimate
-    floor: float  # the same with unrelated coins
-    information: float  # the mean over pairs of the plug-in I(F_i;U_i), in nats
-    loss_difference: float  # the bound from the losses of all pairs together
+    bound: float
+    floor: float
+    information: float
+    loss_difference: float
 
 
-def _pairs(sampler: Sampler, examples: int, draw: int) -> NDArray[np.uint32]:
-    """Return the rows (pair, side) of one draw of the pairs."""
-    return sampler.draw_rows(2 * examples, "pairs", draw).reshape(examples, 2)
+def prediction_bounds(trainer: EnsembleTrainer) -> xr.Dataset:
+    """Train an ensemble for each sample size and draw of the pairs, and return the bounds and the gap."""
+    draws = range(trainer.task.bounds.pair_draws)
+    summaries = [[_train_on_pairs(trainer, n, draw) for draw in draws] for n in trainer.sizes]
+    return average_draws(np.array(summaries), networks=trainer.task.bounds.coin_draws)
 
 
-def _coins(sampler: Sampler, examples: int, draw: int) -> NDArray[np.int8]:
-    """Return the side (network, pair) of each pair that each network trains on."""
-    coins = sampler.stream("coins", draw).integers(2, size=(examples, sampler.bounds.coin_draws), dtype=np.int8)
-    return np.ascontiguousarray(coins.T)
+def _train_on_pairs(trainer: EnsembleTrainer, examples: int, draw: int) -> NDArray[np.float64]:
+    """Train the ensemble of one draw of the pairs, and return its ``DrawSummary`` at each epoch."""
+    networks = trainer.task.bounds.coin_draws
+    pair_rows = trainer.draw_rows(2 * examples, "pairs", draw)  # Pair i is at the places 2i and 2i + 1.
+    coins = stream(trainer.task.seed, "coins", draw).integers(2, size=(examples, networks), dtype=np.int8).T.copy()
+    ensemble = trainer.draw_ensemble(pair_rows[2 * np.arange(examples) + coins], "prediction", draw)
+    reference = trainer.reference_rows(draw)
+
+    def run_block(first: int) -> tuple[NDArray[np.int32], NDArray[np.float32]]:
+        parameters = ensemble.parameters[first : first + NETWORKS_PER_BLOCK]
+        population_errors = trainer.errors(trainer.engine.probe(parameters, reference).predictions, reference)
+        return trainer.engine.probe(parameters, pair_rows).predictions, population_errors.mean(axis=1)
+
+    def measure() -> DrawSummary:
+        blocks = parallel_map(run_block, range(0, networks, NETWORKS_PER_BLOCK))
+        predictions, population_error = (np.concatenate(arrays) for arrays in zip(*blocks, strict=True))
+        errors = trainer.errors(predictions, pair_rows).reshape(networks, examples, 2)
+        classes = len(trainer.population.classes)
+        return summarise_draw(coins, predictions.reshape(errors.shape), errors, population_error, classes)
+
+    return trainer.train(ensemble, trainer.task.optimizer, trainer.epochs, measure)
 
 
-def _start(sampler: Sampler, examples: int, draw: int) -> Ensemble:
-    """Draw the untrained networks, each with the sample that its coins pick."""
-    pairs = _pairs(sampler, examples, draw)
-    coins = _coins(sampler, examples, draw)
-    return sampler.draw_ensemble(pairs[np.arange(examples), coins], "prediction", draw)
+def summarise_draw(
+    coins: NDArray[np.int8],
+    predictions: NDArray[np.int32],
+    errors: NDArray[np.float32],
+    population_error: NDArray[np.float32],
+    classes: int,
+) -> DrawSummary:
+    """Reduce what the networks do on one draw of the pairs to the numbers that the bounds need.
 
+    Args:
+        coins: The side (network, pair) of each pair that was trained on.
+        predictions: The predicted classes (network, pair, side).
+        errors: The chance that each of those predictions is wrong.
+        population_error: Each network's error on the population.
+        classes: The number of classes.
+    """
+    training_errors = np.where(coins, errors[..., 1], errors[..., 0])
+    unseen_errors = np.where(coins, errors[..., 0], errors[..., 1])
+    gaps = population_error - training_errors.mean(axis=1)
 
-def _outcomes(sampler: Sampler, examples: int, draw: int, ensemble: Ensemble) -> PairOutcomes:
-    """Run the networks on the pairs and on the population."""
-    pair_rows = _pairs(sampler, examples, draw).ravel()
-    reference = sampler.reference_rows(draw)
-    coins = _coins(sampler, examples, draw)
-
-    def run_block(first: int) -> PairOutcomes:
-        block = slice(first, first + NETWORKS_PER_BLOCK)
-        on_pairs = sampler.predict(ensemble.parameters[block], pair_rows)
-        on_population = sampler.predict(ensemble.parameters[block], reference)
-        return PairOutcomes(
-            coins=coins[block],
-            predictions=on_pairs.reshape(-1, examples, 2),
-            errors=sampler.errors(on_pairs, pair_rows).reshape(-1, examples, 2),
-            population_error=sampler.errors(on_population, reference).mean(axis=1),
-        )
-
-    blocks = parallel_map(run_block, range(0, len(coins), NETWORKS_PER_BLOCK))
-    return PairOutcomes(*(np.concatenate(arrays) for arrays in zip(*blocks, strict=True)))
-
-
-def summarise_draw(outcomes: PairOutcomes, classes: int) -> DrawSummary:
-    """Reduce the outcomes on one draw of the pairs to the numbers that the bounds need."""
-    training_errors = np.where(outcomes.coins, outcomes.errors[..., 1], outcomes.errors[..., 0])
-    unseen_errors = np.where(outcomes.coins, outcomes.errors[..., 0], outcomes.errors[..., 1])
-    gaps = outcomes.population_error - training_errors.mean(axis=1)
-
-    # Another network's coins have nothing to do with the predictions, so whatever they seem to tell is chance.
-    unrelated_coins = np.roll(outcomes.coins, 1, axis=0)
-    information_about = partial(pair_information, outcomes.predictions, classes=classes)
-    information, chance_information = parallel_map(information_about, (outcomes.coins, unrelated_coins))
+    # Another network's coins are independent of the predictions, so their estimated information is pure bias.
+    unrelated_coins = np.roll(coins, 1, axis=0)
+    information_about = partial(pair_information, predictions, classes=classes)
+    information, chance_information = parallel_map(information_about, (coins, unrelated_coins))
 
     return DrawSummary(
-        error=float(outcomes.population_error.mean()),
+        population_error=float(population_error.mean()),
         gap=float(gaps.mean()),
         bound=prediction_bound(information),
         floor=prediction_bound(chance_information),
@@ -108,51 +109,35 @@ def summarise_draw(outcomes: PairOutcomes, classes: int) -> DrawSummary:
     )
 
 
-def _measure(sampler: Sampler, examples: int, draw: int, ensemble: Ensemble) -> NDArray[np.float64]:
-    """Return the ensemble's ``DrawSummary`` as an array."""
-    outcomes = _outcomes(sampler, examples, draw, ensemble)
-    return np.array(summarise_draw(outcomes, classes=len(sampler.population.classes)))
-
-
-def trials(sampler: Sampler) -> list[Trial]:
-    """Plan a trial for each sample size and draw of the pairs."""
-    shape = (len(DrawSummary._fields),)
-    return sampler.plan_trials(
-        _start, _measure, shape, draws=sampler.bounds.pair_draws, networks=sampler.bounds.coin_draws
-    )
-
-
-def collect(sampler: Sampler, measured: list[Measured]) -> xr.Dataset:
-    """Average the trials' summaries over the draws of the pairs."""
-    summaries = np.array([trial["summary"] for trial in measured])
-    summaries = summaries.reshape(len(sampler.sizes), sampler.bounds.pair_draws, len(sampler.epochs), -1)
+def average_draws(summaries: NDArray[np.float64], networks: int) -> xr.Dataset:
+    """Average summaries (size, draw, epoch, field) over the draws of the pairs, each of which had so many networks."""
     draws = dict(zip(DrawSummary._fields, summaries.transpose(3, 0, 2, 1), strict=True))  # each (size, epoch, draw)
 
-    error = mean_over_draws(draws["error"], limits=(0, 1))
-    gap = mean_over_draws(draws["gap"], limits=(-1, 1))
-    bound = mean_over_draws(draws["bound"], limits=(0, np.inf))
-    floor = mean_over_draws(draws["floor"], limits=(0, np.inf))
-    loss_difference = mean_over_draws(draws["loss_difference"], limits=(0, np.inf))
+    def mean(field: str, limits: tuple[float, float] = (0, np.inf)) -> NDArray[np.float64]:
+        return mean_over_draws(draws[field], limits)
 
     # The pooled bound rises with the information, so the ends of one interval give those of the other.
-    information = mean_over_draws(draws["information"], limits=(0, np.inf))
-    pooled = pooled_prediction_bound(information, networks=sampler.bounds.coin_draws)
+    pooled = pooled_prediction_bound(mean("information"), networks)
 
     return xr.Dataset(
         {
-            "prediction_error": variable(error, "population error of the networks behind prediction_bound"),
-            "prediction_gap": variable(gap, "their population error minus training error"),
+            "prediction_error": variable(
+                mean("population_error", (0, 1)), "population error of the networks behind prediction_bound"
+            ),
+            "prediction_gap": variable(mean("gap", (-1, 1)), "their population error minus training error"),
             "prediction_bound": variable(
-                bound, "plug-in estimate of the prediction-based bound, which can be too low or too high"
+                mean("bound"), "plug-in estimate of the prediction-based bound, which can be too low or too high"
             ),
             "prediction_pooled_bound": variable(
                 pooled, "estimate of that bound from above, with the information pooled over the pairs and their draws"
             ),
             "prediction_floor": variable(
-                floor, "the plug-in estimate with each network given another's coins: its bias where there is no signal"
+                mean("floor"),
+                "the plug-in estimate with each network given another's coins: its bias where there is no signal",
             ),
             "loss_difference_bound": variable(
-                loss_difference, "estimate of the loss-difference bound, from the losses on both sides of all pairs"
+                mean("loss_difference"),
+                "estimate of the loss-difference bound, from the losses on both sides of all pairs",
             ),
         }
     )

@@ -1,6 +1,7 @@
 """The summary, tables and captions of a generalisation-bounds job."""
 
 import json
+from itertools import product
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -8,7 +9,7 @@ import pandas as pd
 import xarray as xr
 
 from ibrun.bounds import figures
-from ibrun.bounds.figures import VACUOUS, Published
+from ibrun.bounds.figures import VACUOUS
 from ibrun.bounds.population import share_in_sample
 from ibrun.plotting.captions import SEPARATOR, caption
 from ibrun.plotting.intervals import ENDS, Interval
@@ -17,9 +18,7 @@ from ibrun.plotting.tables import text_table
 from ibrun.results.stored import stored_captions, stored_settings
 from ibrun.runner.task import Summary
 
-MAIN_FIGURE = "generalization_bounds"
-
-# Each bound, with the gap of the networks that it is about.
+# Each bound is compared with the gap of the networks that it is about.
 GAPS = {
     "prediction_bound": "prediction_gap",
     "prediction_pooled_bound": "prediction_gap",
@@ -29,69 +28,63 @@ GAPS = {
     "neu_bound": "sgd_gap",
 }
 
-# Harutyunyan et al. 2021, MNIST 4 against 9 after 200 epochs.
-PUBLISHED = [
-    Published(size=75, gap=0.089, bound=0.243),
-    Published(size=250, gap=0.036, bound=0.107),
-    Published(size=1000, gap=0.016, bound=0.047),
-    Published(size=4000, gap=0.008, bound=0.026),
-]
+# Harutyunyan et al. 2021 give these values for MNIST's 4 against 9, after 200 epochs.
+PUBLISHED = pd.DataFrame(
+    {"size": [75, 250, 1000, 4000], "gap": [0.089, 0.036, 0.016, 0.008], "bound": [0.243, 0.107, 0.047, 0.026]}
+)
 PUBLISHED_NETWORK = "four convolutions of 32, 32, 64 and 256 channels with batch normalisation, then 128 ReLU units"
 
 
 class Section(NamedTuple):
-    """One table of the summary."""
+    """One table of the summary, which has a row for each combination of its ``dimensions``.
 
-    key: str  # in summary.json
+    The table holds the variables whose names start with the ``prefixes``. A sweep's table shows the ``headlines``.
+    """
+
     heading: str
-    noise_dimension: str | None
-    prefixes: tuple[str, ...]  # of its variables' names
-    headlines: tuple[str, ...]  # the variables that a sweep's table shows
+    dimensions: tuple[str, ...]
+    prefixes: tuple[str, ...]
+    headlines: tuple[str, ...]
 
 
-SECTIONS = (
-    Section(
-        key="prediction",
+SECTIONS = {
+    "prediction": Section(
         heading="Prediction-based bound (bound: plug-in estimate, which can be too low or too high)",
-        noise_dimension=None,
+        dimensions=("size",),
         prefixes=("prediction_",),
         headlines=("prediction_gap", "prediction_bound", "prediction_pooled_bound"),
     ),
-    Section(
-        key="losses",
+    "losses": Section(
         heading="Bound on the same gap from the pairs' losses (estimate, with all pairs pooled)",
-        noise_dimension=None,
+        dimensions=("size",),
         prefixes=("loss_difference_",),
         headlines=("loss_difference_bound",),
     ),
-    Section(
-        key="sgld",
+    "sgld": Section(
         heading="SGLD (variance: estimate; Lipschitz: closed form)",
-        noise_dimension="noise",
+        dimensions=("size", "noise"),
         prefixes=("sgld_", "variance_", "lipschitz_"),
         headlines=("sgld_gap", "variance_bound", "lipschitz_bound"),
     ),
-    Section(
-        key="sgd",
+    "sgd": Section(
         heading="Plain SGD, Neu et al. (estimates)",
-        noise_dimension="sigma",
+        dimensions=("size", "sigma"),
         prefixes=("sgd_", "neu_"),
         headlines=("sgd_gap", "neu_bound"),
     ),
-    Section(
-        key="guessing",
+    "guessing": Section(
         heading="Guessing game (information: estimate from below, bits)",
-        noise_dimension="game_noise",
+        dimensions=("size", "game_noise"),
         prefixes=("guess_",),
         headlines=("guess_information",),
     ),
-)
+}
 
 # A table's heading makes these prefixes needless in its columns.
 NEEDLESS_PREFIXES = ("guess_", "game_", "sgld_", "sgd_", "neu_", "prediction_")
 # The terminal has room for the intervals of these variables only.
 SUFFIXES_WITH_INTERVALS = ("_gap", "_bound", "_information")
-# What the terminal says under a table that has this variable.
+# The terminal shows each remark under the table that has its variable.
 REMARKS = {
     "prediction_pooled_bound": "pooled_bound estimates the same bound from above, however rare the errors are.",
     "loss_difference_bound": "It is computed from errors on unseen examples, so it only restates the gap.",
@@ -99,7 +92,7 @@ REMARKS = {
 }
 
 
-def _published(results: xr.Dataset) -> list[Published]:
+def _published(results: xr.Dataset) -> pd.DataFrame:
     """Return the published values for the sizes that were run, if the task is the paper's."""
     config = stored_settings(results)
     dataset = config["dataset"]
@@ -107,9 +100,8 @@ def _published(results: xr.Dataset) -> list[Published]:
 
     true_labels = not (dataset["shuffle_labels"] or dataset.get("label_noise"))
     same_task = dataset.get("name") == "mnist" and true_labels and classes == ["4", "9"]
-    if not same_task or "prediction_bound" not in results:
-        return []
-    return [values for values in PUBLISHED if values.size in results["size"]]
+    sizes = results["size"].values.tolist() if same_task and "prediction_bound" in results else []
+    return PUBLISHED[PUBLISHED["size"].isin(sizes)]
 
 
 def _describe_population(results: xr.Dataset) -> str:
@@ -135,32 +127,20 @@ def count_below_gap(bound: xr.DataArray, gap: xr.DataArray) -> int:
     return int((bound.sel(estimate="high", drop=True) < least_absolute_gap).sum())
 
 
-def _count_comparable(bound: xr.DataArray, gap: xr.DataArray) -> int:
-    """Count the cells in which both the bound and the gap have an interval."""
-    return int((bound - gap).sel(estimate="high").count())
-
-
 def _section_rows(results: xr.Dataset, section: Section) -> list[dict[str, Any]]:
     """Return a section's values at the last epoch, with a row for each sample size and level of noise."""
     names = [str(name) for name in results.data_vars if str(name).startswith(section.prefixes)]
     if not names:
         return []
-    last = results[names].isel(epoch=-1)
-
-    cells = [{"size": size} for size in last["size"].values.tolist()]
-    if section.noise_dimension:
-        noises = last[section.noise_dimension].values.tolist()
-        cells = [cell | {section.noise_dimension: noise} for cell in cells for noise in noises]
 
     rows = []
-    for cell in cells:
-        row: dict[str, Any] = dict(cell)
-        values = last.sel(cell)
+    for cell in product(*(results[dimension].values.tolist() for dimension in section.dimensions)):
+        row = dict(zip(section.dimensions, cell, strict=True))
+        values = results.isel(epoch=-1).sel(row)
         for name in names:
-            interval = Interval(*values[name].values.tolist())
-            row |= interval.columns(name)
+            row |= Interval(*values[name].values.tolist()).columns(name)
             if name in GAPS:
-                row[f"{name}_vacuous"] = interval.value >= VACUOUS
+                row[f"{name}_vacuous"] = row[name] >= VACUOUS
         rows.append(row)
     return rows
 
@@ -170,32 +150,31 @@ def summarise(results: xr.Dataset) -> Summary:
     bounds_and_gaps = [(results[bound], results[gap]) for bound, gap in GAPS.items() if bound in results]
     summary = {
         "epoch": int(results.epoch[-1]),
-        "shown_size": figures.middle_size(results),
+        "shown_size": figures.middle(results, "size"),
         "networks": int(results.attrs["networks"]),
         "population": _describe_population(results),
         "refused": json.loads(results.attrs["refused"]),
-        "values_checked": sum(_count_comparable(bound, gap) for bound, gap in bounds_and_gaps),
+        "values_checked": sum(int((bound - gap).sel(estimate="high").count()) for bound, gap in bounds_and_gaps),
         "values_below_gap": sum(count_below_gap(bound, gap) for bound, gap in bounds_and_gaps),
     }
 
-    for section in SECTIONS:
-        rows = _section_rows(results, section)
-        if rows:
-            summary[section.key] = rows
+    for key, section in SECTIONS.items():
+        if rows := _section_rows(results, section):
+            summary[key] = rows
 
     published = _published(results)
-    if published:
+    if len(published):
         summary["published"] = {
             "network": PUBLISHED_NETWORK,
             "our_network": stored_captions(results)["architecture"].replace(SEPARATOR, ", "),
-            "values": [values._asdict() for values in published],
+            "values": published.to_dict("records"),
         }
     return summary
 
 
 def _cell_text(row: dict[str, Any], name: str) -> str:
     """Write one value of a summary's row for the terminal."""
-    if f"{name}_low" not in row:  # a sample size or a level of noise
+    if f"{name}_low" not in row:  # The cell holds a sample size or a level of noise.
         return f"{row[name]:g}"
 
     interval = Interval.of(row, name)
@@ -211,11 +190,9 @@ def _section_table(rows: list[dict[str, Any]]) -> str:
     """Lay out a section's rows for the terminal."""
     columns = {}
     for name in rows[0]:
-        if name.endswith((*ENDS, "_vacuous")):
-            continue
-        heading = name.partition("_")[2] if name.startswith(NEEDLESS_PREFIXES) else name
-        columns[heading] = [_cell_text(row, name) for row in rows]
-
+        if not name.endswith((*ENDS, "_vacuous")):
+            heading = name.partition("_")[2] if name.startswith(NEEDLESS_PREFIXES) else name
+            columns[heading] = [_cell_text(row, name) for row in rows]
     return text_table(pd.DataFrame(columns))
 
 
@@ -223,14 +200,12 @@ def describe(summary: Summary) -> str:
     """Write the summary for the terminal."""
     paragraphs = [[f"{summary['networks']:,} networks, at epoch {summary['epoch']:,}. {summary['population']}."]]
 
-    for section in SECTIONS:
-        if section.key not in summary:
-            continue
-        rows = summary[section.key]
-        if section.noise_dimension:
-            rows = [row for row in rows if row["size"] == summary["shown_size"]]
-        remarks = [remark for name, remark in REMARKS.items() if name in rows[0]]
-        paragraphs.append([section.heading, _section_table(rows), *remarks])
+    # A table with levels of noise has room for one sample size.
+    for key, section in SECTIONS.items():
+        if key in summary:
+            rows = [row for row in summary[key] if len(section.dimensions) == 1 or row["size"] == summary["shown_size"]]
+            remarks = [remark for name, remark in REMARKS.items() if name in rows[0]]
+            paragraphs.append([section.heading, _section_table(rows), *remarks])
 
     if "published" in summary:
         published = summary["published"]
@@ -249,24 +224,17 @@ def describe(summary: Summary) -> str:
             f"{summary['values_below_gap']} of {summary['values_checked']:,} bound values lie below the gap "
             "beyond their 95% intervals."
         )
-    if closing:
-        paragraphs.append(closing)
-
-    return "\n\n".join("\n".join(lines) for lines in paragraphs)
+    return "\n\n".join("\n".join(lines) for lines in [*paragraphs, closing] if lines)
 
 
 def sweep_row(summary: Summary) -> dict[str, Any]:
     """Return the job's line in a sweep's table: the last epoch, the middle size and each part's lowest noise."""
     row = {"size": summary["shown_size"]}
-
-    for section in SECTIONS:
-        if section.key not in summary:
-            continue
-        lowest_noise = next(found for found in summary[section.key] if found["size"] == row["size"])
+    for key, section in SECTIONS.items():
+        rows = [found for found in summary.get(key, []) if found["size"] == row["size"]]
         for name in section.headlines:
-            if name in lowest_noise:
-                row |= {name + end: lowest_noise[name + end] for end in ("", *ENDS)}
-
+            if rows and name in rows[0]:
+                row |= {name + end: rows[0][name + end] for end in ("", *ENDS)}
     return row
 
 
@@ -304,25 +272,19 @@ def _caption(results: xr.Dataset, *details: str) -> str:
     return caption([facts])
 
 
-def _overview(results: xr.Dataset) -> Drawing:
-    """Draw every bound beside its gap."""
-    bounds = stored_settings(results)["bounds"]
+def draw(results: xr.Dataset) -> dict[str, Drawing]:
+    """Draw the overview, and a figure for each part that has levels of noise."""
+    settings = stored_settings(results)
+    bounds = settings["bounds"]
     published = _published(results)
 
     details = [f"{results.attrs['networks']:,} networks in all"]
     if "prediction_bound" in results:
         details.append(f"prediction-based: {bounds['pair_draws']} draws of the pairs × {bounds['coin_draws']} networks")
-    if published:
+    if len(published):
         details.append(f"published network: {PUBLISHED_NETWORK}")
-
-    figure = figures.overview(results, json.loads(results.attrs["refused"]), published)
-    return Drawing(figure, _caption(results, *details))
-
-
-def draw(results: xr.Dataset) -> dict[str, Drawing]:
-    """Draw the overview, and a figure for each part that has levels of noise."""
-    settings = stored_settings(results)
-    drawings = {MAIN_FIGURE: _overview(results)}
+    overview = figures.overview(results, json.loads(results.attrs["refused"]), published)
+    drawings = {"generalization_bounds": Drawing(overview, _caption(results, *details))}
 
     networks = f"{settings['repeats']} networks for each value"
     if "sgld_gap" in results:
@@ -331,7 +293,7 @@ def draw(results: xr.Dataset) -> dict[str, Drawing]:
         drawings["sgd_bound"] = Drawing(figures.neu(results), _caption(results, networks))
 
     if "guess_information" in results:
-        games = f"{settings['bounds']['games']} games of {settings['bounds']['game_networks']} networks"
+        games = f"{bounds['games']} games of {bounds['game_networks']} networks"
         drawings["guessing_game"] = Drawing(figures.guessing(results), _caption(results, games))
 
     return drawings

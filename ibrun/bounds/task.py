@@ -8,7 +8,6 @@ from ibrun.datasets.dataset import Dataset
 from ibrun.errors import UserError
 from ibrun.models.feedforward import Feedforward
 from ibrun.options.building import declared_keys
-from ibrun.options.option import Option
 from ibrun.options.settings import as_typed, setting
 from ibrun.runner.job import Job
 from ibrun.runner.task import BASE_MEMORY, Needs, Task
@@ -17,8 +16,6 @@ from ibrun.training.optimizers.adam import Adam
 from ibrun.training.optimizers.sgd import SGD
 from ibrun.training.optimizers.sgld import SGLD
 from ibrun.training.settings import TrainingSettings
-
-# The keys under ``bounds`` and ``measure``.
 
 # The parts of the task, each with the keys that it reads and some other part does not.
 PART_KEYS = {
@@ -41,7 +38,7 @@ class BoundEpochs:
 
 
 @dataclass(frozen=True, kw_only=True)
-class Bounds:
+class BoundSettings:
     """Which bounds are computed, and from how many samples and networks."""
 
     parts: tuple[str, ...] | None = setting(None, "the parts to run; null is all that hold", choices=PARTS)
@@ -78,12 +75,7 @@ class Bounds:
             raise UserError(f"bounds.game_networks must be a multiple of 4, not {self.game_networks}.")
 
 
-# Which theorems hold for a way of training.
-#
-# The gradient-based theorems opt in. Types are compared exactly, since a subclass may compute something else, and
-# every key that is not listed here must keep its default.
-
-# The keys under which a step is still a fixed function of the weights and of each example in the batch.
+# Under these keys, a step is still a fixed function of the weights and of each example in the batch.
 _COVERED_KEYS = {
     "optimizer": {"lr", "clip", "weight_decay", "noise"},
     "architecture": {"widths", "depth", "channels", "activation", "init", "init_scale", "quantize_bits"},
@@ -98,12 +90,16 @@ class ChosenParts(NamedTuple):
 
 
 def failed_condition(part: str, training: TrainingSettings) -> str | None:
-    """Return the condition of the part's theorem that the training fails, with its remedy, or None if all hold."""
-    # These two look only at trained networks, so they hold for any way of training.
+    """Return the condition of the part's theorem that the training fails, with its remedy, or None if all hold.
+
+    The gradient-based theorems are refused for anything that they are not known to cover. Types are compared exactly,
+    since a subclass may compute something else, and every key outside ``_COVERED_KEYS`` must keep its default.
+    """
+    # These two parts look only at trained networks, so they hold for any way of training.
     if part in ("guessing", "prediction"):
         return None
 
-    # The others need each step to be a known function of the weights and the batch alone.
+    # The other parts need each step to be a known function of the weights and the batch alone.
     optimizer = training.optimizer
     if isinstance(optimizer, Adam):
         return "Adam's step depends on earlier gradients, which the theorem does not cover. Use optimizer=sgd."
@@ -113,10 +109,13 @@ def failed_condition(part: str, training: TrainingSettings) -> str | None:
         return "This objective may have noise or state, which the theorem does not cover. Use objective=cross_entropy."
     if type(training.architecture) is not Feedforward:
         return "This network may have noise or state, which the theorem does not cover. Use a shipped architecture."
+
     for option in (optimizer, training.architecture, training.objective):
-        uncovered = _uncovered_key(option)
-        if uncovered:
-            return uncovered
+        for field, _ in declared_keys(type(option)):
+            value = getattr(option, field.name)
+            if field.name not in _COVERED_KEYS.get(option.group, ()) and value != field.default:
+                typed = f"{option.group}.{field.name}={as_typed(value)}"
+                return f"The theorem is for plain gradient steps, and does not cover {typed}. Leave it out."
 
     if part == "lipschitz" and optimizer.clip is None:
         return "Nothing bounds the gradient's norm. Set optimizer.clip."
@@ -125,56 +124,48 @@ def failed_condition(part: str, training: TrainingSettings) -> str | None:
     return None
 
 
-def _uncovered_key(option: Option) -> str | None:
-    """Name a key of the option that is set although the gradient-based theorems are not known to allow it."""
-    for field, _ in declared_keys(type(option)):
-        value = getattr(option, field.name)
-        if field.name not in _COVERED_KEYS.get(option.group, ()) and value != field.default:
-            key = f"{option.group}.{field.name}"
-            return f"The theorem is for plain gradient steps, and does not cover {key}={as_typed(value)}. Leave it out."
-    return None
-
-
-def choose_parts(asked: tuple[str, ...] | None, training: TrainingSettings) -> ChosenParts:
-    """Choose the parts whose theorems hold. It is an error to have asked by name for one that does not."""
-    chosen = ChosenParts(parts=[], refused={})
-
-    for part in PARTS:
-        if asked is not None and part not in asked:
-            continue
-
-        reason = failed_condition(part, training)
-        if reason is None:
-            chosen.parts.append(part)
-        elif asked is None:
-            chosen.refused[part] = reason
-        else:
-            raise UserError(f"bounds.parts asks for the {part} bound, which does not hold here. {reason}")
-
-    return chosen
-
-
-_BYTES_PER_PARAMETER = 4
-_ENSEMBLES_IN_MEMORY = 12  # copies of an ensemble's parameters: the optimiser's state, snapshots, noise and gradients
-_ENSEMBLES_ON_DISK = 6  # the parameters and two moments, in a checkpoint and in the one that replaces it
-_POPULATIONS_IN_MEMORY = 2  # the chosen rows, and the engine's copy of them
-_BYTES_PER_EXAMPLE = 100  # of each network: its rows, coins, predictions and errors
-_RESULT_BYTES = 1e7
-
-
 @dataclass(frozen=True, kw_only=True)
 class GeneralizationBounds(Task, TrainingSettings):
     """Trains ensembles on samples from a known population, and stores each bound beside the gap that it bounds."""
 
     name: ClassVar[str] = "generalization_bounds"
 
-    bounds: Bounds
+    bounds: BoundSettings
     measure: BoundEpochs
 
     @property
     def chosen(self) -> ChosenParts:
-        """The parts that are run, and those that are refused."""
-        return choose_parts(self.bounds.parts, self)
+        """The parts whose theorems hold, and the others. Asking by name for a part that does not hold is an error."""
+        chosen = ChosenParts(parts=[], refused={})
+        for part in self.bounds.parts or PARTS:
+            reason = failed_condition(part, self)
+            if reason is None:
+                chosen.parts.append(part)
+            elif self.bounds.parts is None:
+                chosen.refused[part] = reason
+            else:
+                raise UserError(f"bounds.parts asks for the {part} bound, which does not hold here. {reason}")
+        return chosen
+
+    @property
+    def sgld_noises(self) -> list[float]:
+        """The levels of SGLD's noise in rising order: ``bounds.noises``, and the optimiser's own if it has one."""
+        return sorted({*self.bounds.noises, self.optimizer.step_noise} - {0})
+
+    @property
+    def ensemble_sizes(self) -> list[int]:
+        """The number of networks in each of the ensembles that are trained at one sample size."""
+        parts = self.chosen.parts
+        sizes = []
+        if "guessing" in parts:
+            sizes += [self.bounds.game_networks] * self.bounds.games
+        if "lipschitz" in parts or "variance" in parts:
+            sizes += [self.repeats] * len(self.sgld_noises)
+        if "neu" in parts:
+            sizes += [self.repeats]
+        if "prediction" in parts:
+            sizes += [self.bounds.coin_draws] * self.bounds.pair_draws
+        return sizes
 
     def idle_keys(self) -> set[str]:
         all_keys = {key for keys in PART_KEYS.values() for key in keys}
@@ -188,17 +179,15 @@ class GeneralizationBounds(Task, TrainingSettings):
         self.check_training(model, population, self.device)
 
         notes = [f"The {part} bound is refused. {reason}" for part, reason in self.chosen.refused.items()]
-        overlap = overlap_note(population, examples)
-        if overlap:
+        if overlap := overlap_note(population, examples):
             notes.append(overlap)
 
-        # One ensemble is trained at a time, so the largest sets the needs.
-        own_counts = {"guessing": self.bounds.game_networks, "prediction": self.bounds.coin_draws}
-        networks = max(own_counts.get(part, self.repeats) for part in self.chosen.parts)
-        ensemble_bytes = _BYTES_PER_PARAMETER * networks * model.size
+        # One ensemble is trained at a time, so the largest sets the needs. Its optimiser state, snapshots, noise and
+        # gradients make 12 copies of its float32 parameters. Each example of each network takes 100 bytes.
+        networks = max(self.ensemble_sizes)
+        ensemble_bytes = 4 * networks * model.size
+        data_bytes = data.inputs.nbytes + 2 * population.inputs.nbytes
+        memory = BASE_MEMORY + data_bytes + 12 * ensemble_bytes + 100 * networks * examples
 
-        memory = BASE_MEMORY + data.inputs.nbytes
-        memory += _POPULATIONS_IN_MEMORY * population.inputs.nbytes
-        memory += _ENSEMBLES_IN_MEMORY * ensemble_bytes
-        memory += _BYTES_PER_EXAMPLE * networks * examples
-        return Needs(memory=memory, disk=_ENSEMBLES_ON_DISK * ensemble_bytes + _RESULT_BYTES, notes=notes)
+        # The parameters and two moments are on disk twice while a checkpoint is replaced. The results take 10 MB.
+        return Needs(memory=memory, disk=6 * ensemble_bytes + 1e7, notes=notes)

@@ -1,5 +1,6 @@
-"""A guarantee on the error of one trained classifier, by sample compression or by PAC-Bayes.
+"""A guarantee on the error of one trained classifier, computed from its training sample alone.
 
-`theorem` has the bounds, and `sample` says which rows they count. `picked` certifies the classifiers of `pick_to_learn`
-on their `features`. `linear` and `codes` train the classifiers that have a prior.
+``theorem.py`` has the bounds. ``sample.py`` says which rows they count, what they assume and what they pay for.
+``picked.py`` certifies the classifiers of ``pick_to_learn.py`` by sample compression, and ``pac_bayes.py`` certifies
+the classifiers that have a prior.
 """

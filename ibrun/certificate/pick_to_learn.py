@@ -3,6 +3,8 @@
 The bound needs the preference property: any subset of the examples that holds the picks must give the same picks. So
 the rounds have fixed sizes, ties are broken by an example's content, and a row's scores depend on the picks and on that
 row alone, down to the last bit.
+
+Pick-to-Learn picks mislabelled examples first, so label noise ruins its classifier, though the bound stays true.
 """
 
 import math
@@ -19,18 +21,22 @@ from ibrun.simd.compiling import compiled
 from ibrun.threads import serial_blas
 
 RIDGE = 0.1
-PICKS_PER_ROUND_SIZE = 128  # rounds grow by one pick after every so many picks
+PICKS_PER_ROUND_SIZE = 128  # Rounds grow by one pick after every so many picks.
 
 Floats = NDArray[np.float32]
 Rows = NDArray[np.int64]
 
 
 class Round(NamedTuple):
-    """The state of Pick-to-Learn after some number of rounds."""
+    """The state of Pick-to-Learn after some number of rounds.
 
-    picks: Rows  # in the order in which they were picked
-    compression_set: Rows  # the picks, and then the other examples that are misclassified
-    predictions: NDArray[np.int64]  # the class of every row
+    The ``picks`` are in the order in which they were picked. The ``compression_set`` holds the picks, and then the
+    other examples that are misclassified. The ``predictions`` give the class of every row.
+    """
+
+    picks: Rows
+    compression_set: Rows
+    predictions: NDArray[np.int64]
 
 
 def round_sizes(most_picks: int) -> list[int]:

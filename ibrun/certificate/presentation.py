@@ -1,4 +1,4 @@
-"""How a certificate job is presented."""
+"""The summary, table and figure of a certificate job."""
 
 import math
 from collections.abc import Callable
@@ -9,18 +9,37 @@ import pandas as pd
 import xarray as xr
 from matplotlib.figure import Figure
 
-from ibrun.plotting.captions import SEPARATOR, caption
+from ibrun.plotting.captions import caption
 from ibrun.plotting.rendering import Drawing
 from ibrun.plotting.style import BLACK, BLUE, ORANGE, RED, SKY, legend_above, panels
 from ibrun.plotting.tables import filled_columns, text_table
 from ibrun.results.stored import stored_captions, stored_settings
 from ibrun.runner.task import Summary
 
-# Each classifier's certified error, beside its errors on the sample and on test rows.
+COLUMNS = [
+    "certified_error",
+    "training_error",
+    "test_error",
+    "held_out_bound",
+    "complexity_nats",
+    "picks",
+    "compression_size",
+    "examples",
+]
 
-ROOM_FOR_LABELS = 1.3  # times the longest bar
-MARKER_OFFSET = 0.25  # of the distance between two bars
-VACUOUS = 0.99  # such a bar may run off the axis, so that it does not squeeze the others
+# Bazinet, Zantedeschi and Germain 2026 certify this error on MNIST, by Pick-to-Learn with a convolutional network on
+# 43,200 images and δ = 0.005. The figure is from the authors' notebook.
+PUBLISHED_ERROR = 0.0292
+
+ROOM_FOR_LABELS = 1.3  # The axis is this many times as long as the longest bar.
+VACUOUS = 0.99  # A longer bar may run off the axis, so that it does not squeeze the others.
+
+# Each classifier sees one of these representations of an image.
+IMAGE_INPUTS = {
+    "hand-made gradient histograms": ("picked", "linear", "radial"),
+    "random convolutions of pixels": ("picked_conv",),
+    "pixels": ("picked_pixels", "variational", "subspace", "compression", "two_part"),
+}
 
 
 def percent_above(fraction: float) -> str:
@@ -35,81 +54,11 @@ def complexity(row: pd.Series) -> str:
     return f"{row['complexity_nats']:,.0f} nats"
 
 
-def draw_certificates(table: pd.DataFrame, exhaustive: bool, published_error: float | None) -> Figure:
-    """Draw a bar for each row of a job's table, with the best classifier at the top."""
-    figure, (axes,) = panels(1)
-    table = table.sort_values("certified_error", kind="stable")
-    places = np.arange(len(table))
-
-    # The training error covers the start of the certified error's bar, so the rest is what complexity adds.
-    certified = table["certified_error"].to_numpy()
-    axes.barh(places, 100 * certified, color=SKY, label="certified error")
-    axes.barh(places, 100 * table["training_error"], color=BLUE, label="training error")
-
-    if table["test_error"].notna().any():
-        label = "true error" if exhaustive else "test error"
-        axes.plot(100 * table["test_error"], places, "D", color=BLACK, markeredgecolor="white", label=label)
-    if table["held_out_bound"].notna().any():
-        # This marker stands below the middle of its bar, clear of the test error and the certificate's number.
-        marker: dict[str, Any] = {"color": ORANGE, "markeredgecolor": BLACK, "markersize": 7}
-        axes.plot(100 * table["held_out_bound"], places + MARKER_OFFSET, "^", label="held-out bound", **marker)
-    if published_error:
-        label = f"published certificate ({published_error:.2%}, on pixels)"
-        axes.axvline(100 * published_error, color=RED, linestyle="--", label=label)
-
-    axes.set_yticks(places, [f"{row['classifier']}\n{complexity(row)}" for _, row in table.iterrows()])
-    axes.invert_yaxis()
-    axes.grid(axis="y", visible=False)
-
-    # The axis goes on beyond the longest bar, but no error is above 100%.
-    informative = certified[certified < VACUOUS]
-    longest = informative.max() if len(informative) else 1
-    end = 100 * ROOM_FOR_LABELS * max(longest, *table["held_out_bound"].dropna(), published_error or 0)
-    axes.set_xlim(0, end)
-    axes.set_xticks([tick for tick in axes.get_xticks() if tick <= min(end, 100)])
-    axes.set(xlabel="error (% of examples)", ylabel="classifier, and its complexity")
-
-    # A white box keeps a line from crossing a number.
-    style: dict[str, Any] = {"textcoords": "offset points", "va": "center", "bbox": {"color": "white", "pad": 1}}
-    for place, error in enumerate(certified):
-        if 100 * error < end:
-            axes.annotate(percent_above(error), (100 * error, place), xytext=(5, 0), **style)
-        else:
-            axes.annotate(f"{percent_above(error)} →", (end, place), xytext=(-5, 0), ha="right", **style)
-
-    legend_above(figure, [axes])
-    return figure
-
-
-FIGURE = "certificate"
-COLUMNS = [
-    "certified_error",
-    "training_error",
-    "test_error",
-    "held_out_bound",
-    "complexity_nats",
-    "picks",
-    "compression_size",
-    "examples",
-]
-
-# Bazinet, Zantedeschi and Germain 2026: Pick-to-Learn with a convolutional network, on MNIST's training split.
-PUBLISHED_ERROR = 0.0292
-
-# The job that is compared with it.
-COMPARED_EXAMPLES = 60_000
-COMPARED_DELTA = 0.05
-
-# What each classifier sees of an image.
-IMAGE_INPUTS = {
-    "hand-made gradient histograms": ("picked", "linear", "radial"),
-    "random convolutions of pixels": ("picked_conv",),
-    "pixels": ("picked_pixels", "variational", "subspace", "compression", "two_part"),
-}
-
-
 def table(results: xr.Dataset) -> pd.DataFrame:
-    """Return the content of results.csv: a row for each classifier. A column that was not stored is left empty."""
+    """Return the content of results.csv: a row for each classifier.
+
+    Version 0.2.1 stored neither picks nor held-out bounds, and its results get empty columns for them here.
+    """
     stored = [name for name in COLUMNS if name in results]
     return results[stored].to_dataframe().reindex(columns=COLUMNS).reset_index()
 
@@ -120,7 +69,7 @@ def _published_error(results: xr.Dataset) -> float | None:
     dataset = settings["dataset"]
 
     same_data = dataset.get("name") == "mnist" and not dataset["shuffle_labels"] and not dataset.get("label_noise")
-    same_claim = results.sizes["example"] == COMPARED_EXAMPLES and settings["certificate"]["delta"] == COMPARED_DELTA
+    same_claim = results.sizes["example"] == 60_000 and settings["certificate"]["delta"] == 0.05
     return PUBLISHED_ERROR if same_data and same_claim else None
 
 
@@ -130,16 +79,6 @@ def _describe_priors(results: xr.Dataset) -> str:
     if scaling_rows:
         return f"features and priors see only the scale of {scaling_rows:,} uncounted rows"
     return "features and priors see no example"
-
-
-def _describe_image_inputs(classifiers: list[str]) -> str:
-    """Say which of these classifiers see hand-made features, and which see pixels."""
-    phrases = []
-    for inputs, users in IMAGE_INPUTS.items():
-        names = [name for name in users if name in classifiers]
-        if names:
-            phrases.append(f"{', '.join(names)}: on {inputs}")
-    return SEPARATOR.join(phrases)
 
 
 def summarise(results: xr.Dataset) -> Summary:
@@ -152,8 +91,7 @@ def summarise(results: xr.Dataset) -> Summary:
     summary["priors"] = _describe_priors(results)
     summary["classifiers"] = rows
 
-    published = _published_error(results)
-    if published:
+    if published := _published_error(results):
         summary["published_error"] = published
     return summary
 
@@ -212,7 +150,55 @@ def draw(results: xr.Dataset) -> dict[str, Drawing]:
     if results.attrs["distinct_rows"] < results.sizes["example"]:
         facts["copies"] = f"valid also if only {results.attrs['distinct_rows']:,} of them are not copies"
     if results.attrs["images"]:
-        facts["features"] = _describe_image_inputs(list(results.classifier.values))
+        for inputs, users in IMAGE_INPUTS.items():
+            if names := [name for name in users if name in results.classifier.values]:
+                facts[inputs] = f"{', '.join(names)}: on {inputs}"
 
-    figure = draw_certificates(table(results), bool(results.attrs["exhaustive"]), _published_error(results))
-    return {FIGURE: Drawing(figure, caption([facts]))}
+    figure = _draw_bars(table(results), bool(results.attrs["exhaustive"]), _published_error(results))
+    return {"certificate": Drawing(figure, caption([facts]))}
+
+
+def _draw_bars(table: pd.DataFrame, exhaustive: bool, published_error: float | None) -> Figure:
+    """Draw a bar for each row of a job's table, with the best classifier at the top."""
+    figure, (axes,) = panels(1)
+    table = table.sort_values("certified_error", kind="stable")
+    places = np.arange(len(table))
+
+    # The training error covers the start of the certified error's bar, so the rest is what complexity adds.
+    certified = table["certified_error"].to_numpy()
+    axes.barh(places, 100 * certified, color=SKY, label="certified error")
+    axes.barh(places, 100 * table["training_error"], color=BLUE, label="training error")
+
+    if table["test_error"].notna().any():
+        label = "true error" if exhaustive else "test error"
+        axes.plot(100 * table["test_error"], places, "D", color=BLACK, markeredgecolor="white", label=label)
+    if table["held_out_bound"].notna().any():
+        # This marker stands below the middle of its bar, clear of the test error and the certificate's number.
+        marker: dict[str, Any] = {"color": ORANGE, "markeredgecolor": BLACK, "markersize": 7}
+        axes.plot(100 * table["held_out_bound"], places + 0.25, "^", label="held-out bound", **marker)
+    if published_error:
+        label = f"published certificate ({published_error:.2%}, on pixels)"
+        axes.axvline(100 * published_error, color=RED, linestyle="--", label=label)
+
+    axes.set_yticks(places, [f"{row['classifier']}\n{complexity(row)}" for _, row in table.iterrows()])
+    axes.invert_yaxis()
+    axes.grid(axis="y", visible=False)
+
+    # The axis goes on beyond the longest bar, but no error is above 100%.
+    informative = certified[certified < VACUOUS]
+    longest = informative.max() if len(informative) else 1
+    end = 100 * ROOM_FOR_LABELS * max(longest, *table["held_out_bound"].dropna(), published_error or 0)
+    axes.set_xlim(0, end)
+    axes.set_xticks([tick for tick in axes.get_xticks() if tick <= min(end, 100)])
+    axes.set(xlabel="error (% of examples)", ylabel="classifier, and its complexity")
+
+    # A white box keeps a line from crossing a number.
+    style: dict[str, Any] = {"textcoords": "offset points", "va": "center", "bbox": {"color": "white", "pad": 1}}
+    for place, error in enumerate(certified):
+        if 100 * error < end:
+            axes.annotate(percent_above(error), (100 * error, place), xytext=(5, 0), **style)
+        else:
+            axes.annotate(f"{percent_above(error)} →", (end, place), xytext=(-5, 0), ha="right", **style)
+
+    legend_above(figure, [axes])
+    return figure

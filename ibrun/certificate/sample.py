@@ -1,4 +1,29 @@
-"""Which rows the bound counts, and inputs that those rows have had no say in."""
+"""The sample behind a certificate: which rows it counts, what it assumes of them, and what it pays for.
+
+The examples must be independent draws from the distribution that new examples come from, which no program can check.
+Several visits of one patient break the assumption, as do an image and its mirror image.
+
+- A prior must not depend on a counted row. A user's table, arrays or images therefore set aside a random tenth of the
+  sample. Those rows alone set the scale, fill missing values and place the clipping thresholds for outliers. MNIST's
+  pixels are divided by 255, which needs no rows. A ``Dataset`` that a user's code builds is used as it is, so that code
+  must not scale it by its own rows.
+- Duplicate inputs may be independent draws, or may be one example that was recorded twice. A bound is computed for each
+  case, and the larger is reported. The first bound counts every row. The second counts each input once, and leaves out
+  the inputs that were set aside. ``certificate.independent_rows=true`` asserts the first case.
+- Where the rows are the whole population, as on the 12-bit tasks, the sample is drawn from them with replacement.
+- The list of classes and the table's layout count as fixed beforehand. The layout is which columns are inputs, and
+  whether each holds numbers or text.
+
+Choosing the best of M bounds is valid if each gets δ/M. This union bound costs ln M nats, and is paid for:
+
+- the classifier, among all of ``CLASSIFIERS``, however few are run;
+- each edge of ``dataset.classes``, which is the label of one of the N rows, and costs ln N and one example;
+- the round at which Pick-to-Learn stops, and its settings for images (see ``picked.py``);
+- the best of several draws of the weights, a code's rounding grid, and a prior's scales (see ``pac_bayes.py``).
+
+Choices among a user's own runs are not paid for. To take the best of M seeds, efforts or sets of columns, divide
+``certificate.delta`` by M.
+"""
 
 import math
 from dataclasses import dataclass
@@ -15,12 +40,20 @@ from ibrun.errors import UserError
 from ibrun.options.settings import setting
 from ibrun.seeding import stream
 
-# The keys under `certificate`.
-
 PICKED = ("picked", "picked_conv", "picked_pixels")
 NEED_IMAGES = ("picked_conv", "picked_pixels")
 DEFAULT_CLASSIFIERS = (*PICKED, "linear", "radial")
 CLASSIFIERS = (*DEFAULT_CLASSIFIERS, "variational", "subspace", "compression", "two_part")
+
+# This share of the sample sets the scale of a user's inputs, within the limits that follow.
+SCALING_SHARE = 0.1
+FEWEST_SCALING_ROWS = 5
+MOST_SCALING_ROWS = 1000
+
+MOST_PICKS = 2048
+MOST_COORDINATES = 2**28  # Pick-to-Learn stores a coordinate for each row and pick, so large datasets get fewer picks.
+
+Rows = NDArray[np.int64]
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -30,21 +63,11 @@ class CertificateSettings:
     delta: float = setting(0.05, "the chance δ that the guarantee is wrong", between=(1e-30, 0.5))
     classifiers: tuple[str, ...] = setting(DEFAULT_CLASSIFIERS, "the classifiers to certify", choices=CLASSIFIERS)
     effort: float = setting(1.0, "multiplies the training steps, and the limit on picks", between=(1e-6, 1000))
-    independent_rows: bool = setting(False, "rows with the same input are independent draws, and not copies")
+    independent_rows: bool = setting(False, "rows with the same input are independent draws, and not duplicates")
 
     def __post_init__(self) -> None:
         if not self.classifiers or len(set(self.classifiers)) < len(self.classifiers):
             raise UserError("certificate.classifiers is empty or repeats a name. Name each classifier once.")
-
-
-SCALING_SHARE = 0.1  # of the sample sets the scale of a user's inputs, within these limits:
-FEWEST_SCALING_ROWS = 5
-MOST_SCALING_ROWS = 1000
-
-MOST_PICKS = 2048
-MOST_COORDINATES = 2**28  # Pick-to-Learn stores one for each row and pick, so a large dataset gets fewer picks
-
-Rows = NDArray[np.int64]
 
 
 @dataclass(frozen=True, eq=False)
@@ -59,15 +82,26 @@ class CountedSample:
 
     @cached_property
     def distinct_rows(self) -> Rows:
-        """The counted rows that are left if repeats are copies: one for each input that no scaling row has."""
-        return self._without_copies(self.counted_rows, earlier=self.scaling_rows)
+        """The counted rows without duplicates: one for each input that no scaling row has."""
+        return self._without_duplicates(self.counted_rows, earlier=self.scaling_rows)
+
+    @cached_property
+    def order(self) -> Rows:
+        """The order in which classifiers are given the dataset's rows: the counted rows, and then all the others."""
+        other_rows = np.setdiff1d(np.arange(len(self.data.inputs)), self.counted_rows)
+        return np.concatenate([self.counted_rows, other_rows])
+
+    @cached_property
+    def places(self) -> NDArray[np.intp]:
+        """The first place in ``order`` of each row of the dataset."""
+        return np.unique(self.order, return_index=True)[1]
 
     @property
     def has_independent_rows(self) -> bool:
         """Whether rows with the same input are known to be independent draws."""
         return self.data.exhaustive or self.settings.independent_rows
 
-    def _without_copies(self, rows: Rows, earlier: Rows) -> Rows:
+    def _without_duplicates(self, rows: Rows, earlier: Rows) -> Rows:
         """Return the first of ``rows`` for each input that no earlier row has, or all if they are independent."""
         if self.has_independent_rows:
             return rows
@@ -87,7 +121,7 @@ class CountedSample:
         usual = min(MOST_PICKS, MOST_COORDINATES / len(self.data.inputs))
         return min(math.ceil(self.settings.effort * usual), len(self.counted_rows))
 
-    @property
+    @cached_property
     def test_rows(self) -> NDArray[np.integer]:
         """The rows on which the error is measured, for comparison. They are the whole population where it is known."""
         if self.data.exhaustive:
@@ -138,14 +172,16 @@ class CountedSample:
         """Return the chance of an error on each of these rows, from the predicted class of every row of the dataset."""
         return np.maximum(0, 1 - self.data.targets[rows, predictions[rows]])
 
+    def test_error(self, predictions: NDArray[np.integer]) -> float:
+        """Return a classifier's error on the test rows, or NaN if there are none."""
+        errors = self.errors(predictions, self.test_rows)
+        return float(errors.mean(dtype=np.float64)) if len(errors) else math.nan
+
     def certify(self, predictions: NDArray[np.integer], nats: float) -> Guarantee:
         """Bound the error of a classifier that cost so many nats, from its predicted class for every row."""
-        nats += self.shared_nats
-
-        # One bound holds if repeated inputs are independent draws, and the other if they are copies.
-        guarantees = []
-        for rows in (self.counted_rows, self.distinct_rows):
-            guarantees.append(guarantee(self.errors(predictions, rows), nats, self.settings.delta, self.label_cuts))
+        # One bound holds if duplicate inputs are independent draws, and the other if they are one example.
+        errors = [self.errors(predictions, rows) for rows in (self.counted_rows, self.distinct_rows)]
+        guarantees = [guarantee(each, nats + self.shared_nats, self.settings.delta, self.label_cuts) for each in errors]
         return max(guarantees, key=lambda found: found.certified_error)
 
     def certify_compression(self, predictions: NDArray[np.integer], compression_rows: Rows, nats: float) -> Guarantee:
@@ -153,7 +189,7 @@ class CountedSample:
         log_delta = math.log(self.settings.delta) - nats - self.shared_nats
         cases = [(self.counted_rows, len(compression_rows))]
 
-        # If repeats are copies, all rows of an input make one example, which is in the compression set if any row is.
+        # If all the rows of an input are one example, that example is in the compression set if any of its rows is.
         if not self.has_independent_rows:
             numbers = self.data.input_numbers
             is_compressed = np.isin(numbers[self.distinct_rows], numbers[compression_rows])
@@ -183,9 +219,9 @@ class CountedSample:
             delta = self.settings.delta * math.exp(-self.label_cut_nats)
             spent = self.label_cuts
 
-        # One bound holds if repeated inputs are independent draws, and the other if they are copies.
+        # One bound holds if duplicate inputs are independent draws, and the other if they are one example.
         bounds = []
-        for rows in (held_out, self._without_copies(held_out, earlier=sampled)):
+        for rows in (held_out, self._without_duplicates(held_out, earlier=sampled)):
             errors = np.count_nonzero(predictions[rows] != self.draw_labels(rows, "held-out labels"))
             bounds.append(clopper_pearson_bound(int(errors), len(rows) - spent, delta))
         return max(bounds)

@@ -11,16 +11,6 @@ from ibrun.runner.task import Needs, Task
 from ibrun.threads import thread_count
 from ibrun.training.schedule import Sample
 
-# What a job needs at most. A table of logits holds a float32 for each row and class.
-FIXED_MEMORY_BYTES = 8e8  # torch and the networks
-FIXED_DISK_BYTES = 3e7
-INPUT_COPIES = 6  # a user's inputs are also kept unscaled, and scaled again
-FEATURE_BYTES_PER_ROW = 6500  # the histograms, the radial features, and the coordinates of both along their axes
-LOGIT_TABLES = 8
-PREDICTION_BYTES_PER_ROW = 100
-PICKED_IMAGE_FEATURES = 2400  # the most that a picked classifier makes of an image
-FLOAT_BYTES = 4
-
 
 @dataclass(frozen=True, kw_only=True)
 class Certificate(Task):
@@ -53,17 +43,21 @@ class Certificate(Task):
             )
         if len(sample.distinct_rows) < len(sample.counted_rows):
             notes.append(
-                f"The {len(sample.counted_rows):,} counted rows hold {len(sample.distinct_rows):,} inputs of their "
-                "own, so the certificate allows for the rest being copies. If every row is an independent draw, add "
+                f"The {len(sample.counted_rows):,} counted rows hold {len(sample.distinct_rows):,} distinct inputs, "
+                "so the certificate allows for the rest being duplicates. If every row is an independent draw, add "
                 "certificate.independent_rows=true."
             )
 
+        # The checkpoints hold 8 tables of logits, and 100 bytes of predictions for each row.
         rows = len(data.inputs)
-        state_bytes = LOGIT_TABLES * data.targets.nbytes + PREDICTION_BYTES_PER_ROW * rows
-        memory = FIXED_MEMORY_BYTES + INPUT_COPIES * data.inputs.nbytes + FEATURE_BYTES_PER_ROW * rows + state_bytes
+        state_bytes = 8 * data.targets.nbytes + 100 * rows
 
-        # Each picked classifier holds its features and a coordinate for each row and pick, while a thread runs it.
+        # Torch and the networks take 800 MB. A user's inputs are kept unscaled too, and are scaled again, which makes
+        # 6 copies. The linear classifiers' features and coordinates take 6500 bytes for each row.
+        memory = 8e8 + 6 * data.inputs.nbytes + 6500 * rows + state_bytes
+
+        # While a thread runs a picked classifier, each row has a float32 for each feature and each pick.
         picked_at_once = min(thread_count(), len(set(sample.classifiers) & set(PICKED)))
-        features = PICKED_IMAGE_FEATURES if data.image_shape else data.inputs.shape[1]
-        memory += picked_at_once * rows * (features + sample.most_picks) * FLOAT_BYTES
-        return Needs(memory=memory, disk=FIXED_DISK_BYTES + state_bytes, notes=notes)
+        features = 2400 if data.image_shape else data.inputs.shape[1]
+        memory += picked_at_once * rows * (features + sample.most_picks) * 4
+        return Needs(memory=memory, disk=3e7 + state_bytes, notes=notes)

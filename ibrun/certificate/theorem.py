@@ -9,24 +9,39 @@ from scipy.special import betainc, betainccinv, betaln
 
 from ibrun.theory.generalisation import inverse_binary_kl
 
-BISECTIONS = 50  # leave the bound within 1e-15 of the root
+BISECTIONS = 50  # This many bisections leave the bound within 1e-15 of the root.
 
 
 class Guarantee(NamedTuple):
-    """A bound on a classifier's error, and what it was computed from."""
+    """A bound on a classifier's error, and what it was computed from.
+
+    PAC-Bayes gives ``limit``, which is kl(training_error ‖ certified_error) in nats per example. Sample compression
+    gives ``compression_size``, the number of examples that are picked or misclassified.
+    """
 
     certified_error: float
     training_error: float
     examples: int
-    limit: float = math.nan  # PAC-Bayes: kl(training_error ‖ certified_error), in nats per example
-    compression_size: float = math.nan  # sample compression: the examples that are picked or misclassified
+    limit: float = math.nan
+    compression_size: float = math.nan
 
 
 def guarantee(errors: NDArray[np.floating], nats: float, delta: float, spent: int = 0) -> Guarantee:
     """Bound the population error L of one classifier w by kl(L̂ ‖ L) ≤ (nats + ln(2√n/δ))/n.
 
     Let the prior P be independent of the n examples, and let w be drawn from any posterior Q. Then the bound holds with
-    chance 1 − δ for nats = ln(Q(w)/P(w)). Picking the best of M such classifiers adds ln M. The manual has the proof.
+    chance 1 − δ for nats = ln(Q(w)/P(w)). Picking the best of M such classifiers adds ln M. Here kl is the binary
+    KL divergence, L̂ is the training error, and the certificate is the largest L that the inequality allows. The proof:
+
+    1. For fixed weights and any loss within [0, 1], E exp(n·kl(L̂ ‖ L)) ≤ 2√n over the sample (Maurer 2004).
+    2. P does not depend on the sample, so the same holds on average over w ~ P. That average is at least the average of
+       exp(n·kl)·P(w)/Q(w) over w ~ Q.
+    3. By Markov's inequality, exp(n·kl)·P(w)/Q(w) exceeds 2√n/δ with chance at most δ, over the sample and the draw.
+       Taking logarithms gives the bound.
+
+    This is a disintegrated PAC-Bayes bound. The usual bound has KL(Q ‖ P), which is the mean of ln(Q(w)/P(w)). It is
+    about a classifier that draws new weights for every input, whose training error needs a Monte Carlo estimate. Here
+    the weights are fixed, and their errors are counted exactly.
 
     Args:
         errors: The chance that the classifier is wrong on each example: 0 or 1, unless labels are soft.
@@ -86,6 +101,9 @@ def compression_bound(size: int, examples: int, log_delta: float) -> float:
 
 def clopper_pearson_bound(errors: int, examples: int, delta: float) -> float:
     """Return the one-sided Clopper–Pearson bound on a classifier's error, from examples that it has never seen.
+
+    The bound is shown for comparison, at δ for each classifier separately. It has no part in any certificate, or in the
+    choice of the best classifier.
 
     Example:
         >>> round(clopper_pearson_bound(0, 100, delta=0.05), 4)

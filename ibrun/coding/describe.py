@@ -1,10 +1,29 @@
-"""The entry point: send a dataset's labels by each of the chosen codes."""
+"""Sending a dataset's labels by each of the chosen codes.
+
+A length is valid if the receiver can compute every probability that the sender used. Here is what the receiver needs:
+
+- Architectures, schedules, seeds and the numbers of labels and classes are fixed beforehand.
+- Feature scaling, principal axes, the neighbour graph and batch-norm statistics are computed from inputs alone. Test
+  inputs may take part in them, but test labels never do.
+- Online models and the mixture's weights are computed from labels that were already sent. No model is pretrained, or
+  stopped early on the block that it codes without paying for that choice.
+- A switch among C candidates pays log2 C bits for each block after the first.
+- Rounded weights pay 4 bits for their grid, and are sent by an adaptive code that needs no table of frequencies.
+- The variational prior pays 16 bits for the scale of each layer's weights, and 16 for that of its biases.
+
+The lengths are ideal ones, −Σ log2 p. No bit stream is written, and the receiver is taken to repeat the sender's
+floating-point arithmetic. Rounding moves the lengths by a few percent between kinds of processor.
+
+The settings of ``prequential``, the learning rate of ``doubling``, and the deep network and distortions that they share
+were compared in some dozens of short runs on MNIST's test rows, with checks on Fashion-MNIST's test rows. The other
+settings are first guesses, run once on MNIST's test rows. No setting was chosen by coding MNIST's training labels, so
+their lengths are untuned, whereas the test accuracies are measured on rows that guided the settings.
+"""
 
 import hashlib
 import math
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from dataclasses import asdict, replace
-from functools import cached_property
 from pathlib import Path
 from typing import Any
 
@@ -12,23 +31,16 @@ import numpy as np
 import torch
 from numpy.typing import NDArray
 
-from ibrun.coding import networks
-from ibrun.coding.code import Code
-from ibrun.coding.computation import Computation, run_computations
-from ibrun.coding.doubling import Retrained, doubling_edges, plan_retraining, switch
-from ibrun.coding.forecast import Forecast
-from ibrun.coding.message import Message, make_message
+from ibrun.coding.code import Code, Message, Predictions, block_edges, make_message
+from ibrun.coding.computation import run_computations
+from ibrun.coding.doubling import FIRST_BLOCK, SWITCHES, plan_retraining, switch
 from ibrun.coding.prequential import plan_prequential
-from ibrun.coding.sent_weights import SentModel, plan_subspace, plan_two_part_and_compression
-from ibrun.coding.settings import CODES, CodingSettings
-from ibrun.coding.variational import plan_variational
+from ibrun.coding.sent_weights import plan_subspace, plan_two_part_and_compression, plan_variational
+from ibrun.coding.task import CODES, CodingSettings
 from ibrun.datasets.dataset import Dataset
 from ibrun.options.building import from_keys
 from ibrun.runner.checkpoint import Progress
 from ibrun.version import VERSION
-
-CodeReader = Callable[[], Code]
-"""Returns a code, once the computations that it needs have run."""
 
 
 def describe(
@@ -45,8 +57,8 @@ def describe(
     A code's numbers do not depend on which others are chosen.
 
     Args:
-        data: The dataset. The rows that are not sent give the test accuracy, less any copies of sent inputs outside a
-            fixed test split.
+        data: The dataset. The rows that are not sent give the test accuracy, less any duplicates of sent inputs outside
+            a fixed test split.
         rows: The rows whose labels are sent, in sending order.
         config: The keys under `coding`, as a mapping or as CodingSettings. Those left out have their defaults.
         seed: Fixes every random draw.
@@ -64,106 +76,52 @@ def describe(
     """
     keys = dict(config) if isinstance(config, Mapping) else asdict(config)
     settings = from_keys(CodingSettings, keys, "coding")
-    plan = _Plan(make_message(data, rows, seed), settings, seed, device)
+    message = make_message(data, rows, seed)
 
-    # Layers draw from the global generator as they are built, and the caller's should stay as it was.
-    readers = {}
+    # Layers draw from the global generator as they are built, and the caller's generator should stay as it was.
     with torch.random.fork_rng(devices=[]):
-        for name in settings.codes:
-            readers[name] = plan.add(name)
+        models = _plan_models(message, settings, seed, device)
 
     # A checkpoint serves any call that differs only in its choice of codes.
     decisive = (VERSION, data.checksum, replace(settings, codes=CODES), int(seed), device)
-    identity = hashlib.sha256(repr(decisive).encode())
-    identity.update(rows.astype(np.int64).tobytes())
+    identity = hashlib.sha256(repr(decisive).encode() + rows.astype(np.int64).tobytes()).hexdigest()
 
-    stages = [list(plan.models.values()), plan.mixtures]
-    run_computations(stages, seed, scratch, identity.hexdigest(), progress)
-    return {name: read() for name, read in readers.items()}
+    # Several models may share a computation. The prequential mixture runs after all the others.
+    mixtures = {model.computation for name, model in models.items() if name == "prequential"}
+    others = {model.computation for model in models.values()} - mixtures
+    run_computations([others, mixtures], seed, scratch, identity, progress)
+
+    codes = {name: model.code() for name, model in models.items()}
+    uniform_bits = np.full(message.sent, math.log2(message.classes))
+    accuracy = 1 / message.classes if len(message.test_rows) else math.nan
+    codes["uniform"] = Code(uniform_bits, model_bits=0.0, test_accuracy=accuracy, final_bits=uniform_bits.sum())
+
+    for name in SWITCHES.keys() & settings.codes:
+        candidates = {candidate: codes[candidate] for candidate in SWITCHES[name]}
+        codes[name] = switch(candidates, block_edges(message.sent, FIRST_BLOCK, growth=2))
+    return {name: codes[name] for name in settings.codes}
 
 
-class _Plan:
-    """The computations that the codes need, each once however many codes share it."""
+def _plan_models(message: Message, settings: CodingSettings, seed: int, device: str) -> dict[str, Predictions]:
+    """Plan the models that the chosen codes need. Each is named after its code, or as a candidate of a switch."""
+    chosen = set(settings.codes)
+    models: dict[str, Predictions] = {}
 
-    def __init__(self, message: Message, settings: CodingSettings, seed: int, device: str) -> None:
-        self.message = message
-        self.settings = settings
-        self.seed = seed
-        self.device = device
+    if chosen & {"two_part", "compression"}:
+        models["two_part"], models["compression"] = plan_two_part_and_compression(message, settings, seed, device)
+    if "subspace" in chosen:
+        models["subspace"] = plan_subspace(message, settings, seed, device)
+    if "variational" in chosen:
+        models["variational"] = plan_variational(message, settings, seed, device)
 
-        self.models: dict[str, Computation] = {}  # by name; these can run side by side
-        self.mixtures: list[Computation] = []  # these run after the models
-        self._retrainings: dict[networks.Architecture, Retrained] = {}
+    if chosen & {"doubling", "switch", "self_switch"}:
+        models |= plan_retraining("deep", message, settings, device)
+        models["doubling"] = models["fully trained"] = models["deep"]
+    if "switch" in chosen:
+        models |= plan_retraining("linear", message, settings, device)
+        models |= plan_retraining("shallow", message, settings, device)
 
-    def add(self, name: str) -> CodeReader:
-        """Plan a code, and return the function that reads it afterwards."""
-        match name:
-            case "uniform":
-                return self._uniform
-            case "two_part":
-                two_part, _ = self._two_part_and_compression
-                return self._add_model(two_part)
-            case "compression":
-                _, compression = self._two_part_and_compression
-                return self._add_model(compression)
-            case "subspace":
-                return self._add_model(plan_subspace(self.message, self.settings, self.seed, self.device))
-            case "variational":
-                return self._add_model(plan_variational(self.message, self.settings, self.seed, self.device))
-            case "doubling":
-                return self._add_model(self._retrained(networks.deep).forecast)
-            case "switch":
-                return self._add_switch()
-            case "self_switch":
-                return self._add_self_switch()
-            case "prequential":
-                return self._add_prequential()
-        raise ValueError(f"There is no plan for the code {name}.")
-
-    def _add_model(self, model: SentModel | Forecast) -> CodeReader:
-        """Schedule a model's computation, and return the reader of that model's own code."""
-        self.models[model.computation.name] = model.computation
-        return lambda: model.code(self.message)
-
-    def _add_switch(self) -> CodeReader:
-        """Plan the switch among a linear, a shallow and a deep network."""
-        readers = {}
-        for architecture in (networks.linear, networks.shallow, networks.deep):
-            readers[architecture.__name__] = self._add_model(self._retrained(architecture).forecast)
-        return lambda: self._switch({name: read() for name, read in readers.items()})
-
-    def _add_self_switch(self) -> CodeReader:
-        """Plan the switch among shorter and longer trainings of the deep network."""
-        deep = self._retrained(networks.deep)
-        self._add_model(deep.forecast)
-        return lambda: self._switch(deep.codes_by_training_time(self.message))
-
-    def _add_prequential(self) -> CodeReader:
-        """Plan the models that learn as the labels arrive, and their mixture."""
-        models, mixture = plan_prequential(self.message, self.settings, self.seed, self.device)
-        for model in models:
-            self._add_model(model)
-        self.mixtures.append(mixture.computation)
-        return lambda: mixture.code(self.message)
-
-    @cached_property
-    def _two_part_and_compression(self) -> tuple[SentModel, SentModel]:
-        """Plan the one network that those two codes share."""
-        return plan_two_part_and_compression(self.message, self.settings, self.seed, self.device)
-
-    def _retrained(self, architecture: networks.Architecture) -> Retrained:
-        """Return the architecture's retraining on blocks that double, planning it on first use."""
-        if architecture not in self._retrainings:
-            self._retrainings[architecture] = plan_retraining(architecture, self.message, self.settings, self.device)
-        return self._retrainings[architecture]
-
-    def _uniform(self) -> Code:
-        """Return the code that gives every class the same probability."""
-        message = self.message
-        label_bits = np.full(message.sent, math.log2(message.classes))
-        accuracy = 1 / message.classes if len(message.test_rows) else math.nan
-        return Code(label_bits=label_bits, model_bits=0.0, test_accuracy=accuracy, final_bits=label_bits.sum())
-
-    def _switch(self, candidates: dict[str, Code]) -> Code:
-        """Return the code that switches among the uniform code and these."""
-        return switch({"uniform": self._uniform()} | candidates, doubling_edges(self.message))
+    if "prequential" in chosen:
+        members, models["prequential"] = plan_prequential(message, settings, seed, device)
+        models |= {member.computation.name: member for member in members}
+    return models

@@ -1,102 +1,88 @@
-"""Networks retrained from nothing on blocks that double, and the codes that switch among them."""
+"""Networks that are retrained from scratch on blocks that double, and the codes that switch among them.
+
+This is the form of the prequential code that Blier & Ollivier 2018 published, with their switch and self-switch.
+"""
 
 import math
-from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import replace
+from itertools import pairwise
 
 import numpy as np
-import torch
-from torch import Generator, Tensor
+from torch import Generator
 
 from ibrun.coding import networks
-from ibrun.coding.code import Code, Switching
-from ibrun.coding.forecast import Forecast, blank_forecast, block_edges
-from ibrun.coding.learner import Hyperparameters, Learner
-from ibrun.coding.message import Message
-from ibrun.coding.settings import CodingSettings
+from ibrun.coding.code import Code, Message, Predictions, Switching, block_edges
+from ibrun.coding.task import CodingSettings
+from ibrun.coding.trainer import NetworkTrainer
 
 FIRST_BLOCK = 8
-UPDATES_FACTOR = 6.0  # t labels get UPDATES_FACTOR · √t updates
+UPDATES_FACTOR = 6.0  # A network that knows t labels gets UPDATES_FACTOR · √t updates.
 LR = 3e-3
 CONVOLUTIONS_LR = 8e-3
-EARLY_STOPS = (1 / 8, 1 / 4, 1 / 2)  # the fractions of training at which a self-switch may stop
+HIDDEN_WIDTHS = {"linear": [], "shallow": [128]}
+
+# A self-switch may stop the deep network at these fractions of its training.
+EARLY_STOPS = {"12.5% trained": 1 / 8, "25.0% trained": 1 / 4, "50.0% trained": 1 / 2}
+
+# Each switch chooses among these models.
+SWITCHES = {
+    "switch": ("uniform", "linear", "shallow", "deep"),
+    "self_switch": ("uniform", *EARLY_STOPS, "fully trained"),
+}
 
 
-@dataclass(frozen=True, eq=False)
-class Retrained:
-    """The predictions of a network that is trained anew for each block."""
+class EarlyStop(Predictions):
+    """The logits of partly trained networks: online for the sent rows, and from the last network for the other rows."""
 
-    forecast: Forecast
-    early_logits: dict[float, Tensor]  # (row, class) at each early stop: online for sent rows, final for the others
-
-    def codes_by_training_time(self, message: Message) -> dict[str, Code]:
-        """Return the code of each early stop and of the whole training, by name."""
-        codes = {}
-        for fraction, logits in self.early_logits.items():
-            codes[f"{fraction:.1%} trained"] = Code(
-                label_bits=message.label_bits(logits),
-                model_bits=0.0,
-                test_accuracy=message.test_accuracy(logits),
-                final_bits=math.nan,
-            )
-        codes["fully trained"] = self.forecast.code(message)
-        return codes
+    def code(self) -> Code:
+        return replace(super().code(), final_bits=math.nan)
 
 
-def doubling_edges(message: Message) -> list[int]:
-    """Return the edges of the blocks: 0, 8, 16, 32 and so on, up to the number of labels."""
-    return block_edges(message.sent, FIRST_BLOCK, growth=2)
+def plan_retraining(name: str, message: Message, settings: CodingSettings, device: str) -> dict[str, Predictions]:
+    """Plan to predict each block with a new "linear", "shallow" or "deep" network, trained on the blocks before it.
 
-
-def plan_retraining(
-    architecture: networks.Architecture, message: Message, settings: CodingSettings, device: str
-) -> Retrained:
-    """Plan to predict each block with a new network, trained on the blocks before it.
-
-    Only the deep network sees distorted images and has early stops.
+    Only the deep network sees distorted images and has early stops. Returns the predictions of the fully trained
+    network under ``name``, and those of each early stop under the stop's name.
     """
-    is_deep = architecture is networks.deep
-    distortion = settings.distortion if is_deep else 0.0
-    early_stops = EARLY_STOPS if is_deep else ()
-
-    network = architecture(message)
-    lr = CONVOLUTIONS_LR if is_deep and message.has_images else LR
-    hyperparameters = Hyperparameters(
-        lr=lr, batch_size=64, weight_decay=0.05, distortion=distortion, mixed_precision=is_deep
+    is_deep = name == "deep"
+    network = networks.deep(message) if is_deep else networks.dense(message, HIDDEN_WIDTHS[name])
+    trainer = NetworkTrainer(
+        f"doubling_{name}",
+        network,
+        message,
+        device,
+        lr=CONVOLUTIONS_LR if is_deep and message.has_images else LR,
+        batch_size=64,
+        distortion=settings.distortion if is_deep else 0.0,
+        mixed_precision=is_deep,
     )
-    learner = Learner(network, message, hyperparameters, device)
-
-    early_logits = {fraction: torch.zeros(message.rows, message.classes) for fraction in early_stops}
-    state = learner.state() | {f"early.{fraction}": logits for fraction, logits in early_logits.items()}
-    forecast = blank_forecast(f"doubling_{architecture.__name__}", message, state)
-    computation = forecast.computation
+    predictions = Predictions(trainer.computation, message, online=True)
+    early_stops = {stop: EarlyStop(trainer.computation, message, stop) for stop in EARLY_STOPS if is_deep}
 
     def restart(generator: Generator) -> None:
         networks.initialise(network, generator)
-        learner.reset()
+        trainer.reset()
 
     # The last network knows every label, and the rows that are not sent take the place of its next block.
-    edges = doubling_edges(message)
-    next_edges = [*edges[2:], message.rows]
-    for known, stop in zip(edges[1:], next_edges, strict=True):
-        computation.add(restart)
+    edges = block_edges(message.sent, FIRST_BLOCK, growth=2)
+    for known, end in pairwise([*edges[1:], message.rows]):
+        trainer.computation.add(restart)
         updates = settings.effort * UPDATES_FACTOR * math.sqrt(known)
 
         trained = 0.0
-        for fraction, logits in early_logits.items():
-            learner.plan_training(computation, known=known, updates=(fraction - trained) * updates, anneal=False)
-            learner.plan_prediction(computation, logits, start=known, stop=stop)
-            trained = fraction
+        for stop, early in early_stops.items():
+            trainer.plan_training(known=known, updates=(EARLY_STOPS[stop] - trained) * updates, anneal=False)
+            trainer.plan_prediction(early.final, slice(known, end))
+            trained = EARLY_STOPS[stop]
 
-        learner.plan_training(computation, known=known, updates=(1 - trained) * updates, anneal=True)
-        if known < message.sent:
-            learner.plan_prediction(computation, forecast.online, start=known, stop=stop)
+        trainer.plan_training(known=known, updates=(1 - trained) * updates, anneal=True)
+        trainer.plan_prediction(predictions.sending, slice(known, end))
 
-    learner.plan_prediction(computation, forecast.final, start=0, stop=message.rows)
-    return Retrained(forecast, early_logits)
+    trainer.plan_prediction(predictions.final)
+    return {name: predictions, **early_stops}
 
 
-def switch(candidates: Mapping[str, Code], edges: list[int]) -> Code:
+def switch(candidates: dict[str, Code], edges: list[int]) -> Code:
     """Return the code that sends each block by the cheapest of C candidates: L = Σ_blocks (log2 C + min_c L_c(block)).
 
     The candidate that sends the last block is the final model.

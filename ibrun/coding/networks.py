@@ -1,28 +1,17 @@
 """The classifiers. Each comes in a form for images and one for plain features, and starts at uniform predictions."""
 
 import math
-from collections.abc import Callable
-from typing import NamedTuple
 
 import torch
 from torch import Generator, Tensor, nn
 from torch.nn import functional
 
-from ibrun.coding.message import Message
+from ibrun.coding.code import Message
 
-Architecture = Callable[[Message], nn.Sequential]
-
-
-class Convolution(NamedTuple):
-    """The shape of a convolution that is padded so that only its stride shrinks the image."""
-
-    channels: int
-    kernel: int
-    stride: int
-
-    def build(self, in_channels: int, bias: bool) -> nn.Conv2d:
-        """Return the layer."""
-        return nn.Conv2d(in_channels, self.channels, self.kernel, self.stride, padding=self.kernel // 2, bias=bias)
+# A convolution is given as (channels, kernel, stride). It is padded, so that only its stride shrinks the image.
+DEEP_CONVOLUTIONS = ((24, 5, 2), (24, 3, 1), (48, 3, 2), (48, 3, 1), (64, 3, 2), (64, 3, 1))
+COMPACT_CONVOLUTIONS = ((16, 5, 2), (24, 3, 2), (32, 3, 2))
+COMPACT_MAP_SIDE = 4  # A larger last feature map is pooled to this side, which keeps the last layer small.
 
 
 class AveragePool(nn.Module):
@@ -40,73 +29,37 @@ class AveragePool(nn.Module):
         return over_rows.T @ maps @ over_columns
 
 
-DEEP_CONVOLUTIONS = (
-    Convolution(channels=24, kernel=5, stride=2),
-    Convolution(channels=24, kernel=3, stride=1),
-    Convolution(channels=48, kernel=3, stride=2),
-    Convolution(channels=48, kernel=3, stride=1),
-    Convolution(channels=64, kernel=3, stride=2),
-    Convolution(channels=64, kernel=3, stride=1),
-)
-COMPACT_CONVOLUTIONS = (
-    Convolution(channels=16, kernel=5, stride=2),
-    Convolution(channels=24, kernel=3, stride=2),
-    Convolution(channels=32, kernel=3, stride=2),
-)
-COMPACT_MAP_SIDE = 4  # a larger last feature map is pooled to this side, which keeps the last layer small
-
-
-def linear(message: Message) -> nn.Sequential:
-    """Return a linear classifier."""
-    return _dense(message, widths=[])
-
-
-def shallow(message: Message) -> nn.Sequential:
-    """Return a classifier with one hidden layer."""
-    return _dense(message, widths=[128])
-
-
 def deep(message: Message) -> nn.Sequential:
     """Return the strongest classifier: six convolutions with batch normalisation, or three dense layers."""
     if not message.has_images:
-        return _dense(message, widths=[128, 128, 128])
+        return dense(message, widths=[128, 128, 128])
 
-    network = nn.Sequential()
-    channels = message.inputs.shape[1]
-    for convolution in DEEP_CONVOLUTIONS:
-        network.append(convolution.build(channels, bias=False))
-        network.append(nn.BatchNorm2d(convolution.channels))
-        network.append(nn.ReLU(inplace=True))
-        channels = convolution.channels
-
-    network.append(nn.AdaptiveAvgPool2d(1))
-    network.append(nn.Flatten())
-    network.append(nn.Linear(channels, message.classes))
-    return network
+    layers: list[nn.Module] = []
+    inputs = message.inputs.shape[1]
+    for channels, kernel, stride in DEEP_CONVOLUTIONS:
+        convolution = nn.Conv2d(inputs, channels, kernel, stride, padding=kernel // 2, bias=False)
+        layers += [convolution, nn.BatchNorm2d(channels), nn.ReLU(inplace=True)]
+        inputs = channels
+    return nn.Sequential(*layers, nn.AdaptiveAvgPool2d(1), nn.Flatten(), nn.Linear(inputs, message.classes))
 
 
 def compact(message: Message) -> nn.Sequential:
     """Return the classifier whose weights are sent. It has few of them, and no other state."""
     if not message.has_images:
-        return _dense(message, widths=[32, 32])
+        return dense(message, widths=[32, 32])
 
-    network = nn.Sequential()
-    channels, height, width = message.inputs.shape[1:]
-    for convolution in COMPACT_CONVOLUTIONS:
-        network.append(convolution.build(channels, bias=True))
-        network.append(nn.ReLU(inplace=True))
-        channels = convolution.channels
-        height = math.ceil(height / convolution.stride)
-        width = math.ceil(width / convolution.stride)
+    layers: list[nn.Module] = []
+    inputs, height, width = message.inputs.shape[1:]
+    for channels, kernel, stride in COMPACT_CONVOLUTIONS:
+        layers += [nn.Conv2d(inputs, channels, kernel, stride, padding=kernel // 2), nn.ReLU(inplace=True)]
+        inputs = channels
+        height = math.ceil(height / stride)
+        width = math.ceil(width / stride)
 
-    pixels = height * width
     if max(height, width) > COMPACT_MAP_SIDE:
-        network.append(AveragePool(COMPACT_MAP_SIDE))
-        pixels = COMPACT_MAP_SIDE**2
-
-    network.append(nn.Flatten())
-    network.append(nn.Linear(channels * pixels, message.classes))
-    return network
+        layers.append(AveragePool(COMPACT_MAP_SIDE))
+        height = width = COMPACT_MAP_SIDE
+    return nn.Sequential(*layers, nn.Flatten(), nn.Linear(inputs * height * width, message.classes))
 
 
 @torch.no_grad()
@@ -123,14 +76,11 @@ def initialise(network: nn.Sequential, generator: Generator) -> None:
                 layer.bias.zero_()
 
 
-def _dense(message: Message, widths: list[int]) -> nn.Sequential:
+def dense(message: Message, widths: list[int]) -> nn.Sequential:
     """Return a fully connected ReLU network with hidden layers of these widths."""
-    network = nn.Sequential(nn.Flatten())
-    features = message.inputs[0].numel()
+    layers: list[nn.Module] = [nn.Flatten()]
+    inputs = message.inputs[0].numel()
     for width in widths:
-        network.append(nn.Linear(features, width))
-        network.append(nn.ReLU(inplace=True))
-        features = width
-
-    network.append(nn.Linear(features, message.classes))
-    return network
+        layers += [nn.Linear(inputs, width), nn.ReLU(inplace=True)]
+        inputs = width
+    return nn.Sequential(*layers, nn.Linear(inputs, message.classes))

@@ -1,12 +1,12 @@
-"""How a description-length job is presented."""
+"""The summary, table and figure of a description-length job."""
 
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 import pandas as pd
 import xarray as xr
 from matplotlib.axes import Axes
-from matplotlib.figure import Figure
 from numpy.typing import NDArray
 
 from ibrun.plotting.captions import caption
@@ -16,14 +16,66 @@ from ibrun.plotting.tables import text_table
 from ibrun.results.stored import stored_captions
 from ibrun.runner.task import Summary
 
-# Description lengths, and what each label costs as more are seen.
-
-FIRST_WINDOW = 8  # labels; as in the first block of the doubling codes
-LINE_STYLES = {"prequential": "-", "doubling": "-", "switch": "--", "self_switch": "-."}  # the codes that learn online
+BITS_PER_KBIT = 1000
+FIRST_WINDOW = 8  # The first window has as many labels as the first block of the doubling codes.
+LINE_STYLES = {"prequential": "-", "doubling": "-", "switch": "--", "self_switch": "-."}  # These codes learn online.
 CHOSEN_RING: dict[str, Any] = {"marker": "o", "linestyle": "none", "markersize": 9, "markerfacecolor": "none"}
 
 
-def draw_codes(results: xr.Dataset) -> Figure:
+def table(results: xr.Dataset) -> pd.DataFrame:
+    """Return the content of results.csv: a row for each code."""
+    bits = results.codelength.values
+    uniform_bits = results.sizes["example"] * np.log2(results.classes)
+    return pd.DataFrame(
+        {
+            "code": results.code.values,
+            "kbits": bits / BITS_PER_KBIT,
+            "codelength_bits": bits,
+            "ratio_to_uniform": bits / uniform_bits,
+            "test_accuracy": results.test_accuracy.values,
+            "mi_xy_lower_bound": results.mi_xy_lower_bound.values,
+            "weight_information_bits": results.weight_information.values,
+        }
+    )
+
+
+def summarise(results: xr.Dataset) -> Summary:
+    """Return the content of summary.json: the number of labels, and each quantity by the codes' names."""
+    by_code = table(results).set_index("code").drop(columns="kbits")
+    return {"labels": results.sizes["example"]} | by_code.to_dict()
+
+
+def describe(summary: Summary) -> str:
+    """Return the summary as a table for the terminal."""
+
+    def column(key: str, write: Callable[[float], str]) -> pd.Series:
+        return pd.Series(summary[key], dtype=float).map(write, na_action="ignore")
+
+    def kbits(bits: float) -> str:
+        return f"{bits / BITS_PER_KBIT:,.3f}"
+
+    shown = pd.DataFrame(
+        {
+            "kbits": column("codelength_bits", kbits),
+            "of uniform": column("ratio_to_uniform", "{:.4f}".format),
+            "test accuracy": column("test_accuracy", "{:.4f}".format),
+            "I(X;Y) at least, bits": column("mi_xy_lower_bound", lambda bits: f"{bits:.3f}" if bits > 0 else "vacuous"),
+            "in the weights, kbits": column("weight_information_bits", kbits),
+        }
+    )
+    text = text_table(shown.reset_index(names="code"))
+
+    if shown["test accuracy"].isna().all():
+        text += "\nThere is no test accuracy, because every input was sent. For one, send fewer, as with sample=p85."
+    return text
+
+
+def sweep_row(summary: Summary) -> dict[str, Any]:
+    """Return the job's line in a sweep's table: each code's length."""
+    return {f"{code}_kbits": bits / BITS_PER_KBIT for code, bits in summary["codelength_bits"].items()}
+
+
+def draw(results: xr.Dataset) -> dict[str, Drawing]:
     """Draw the cost of the next label, each code's whole length, and a panel for the candidates of each switch."""
     switches = [name for name in LINE_STYLES if f"{name}_bits" in results]
     figure, grid = panels(2 + len(switches), size=(4.8, 3.6))
@@ -32,7 +84,13 @@ def draw_codes(results: xr.Dataset) -> Figure:
     _draw_lengths(grid[1], results)
     for axes, name in zip(grid[2:], switches, strict=True):
         _draw_candidates(axes, results, name)
-    return figure
+
+    facts = {
+        "dataset": stored_captions(results)["dataset"],
+        "labels": f"{results.sizes['example']:,} labels",
+        "classes": f"{results.classes} classes",
+    }
+    return {"description_length": Drawing(figure, caption([facts]))}
 
 
 def _window_edges(labels: int) -> NDArray[np.int64]:
@@ -50,7 +108,7 @@ def _draw_label_costs(axes: Axes, results: xr.Dataset) -> None:
     """Draw the mean cost of a label in each window, for the codes that learn online."""
     labels = results.sizes["example"]
     edges = _window_edges(labels)
-    drawn_edges = np.maximum(edges, 1)  # a logarithmic axis has no 0
+    drawn_edges = np.maximum(edges, 1)  # A logarithmic axis has no 0.
 
     axes.axhline(np.log2(results.classes), color=GREY, linestyle=":", label="uniform")
     for colour, (name, style) in zip(COLOURS, LINE_STYLES.items(), strict=False):
@@ -65,8 +123,8 @@ def _draw_label_costs(axes: Axes, results: xr.Dataset) -> None:
 
 def _draw_lengths(axes: Axes, results: xr.Dataset) -> None:
     """Draw each code's whole length as a bar, with the uniform length as a dotted line."""
-    kbits = results.codelength.values / 1000
-    uniform_kbits = results.sizes["example"] * np.log2(results.classes) / 1000
+    kbits = results.codelength.values / BITS_PER_KBIT
+    uniform_kbits = results.sizes["example"] * np.log2(results.classes) / BITS_PER_KBIT
 
     bars = axes.barh(range(len(kbits)), kbits, tick_label=results.code.values, log=True)
     axes.axvline(uniform_kbits, color=GREY, linestyle=":")
@@ -96,76 +154,3 @@ def _draw_candidates(axes: Axes, results: xr.Dataset, name: str) -> None:
     axes.set(xscale="log", yscale="log", xlabel="examples seen by the block's end", ylabel="bits per label")
     axes.set_title(f"The candidates of {name}")
     axes.legend()
-
-
-FIGURE = "description_length"
-BITS_PER_KBIT = 1000
-
-
-def table(results: xr.Dataset) -> pd.DataFrame:
-    """Return the content of results.csv: a row for each code."""
-    bits = results.codelength.values
-    uniform_bits = results.sizes["example"] * np.log2(results.classes)
-    return pd.DataFrame(
-        {
-            "code": results.code.values,
-            "kbits": bits / BITS_PER_KBIT,
-            "codelength_bits": bits,
-            "ratio_to_uniform": bits / uniform_bits,
-            "test_accuracy": results.test_accuracy.values,
-            "mi_xy_lower_bound": results.mi_xy_lower_bound.values,
-            "weight_information_bits": results.weight_information.values,
-        }
-    )
-
-
-def summarise(results: xr.Dataset) -> Summary:
-    """Return the content of summary.json: the number of labels, and each quantity by the codes' names."""
-    by_code = table(results).set_index("code").drop(columns="kbits")
-    return {"labels": results.sizes["example"]} | by_code.to_dict()
-
-
-def describe(summary: Summary) -> str:
-    """Return the summary as a table for the terminal."""
-
-    def column(key: str) -> pd.Series:
-        return pd.Series(summary[key], dtype=float)
-
-    def kbits(bits: float) -> str:
-        return f"{bits / BITS_PER_KBIT:,.3f}"
-
-    def fraction(value: float) -> str:
-        return f"{value:.4f}"
-
-    def bound(bits: float) -> str:
-        return f"{bits:.3f}" if bits > 0 else "vacuous"
-
-    shown = pd.DataFrame(
-        {
-            "kbits": column("codelength_bits").map(kbits),
-            "of uniform": column("ratio_to_uniform").map(fraction),
-            "test accuracy": column("test_accuracy").map(fraction, na_action="ignore"),
-            "I(X;Y) at least, bits": column("mi_xy_lower_bound").map(bound),
-            "in the weights, kbits": column("weight_information_bits").map(kbits, na_action="ignore"),
-        }
-    )
-    text = text_table(shown.reset_index(names="code"))
-
-    if column("test_accuracy").isna().all():
-        text += "\nThere is no test accuracy, because every input was sent. For one, send fewer, as with sample=p85."
-    return text
-
-
-def sweep_row(summary: Summary) -> dict[str, Any]:
-    """Return the job's line in a sweep's table: each code's length."""
-    return {f"{code}_kbits": bits / BITS_PER_KBIT for code, bits in summary["codelength_bits"].items()}
-
-
-def draw(results: xr.Dataset) -> dict[str, Drawing]:
-    """Return the job's one figure."""
-    facts = {
-        "dataset": stored_captions(results)["dataset"],
-        "labels": f"{results.sizes['example']:,} labels",
-        "classes": f"{results.classes} classes",
-    }
-    return {FIGURE: Drawing(draw_codes(results), caption([facts]))}

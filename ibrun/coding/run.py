@@ -5,9 +5,8 @@ import torch
 import xarray as xr
 from numpy.typing import NDArray
 
-from ibrun.coding.code import Code, mutual_information_bound
+from ibrun.coding.code import hard_labels, mutual_information_bound
 from ibrun.coding.describe import describe
-from ibrun.coding.message import hard_labels
 from ibrun.coding.task import DescriptionLength
 from ibrun.datasets.dataset import Dataset
 from ibrun.datasets.split import draw_sample
@@ -43,7 +42,14 @@ def run(task: DescriptionLength, job: Job, data: Dataset, progress: Progress) ->
         coords={"code": list(codes_by_name), "example": np.arange(1, len(rows) + 1), "row": ("example", rows)},
         attrs={"classes": len(data.classes), "engine": f"torch on {device}"},
     )
-    return results.merge(_switch_results(codes_by_name), combine_attrs="override")
+
+    # A switch also stores what each candidate would have paid, and which candidate sent each label.
+    for name, code in codes_by_name.items():
+        if switching := code.switching:
+            results.coords[f"{name}_candidate"] = list(switching.candidates)
+            results[f"{name}_bits"] = ((f"{name}_candidate", "example"), switching.bits.astype(np.float32), IN_BITS)
+            results[f"{name}_choice"] = ("example", np.repeat(switching.choices, np.diff(switching.edges)))
+    return results
 
 
 def rows_to_send(data: Dataset, examples: int, seed: int) -> NDArray[np.int64]:
@@ -51,18 +57,3 @@ def rows_to_send(data: Dataset, examples: int, seed: int) -> NDArray[np.int64]:
     sample = draw_sample(data, stream(seed), examples)
     shuffled = stream(seed).permutation(data.n_train)
     return shuffled[np.isin(shuffled, sample)]
-
-
-def _switch_results(codes: dict[str, Code]) -> xr.Dataset:
-    """Return what each candidate of each switch would have paid, and which one sent each label."""
-    results = xr.Dataset()
-    for name, code in codes.items():
-        switching = code.switching
-        if switching is None:
-            continue
-
-        candidate = f"{name}_candidate"
-        results.coords[candidate] = list(switching.candidates)
-        results[f"{name}_bits"] = ((candidate, "example"), switching.bits.astype(np.float32), IN_BITS)
-        results[f"{name}_choice"] = ("example", np.repeat(switching.choices, np.diff(switching.edges)))
-    return results

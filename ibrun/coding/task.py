@@ -3,25 +3,49 @@
 from dataclasses import dataclass
 from typing import ClassVar
 
-from ibrun.coding.settings import CodingSettings
 from ibrun.datasets.dataset import Dataset
+from ibrun.errors import UserError
+from ibrun.options.settings import setting
 from ibrun.runner.job import Job
 from ibrun.runner.task import Needs, Task
 from ibrun.training.schedule import Sample
 
-# What a job needs at most. A table of logits holds a float32 for each row and class.
-FIXED_MEMORY_BYTES = 1.2e9  # torch, the networks and the regressions' covariances
-FIXED_DISK_BYTES = 1e8  # the checkpoints of those
-INPUT_COPIES = 3
-LOGIT_TABLES = 20  # of all the codes, without the networks of `prequential`
-LOGIT_TABLES_PER_NETWORK = 2
+CODES = (
+    "uniform",
+    "two_part",
+    "compression",
+    "subspace",
+    "variational",
+    "doubling",
+    "switch",
+    "self_switch",
+    "prequential",
+)
 
-# The keys that only some of the codes read.
+# Each of these keys is read by only some of the codes.
 CODES_BY_KEY = {
     "coding.ensemble": {"prequential"},
     "coding.distortion": {"doubling", "switch", "self_switch", "prequential"},
     "coding.subspace": {"subspace"},
 }
+
+
+@dataclass(frozen=True, kw_only=True)
+class CodingSettings:
+    """Which codes send the labels, and how hard they try."""
+
+    codes: tuple[str, ...] = setting(CODES, "the codes that send the labels", choices=CODES)
+    effort: float = setting(1.0, "multiplies every network's number of training steps", between=(1e-6, 1000))
+    ensemble: int = setting(2, "the networks that prequential mixes", between=(1, 1000))
+    distortion: float = setting(1.0, "the strength of the random warps of training images; 0 is none", between=(0, 4))
+    subspace: int = setting(1000, "the coordinates that subspace sends", between=(1, 10**9))
+
+    def __post_init__(self) -> None:
+        if not self.codes:
+            raise UserError(f"coding.codes is empty. Name at least one of {', '.join(CODES)}.")
+        for code in self.codes:
+            if self.codes.count(code) > 1:
+                raise UserError(f"coding.codes names {code} more than once. Name each code once.")
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -41,13 +65,13 @@ class DescriptionLength(Task):
         """Refuse a sample without a row, and estimate the job's memory and disk space."""
         self.sample.size(data.n_train)
 
-        tables = LOGIT_TABLES + LOGIT_TABLES_PER_NETWORK * self.coding.ensemble
-        logit_bytes = tables * data.targets.nbytes
-        copied_bytes = INPUT_COPIES * data.inputs.nbytes + logit_bytes  # a checkpoint copies the logits
-
         notes = []
         if not data.n_test and len(data.input_counts) < data.n_train:
-            notes.append("Every copy's label is sent, so I(X;Y) is that of a row drawn from these very rows.")
-        return Needs(
-            memory=FIXED_MEMORY_BYTES + logit_bytes + copied_bytes, disk=FIXED_DISK_BYTES + logit_bytes, notes=notes
-        )
+            notes.append(
+                "The labels of duplicate inputs are all sent, so I(X;Y) is that of a row drawn from these rows."
+            )
+
+        # The codes keep 20 tables of logits, and 2 more for each network of `prequential`. A checkpoint copies them.
+        # Torch, the networks and the regressions' covariances take 1.2 GB, and their checkpoints 100 MB.
+        logit_bytes = (20 + 2 * self.coding.ensemble) * data.targets.nbytes
+        return Needs(memory=1.2e9 + 2 * logit_bytes + 3 * data.inputs.nbytes, disk=1e8 + logit_bytes, notes=notes)

@@ -1,4 +1,4 @@
-"""Checkpoints, and the loop that does long work in chunks so that it can show progress and resume.
+"""Checkpoints and chunk sizes, with which long work can show its progress and resume.
 
 Growing arrays are appended to ``.npy`` files. A checkpoint then replaces one small file that says how much of each
 is valid, so whatever was appended after the last checkpoint is simply written again. A chunk takes 1 to 3 seconds,
@@ -10,7 +10,6 @@ import os
 import time
 import zipfile
 import zlib
-from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
@@ -137,39 +136,6 @@ class Checkpoint:
 
         now = time.monotonic()
         self._due = now + max(SECONDS_BETWEEN, WORK_PER_SAVE * (now - start))
-
-
-class Work(ABC):
-    """A long computation that can be cut anywhere between two chunks."""
-
-    @property
-    @abstractmethod
-    def finished(self) -> bool:
-        """Whether nothing is left to do."""
-
-    @abstractmethod
-    def advance(self) -> float:
-        """Do the next chunk, and return the fraction of the whole that is now done."""
-
-    def state(self) -> State:
-        """Return the state that resuming needs, apart from the checkpoint's logs."""
-        return {}
-
-    def restore(self, state: State) -> None:  # noqa: B027 (work that only appends to logs has nothing to restore)
-        """Go back to a state that ``state`` returned."""
-
-
-def run_resumably(work: Work, checkpoint: Checkpoint, progress: Progress) -> None:
-    """Finish the work, starting from the checkpoint if there is one, and saving one every few seconds."""
-    state = checkpoint.load()
-    if state is not None:
-        work.restore(state)
-
-    while not work.finished:
-        fraction = work.advance()
-        if checkpoint.due:
-            checkpoint.save(work.state())
-        progress(fraction)
 
 
 class ChunkSize:
