@@ -41,6 +41,9 @@ def render(drawing: Drawing, stem: str) -> dict[str, bytes]:
         warnings.filterwarnings("ignore", "Glyph")  # A label may be in a script that the font lacks.
         finish(drawing)
         for name in figure_files(stem):
+            # With any layout engine, even "none", savefig draws the figure twice. Each call also restores an engine.
+            with mpl.rc_context({"figure.constrained_layout.use": False, "figure.autolayout": False}):
+                drawing.figure.set_layout_engine(None)
             content = io.BytesIO()
             drawing.figure.savefig(content, format=name.rpartition(".")[2])
             files[name] = content.getvalue()
@@ -131,10 +134,7 @@ def _lay_out(figure: Figure, fit_text: bool) -> None:
         # Wrapped labels make the panels smaller, so that other labels may have to be wrapped too.
         while fit_text and sum(map(_wrap_labels, figure.axes)):
             engine.execute(figure)
-
-    # The engine is removed, because with any engine, even "none", savefig draws the figure twice.
-    with mpl.rc_context({"figure.constrained_layout.use": False, "figure.autolayout": False}):
-        figure.set_layout_engine(None)
+    figure.set_layout_engine("none")
 
     for axes in figure.axes if fit_text else ():
         _thin_ticks(axes.xaxis)
