@@ -15,7 +15,7 @@ if TYPE_CHECKING:
     from ibrun import plot, theory
     from ibrun.cli.from_python import run
     from ibrun.estimators.from_arrays import estimate
-    from ibrun.plane.by_network import phases, select_layer, summary
+    from ibrun.plane.analysis import phases, select_layer, summary
     from ibrun.recording.recorder import Recorder, activations, measure
     from ibrun.results.load import load
 
@@ -41,11 +41,11 @@ _HOMES = {
     "estimate": "ibrun.estimators.from_arrays:estimate",
     "load": "ibrun.results.load:load",
     "measure": "ibrun.recording.recorder:measure",
-    "phases": "ibrun.plane.by_network:phases",
+    "phases": "ibrun.plane.analysis:phases",
     "plot": "ibrun.plot:",
     "run": "ibrun.cli.from_python:run",
-    "select_layer": "ibrun.plane.by_network:select_layer",
-    "summary": "ibrun.plane.by_network:summary",
+    "select_layer": "ibrun.plane.analysis:select_layer",
+    "summary": "ibrun.plane.analysis:summary",
     "theory": "ibrun.theory:",
 }
 

@@ -22,6 +22,7 @@ from matplotlib.figure import Figure
 
 from ibrun.errors import UserError
 from ibrun.options.building import build, complete
+from ibrun.plane.analysis import Results, plane_runs
 from ibrun.plane.captions import gradient_caption, plane_caption
 from ibrun.plane.figures.information import (
     add_layer_key,
@@ -43,7 +44,6 @@ from ibrun.plane.figures.training import (
 )
 from ibrun.plane.figures.training import gradients as gradient_figure
 from ibrun.plane.paths import gradient_paths, mean_paths, stacked
-from ibrun.plane.runs import Results, plane_runs
 from ibrun.plotting.rendering import Drawing, finish, finish_axes
 from ibrun.plotting.settings import FigureSettings, drawing_with
 from ibrun.plotting.style import single_panel, styled

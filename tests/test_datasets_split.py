@@ -74,7 +74,7 @@ def test_one_very_common_input_leaves_rows_to_test_on():
 
 def test_row_hashes_tell_inputs_apart_and_never_change():
     bits = ((np.arange(2**16)[:, None] >> np.arange(16)) & 1).astype(np.float32)
-    assert len(Dataset(bits, bits[:, :2], ("0", "1")).copies) == 2**16
+    assert len(Dataset(bits, bits[:, :2], ("0", "1")).input_counts) == 2**16
 
     # For a single zero, the hash is the first output of SplitMix64 from seed 0.
     assert with_inputs([0.0, -0.0]).row_hashes.view(np.uint64).tolist() == [0xE220A8397B1DCDAF] * 2

@@ -169,7 +169,7 @@ def test_an_edit_to_ibrun_makes_again_just_what_depends_on_it(ibrun_in, edit_ibr
     assert run()[:2] == (1, 3)
     xr.testing.assert_equal(ibrun.load("out"), coarse)
 
-    edit_ibrun("training/ensemble.py")
+    edit_ibrun("training/engine.py")
     assert run()[:2] == (2, 4)
 
 

@@ -19,7 +19,7 @@ from ibrun.datasets.dataset import Dataset
 from ibrun.errors import UserError
 from ibrun.models.feedforward import Network
 from ibrun.models.model import Model
-from ibrun.plotting.intervals import CONFIDENCE, bootstrap
+from ibrun.plotting.intervals import CONFIDENCE, confidence_interval
 from ibrun.runner.checkpoint import Checkpoint, ChunkSize, Progress
 from ibrun.seeding import stream
 from ibrun.training.engine import Ensemble, draw_ensemble
@@ -149,7 +149,7 @@ def over_networks(
     """
     cells = values.shape[:3] if noise_dimension else values.shape[:2]
 
-    intervals = [bootstrap(values[cell], statistic) for cell in np.ndindex(cells)]
+    intervals = [confidence_interval(values[cell], statistic) for cell in np.ndindex(cells)]
     return variable(np.reshape(intervals, (*cells, len(ESTIMATE))), meaning, noise_dimension)
 
 

@@ -20,12 +20,12 @@ from matplotlib.figure import Figure
 from ibrun.compare.figures import bounds_remark, curves, is_plane_sweep, label_row, outcomes
 from ibrun.compare.table import differences_text, differing_settings, outcome_differences, outcome_table, settings_text
 from ibrun.errors import UserError
+from ibrun.plane.analysis import open_runs
 from ibrun.plane.captions import gradient_caption, plane_caption
 from ibrun.plane.figures.plane import overlay_planes, planes
 from ibrun.plane.figures.training import learning_overlay, overlay_snr, with_comparable_gradients
 from ibrun.plane.paths import mean_paths, stacked
 from ibrun.plane.phases import prepared
-from ibrun.plane.runs import open_runs
 from ibrun.plotting.captions import SEPARATOR
 from ibrun.plotting.rendering import Drawing, figure_files, render
 from ibrun.plotting.settings import drawing_with, figure_settings

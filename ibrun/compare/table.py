@@ -10,8 +10,8 @@ from ibrun.compare.figures import bounds_remark, is_plane_sweep, layer_columns
 from ibrun.options.building import SOURCE, TARGET
 from ibrun.options.settings import as_typed, flatten
 from ibrun.plane import phases
-from ibrun.plane.by_network import network_table
-from ibrun.plotting.intervals import Interval, bootstrap, welch
+from ibrun.plane.analysis import network_table
+from ibrun.plotting.intervals import Interval, confidence_interval, welch
 from ibrun.plotting.tables import readable, text_table, text_width
 from ibrun.results.index import Entry, short_names
 from ibrun.results.run import Run
@@ -110,7 +110,7 @@ def mean_difference(first: pd.Series, second: pd.Series, paired: bool) -> tuple[
     """
     if paired:
         differences = (second - first).dropna()
-        return bootstrap(differences), (len(differences), len(differences))
+        return confidence_interval(differences), (len(differences), len(differences))
     return welch(first.dropna(), second.dropna()), (int(first.count()), int(second.count()))
 
 

@@ -1,13 +1,15 @@
 """Feedforward networks in torch, with one batched matrix product for each layer of the whole ensemble."""
 
+from collections.abc import Callable
+from dataclasses import dataclass
 from typing import NamedTuple
 
 import torch
 from torch import Tensor
 from torch.nn import functional
 
-from ibrun.models.activations import LINEAR
-from ibrun.models.feedforward import KERNEL, PADDING, STRIDE, Layer, Network, Norm
+from ibrun.models.activations import LINEAR, Activation
+from ibrun.models.layers import KERNEL, PADDING, STRIDE, Layer, Norm
 from ibrun.models.model import Output, StackedModel
 
 
@@ -23,25 +25,32 @@ class Trace(NamedTuple):
         return Output(self.pre_activations[-1], self.inputs[1:])
 
 
+@dataclass(kw_only=True, eq=False)
 class StackedFeedforward(StackedModel):
     """The tensors are each layer's weights (network, in, out) and biases (network, 1, out).
 
     With batch norm, the four parts of each hidden layer's ``Norm`` follow, shaped like its biases.
     """
 
-    def __init__(self, network: Network) -> None:
-        self.network = network
-        self.pure = not (network.is_random or network.norms)
-        self.trains_on_one_example = not network.norms
-        self._first_norm = 2 * len(network.layers)  # The batch norms' tensors start at this position.
-        self.trainable = [True] * self._first_norm + [True, True, False, False] * len(network.norms)
+    layers: tuple[Layer, ...]
+    norms: tuple[Norm, ...]
+    activation: Activation
+    noise: float
+    dropout: float
+    quantize: Callable[[Tensor], Tensor] | None
+
+    def __post_init__(self) -> None:
+        self.pure = not (self.noise or self.dropout or self.norms)
+        self.trains_on_one_example = not self.norms
+        self._first_norm = 2 * len(self.layers)  # The batch norms' tensors start at this position.
+        self.trainable = [True] * self._first_norm + [True, True, False, False] * len(self.norms)
 
     def unflatten(self, vectors: Tensor) -> list[Tensor]:
         tensors = []
-        for layer in self.network.layers:
+        for layer in self.layers:
             tensors.append(vectors[:, layer.weights].unflatten(1, (-1, layer.fan_out)))
             tensors.append(vectors[:, layer.biases].unflatten(1, (-1, layer.fan_out)))
-        for norm in self.network.norms:
+        for norm in self.norms:
             tensors += [vectors[:, part].unsqueeze(1) for part in norm]
         return tensors
 
@@ -55,18 +64,18 @@ class StackedFeedforward(StackedModel):
     def trace(self, tensors: list[Tensor], inputs: Tensor, *, training: bool = False) -> Trace:
         """Run the networks, and keep every layer's inputs and pre-activations."""
         trace = Trace([inputs], [])
-        for number, layer in enumerate(self.network.layers):
+        for number, layer in enumerate(self.layers):
             if trace.pre_activations:
                 activations = self._activate(trace.pre_activations[-1])
-                if self.network.noise:
-                    activations = activations.add(torch.randn_like(activations), alpha=self.network.noise)
-                if training and self.network.dropout:
-                    activations = _drop_out(activations, self.network.dropout)
+                if self.noise:
+                    activations = activations.add(torch.randn_like(activations), alpha=self.noise)
+                if training and self.dropout:
+                    activations = _drop_out(activations, self.dropout)
                 trace.inputs.append(activations)
 
             weights, biases = tensors[2 * number : 2 * number + 2]
             pre_activations = _affine(layer, trace.inputs[-1], weights, biases)
-            if number < len(self.network.norms):
+            if number < len(self.norms):
                 first = self._first_norm + len(Norm._fields) * number
                 pre_activations = _normalise(
                     layer, pre_activations, tensors[first : first + len(Norm._fields)], training
@@ -77,10 +86,10 @@ class StackedFeedforward(StackedModel):
     def _activate(self, pre_activations: Tensor) -> Tensor:
         """Apply the activation function. Quantisation uses the straight-through estimator of the gradient."""
         values = pre_activations
-        if self.network.activation != LINEAR:
-            values = getattr(functional, self.network.activation.name)(values)
-        if self.network.levels is not None:
-            values = self.network.quantize(values.detach()) + (values - values.detach())
+        if self.activation != LINEAR:
+            values = getattr(functional, self.activation.name)(values)
+        if self.quantize is not None:
+            values = self.quantize(values.detach()) + (values - values.detach())
         return values
 
 

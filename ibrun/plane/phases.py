@@ -57,8 +57,8 @@ def label_entropy(results: xr.Dataset) -> float:
 def are_bounds(results: xr.Dataset) -> bool:
     """Say whether the results are reported as bounds: ``mi_xt`` from above, and ``mi_ty`` from below.
 
-    The estimator decides this. It is stricter than ``has_bounds``: where the measured rows are the whole distribution,
-    the variational estimator brackets I(X;T), and yet its values are reported as estimates.
+    The estimator decides this. It is stricter than ``proves_compression``: where the measured rows are the whole
+    distribution, the variational estimator brackets I(X;T), and yet its values are reported as estimates.
     """
     return bool(results.attrs.get("bounds"))
 
@@ -239,7 +239,7 @@ def first_epoch(condition: xr.DataArray) -> xr.DataArray:
     return condition.epoch.where(condition).min("epoch")
 
 
-def has_bounds(results: xr.Dataset) -> bool:
+def proves_compression(results: xr.Dataset) -> bool:
     """Say whether I(X;T) lies between ``mi_xt_lower`` and ``mi_xt``, so that compression can be proved.
 
     The two values of ``estimator=kde``, each with an I(T;Y) of its own, count as estimates.
@@ -292,7 +292,7 @@ def input_information(results: xr.Dataset) -> tuple[xr.DataArray, xr.DataArray]:
 
     Both are ``mi_xt`` if that is a plain estimate. On a curve, each layer is taken at its ``compression_noise``.
     """
-    if not has_bounds(results):
+    if not proves_compression(results):
         return results.mi_xt, results.mi_xt
     if not searches_noises(results):
         return _limits(results, "mi_xt")
@@ -310,7 +310,7 @@ def is_refuted(results: xr.Dataset, variable: str = "mi_xt") -> xr.DataArray:
     """
     last = results[variable].isel(epoch=-1, drop=True).transpose("network", "layer")
     from_here_on = np.fmax.accumulate(last.values[:, ::-1], axis=1)[:, ::-1]
-    return last.copy(data=from_here_on - last.values > REFUTING_BITS) & (not has_bounds(results))
+    return last.copy(data=from_here_on - last.values > REFUTING_BITS) & (not proves_compression(results))
 
 
 def compression(results: xr.Dataset, variable: str = "mi_xt") -> xr.DataArray:
@@ -332,7 +332,7 @@ def compression(results: xr.Dataset, variable: str = "mi_xt") -> xr.DataArray:
     if variable == "mi_ty":
         bits = _fall(results, results.mi_ty, results.get("mi_ty_upper", results.mi_ty))
         return bits.where(not are_bounds(results))
-    if has_bounds(results):
+    if proves_compression(results):
         return _fall(results, *input_information(results))
     bits = _fall(results, results[variable], results[variable])
     return bits.where(bits.isnull() | ~is_refuted(results, variable), 0)

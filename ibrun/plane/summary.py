@@ -9,7 +9,7 @@ import xarray as xr
 
 from ibrun.plane import phases
 from ibrun.plane.phases import are_bounds, ceiling_name, label_entropy
-from ibrun.plotting.intervals import Interval, bootstrap
+from ibrun.plotting.intervals import Interval, confidence_interval
 from ibrun.plotting.style import layer_name
 from ibrun.plotting.tables import text_table
 
@@ -50,11 +50,11 @@ def summarise(results: xr.Dataset) -> dict[str, Any]:
         "ceiling_bits": float(finite.ceiling.mean()),
         "ceiling": ceiling_name(results),
         "bounds": are_bounds(results),
-        "compression_is_proved": phases.has_bounds(results),
+        "compression_is_proved": phases.proves_compression(results),
         "label_entropy_bits": label_entropy(finite),
-        "train_accuracy": _clipped(bootstrap(final.train_accuracy), 0, 1).to_json(),
-        "test_accuracy": _clipped(bootstrap(final.test_accuracy), 0, 1).to_json(),
-        "generalization_gap": bootstrap(phases.generalization_gap(finite)).to_json(),
+        "train_accuracy": _clipped(confidence_interval(final.train_accuracy), 0, 1).to_json(),
+        "test_accuracy": _clipped(confidence_interval(final.test_accuracy), 0, 1).to_json(),
+        "generalization_gap": confidence_interval(phases.generalization_gap(finite)).to_json(),
         "gradient_noise": phases.has_gradient_noise(results),
         "transition_epoch": _summarise_event(phases.transition(finite)),
         "onset_epoch": _summarise_event(phases.onset(finite)),
@@ -65,7 +65,7 @@ def summarise(results: xr.Dataset) -> dict[str, Any]:
 def _summarise_event(epochs: xr.DataArray) -> dict[str, Any]:
     """Return an event's median epoch and its spread, over the networks that have it."""
     found = epochs.dropna("network").values
-    entry = bootstrap(found, np.median).to_json()
+    entry = confidence_interval(found, np.median).to_json()
     entry["networks"] = len(found)
     for percentile in (10, 90):
         entry[f"p{percentile}"] = float(np.percentile(found, percentile)) if len(found) else None
@@ -85,7 +85,7 @@ def _summarise_layers(results: xr.Dataset) -> list[dict[str, Any]]:
             "name": str(results.layer_name.sel(layer=layer).item()),
             "width": int(results.layer_width.sel(layer=layer)),
             **{name: _interval(final.sel(layer=layer), name).to_json() for name in _INFORMATION if name in final},
-            "compressed_bits": _clipped(bootstrap(compressed.sel(layer=layer)), 0, math.inf).to_json(),
+            "compressed_bits": _clipped(confidence_interval(compressed.sel(layer=layer)), 0, math.inf).to_json(),
             "compression_noise": float(noises.sel(layer=layer)),
             "refuted_networks": int(refuted.sel(layer=layer)),
             "at_ceiling": bool(at_ceiling.sel(layer=layer)),
@@ -97,7 +97,7 @@ def _summarise_layers(results: xr.Dataset) -> list[dict[str, Any]]:
 def _interval(layer: xr.Dataset, name: str) -> Interval:
     """Return a variable's mean over networks. A single network's interval comes from its standard error, if any."""
     if layer.sizes["network"] > 1 or f"{name}_error" not in layer:
-        interval = bootstrap(layer[name])
+        interval = confidence_interval(layer[name])
         return _clipped(interval, min(interval.value, 0), math.inf)  # A lower bound may itself be negative.
     value = layer[name].item()
     margin = 1.96 * layer[f"{name}_error"].item()  # This gives the normal distribution's 95% interval.

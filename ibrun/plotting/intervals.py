@@ -54,7 +54,7 @@ class Interval(NamedTuple):
         return value if math.isnan(self.low) else f"{value} [{low}, {high}]"
 
 
-def bootstrap(values: ArrayLike, statistic: Callable[..., Any] = np.mean) -> Interval:
+def confidence_interval(values: ArrayLike, statistic: Callable[..., Any] = np.mean) -> Interval:
     """Return ``statistic(values, axis=-1)`` with its interval over the last axis, which runs over networks.
 
     The mean needs no resampling, and gets Student's t interval. Any other statistic is computed on 2000 resamples of

@@ -12,7 +12,7 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
 from ibrun.plane import phases
-from ibrun.plotting.intervals import Interval, bootstrap
+from ibrun.plotting.intervals import Interval, confidence_interval
 from ibrun.plotting.style import BLUE, GREY, MARKERS, RED, error_bars, legend_above, note, panels
 from ibrun.results.run import Run
 from ibrun.studies.common.claims import Claim, Control, Evidence, Experiment
@@ -87,10 +87,10 @@ class BatchSize(Study):
             "networks": len(run.networks),
         }
         for name, epochs in (("transition", phases.transition(run.results)), ("onset", phases.onset(run.results))):
-            median = bootstrap(epochs.values, np.median) if phases.typical(epochs) else Interval()
+            median = confidence_interval(epochs.values, np.median) if phases.typical(epochs) else Interval()
             row |= median.columns(name)
             row[f"{name}_networks"] = int(epochs.count())
-        row |= bootstrap(phases.compression(run.results).isel(layer=-1)).columns(_COMPRESSED)
+        row |= confidence_interval(phases.compression(run.results).isel(layer=-1)).columns(_COMPRESSED)
         return pd.DataFrame([row])
 
     def compare(self, runs: list[Run], tables: dict[str, pd.DataFrame]) -> dict[str, pd.DataFrame]:

@@ -13,7 +13,7 @@ from ibrun.models.feedforward import Network
 from ibrun.models.model import Model
 from ibrun.options.settings import setting
 from ibrun.plane.task import Plane, Setup
-from ibrun.plotting.intervals import bootstrap
+from ibrun.plotting.intervals import confidence_interval
 from ibrun.plotting.style import GREY, error_bars, legend_above, panels
 from ibrun.results.run import Run
 from ibrun.studies.common.evidence import last_hidden
@@ -54,8 +54,8 @@ class CompressionBound(CountedStudy):
             "examples": run.examples,
             "mi_xt": float(rates.mean()),
             "delta": self.delta,
-            **bootstrap(run.final.train_accuracy - run.final.test_accuracy).columns("gap"),
-            **bootstrap(conjectured).columns("compression_bound"),
+            **confidence_interval(run.final.train_accuracy - run.final.test_accuracy).columns("gap"),
+            **confidence_interval(conjectured).columns("compression_bound"),
             "classical_bound": float(theory.classical_bound(_trained_parameters(run.model), run.examples, self.delta)),
         }
         return pd.DataFrame([row])

@@ -15,7 +15,7 @@ from ibrun.models.feedforward import Network
 from ibrun.plane import phases
 from ibrun.plane.figures.plane import by_run
 from ibrun.plane.task import Plane, Setup
-from ibrun.plotting.intervals import bootstrap
+from ibrun.plotting.intervals import confidence_interval
 from ibrun.plotting.style import error_bars, note, panels
 from ibrun.results.run import Run
 from ibrun.studies.common.claims import Claim, Control, Evidence, Experiment
@@ -124,7 +124,7 @@ class DepthTime(Study):
         row = {
             "depth": run.results.sizes["layer"] - 1,
             "parameters": run.model.size,
-            **bootstrap(times, np.median).columns("epochs"),
+            **confidence_interval(times, np.median).columns("epochs"),
             "converged": int(reached.count()),
             "networks": reached.size,
         }

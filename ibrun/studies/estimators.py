@@ -16,7 +16,7 @@ from ibrun.plane import phases
 from ibrun.plane.paths import mean_paths
 from ibrun.plane.records import CEILING_MARGIN
 from ibrun.plotting.captions import SEPARATOR
-from ibrun.plotting.intervals import Interval, bootstrap
+from ibrun.plotting.intervals import Interval, confidence_interval
 from ibrun.plotting.style import BLUE, GREY, layer_name
 from ibrun.results.index import label
 from ibrun.results.run import Run
@@ -100,7 +100,7 @@ class Estimators(Study):
         rows = []
         for name, variable, compressed, is_at_ceiling in _estimates(run):
             for layer in run.results.layer.values:
-                interval = bootstrap(compressed.sel(layer=layer).values)
+                interval = confidence_interval(compressed.sel(layer=layer).values)
                 at_ceiling = bool(is_at_ceiling.sel(layer=layer))
                 row = {
                     "trained": trained,
@@ -171,7 +171,7 @@ def _estimates(run: Run) -> Iterator[tuple[str, str, xr.DataArray, xr.DataArray]
 
     at_ceiling = phases.at_ceiling(run.final)
     yield name, "mi_xt", phases.compression(results), at_ceiling
-    if "mi_xt_lower" in results and not phases.has_bounds(results):
+    if "mi_xt_lower" in results and not phases.proves_compression(results):
         compressed = phases.compression(results, "mi_xt_lower")
         lower_name = name.replace("upper", "lower") if "upper" in name else f"{name}, lower bound"
         yield lower_name, "mi_xt_lower", compressed, xr.zeros_like(at_ceiling)

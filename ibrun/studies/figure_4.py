@@ -12,7 +12,7 @@ from matplotlib.figure import Figure
 from ibrun.plane import phases
 from ibrun.plane.figures.plane import by_run
 from ibrun.plane.figures.training import draw_snr, gradients
-from ibrun.plotting.intervals import bootstrap
+from ibrun.plotting.intervals import confidence_interval
 from ibrun.plotting.style import layer_colours, legend_above, panels
 from ibrun.results.run import Run
 from ibrun.studies.common.claims import Claim, Control, Evidence, Experiment
@@ -67,7 +67,7 @@ def _transition_found(run: Run) -> Evidence:
 def _initial_snr(run: Run) -> Evidence:
     """Measure the untrained networks' median signal-to-noise ratio, and say what the authors' code makes of it."""
     evidence = over_networks(phases.network_snr(run.results).isel(epoch=0), noiseless(run), np.median)
-    as_printed = bootstrap(authors_initial_ratio(run.results), np.median).text(0)
+    as_printed = confidence_interval(authors_initial_ratio(run.results), np.median).text(0)
     remark = f"the authors' code plots the variance as STD, which gives these networks a ratio of {as_printed}"
     return replace(evidence, remark=remark)
 
@@ -146,8 +146,8 @@ class Figure4(Study):
         table = both_gradient_paths(run).merge(_printed_points(run), how="left", on=["epoch", "layer"])
         compared = table[table.printed_epoch >= COMPARED_FROM]
         summary = {
-            **bootstrap(phases.network_snr(run.results).isel(epoch=0), np.median).columns("initial_snr"),
-            **bootstrap(authors_initial_ratio(run.results), np.median).columns("initial_mean_over_variance"),
+            **confidence_interval(phases.network_snr(run.results).isel(epoch=0), np.median).columns("initial_snr"),
+            **confidence_interval(authors_initial_ratio(run.results), np.median).columns("initial_mean_over_variance"),
             "error_of_mean": _decades_apart(compared[MEAN], compared.printed_mean),
             "error_of_variance": _decades_apart(compared[VARIANCE], compared.printed_std),
             "error_of_true_std": _decades_apart(compared.grad_std, compared.printed_std),

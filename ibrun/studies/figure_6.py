@@ -14,7 +14,7 @@ from ibrun.errors import UserError
 from ibrun.plane.figures.plane import frame_plane
 from ibrun.plane.paths import end_points, frame
 from ibrun.plane.task import Plane, Setup
-from ibrun.plotting.intervals import Interval, bootstrap
+from ibrun.plotting.intervals import Interval, confidence_interval
 from ibrun.plotting.point_labels import label_point
 from ibrun.plotting.style import GREY, MI_XT, layer_colours, layer_name, note
 from ibrun.results.run import Run
@@ -137,7 +137,7 @@ class Figure6(Study):
         table = end_points(run)
         table["beta"] = [rows.beta.quantile(0.5, interpolation="lower") for rows in layers]
         table["soft_labels"] = bool((np.count_nonzero(joint, axis=1) > 1).any())
-        distances = pd.DataFrame([bootstrap(rows.distance).columns("distance") for rows in layers])
+        distances = pd.DataFrame([confidence_interval(rows.distance).columns("distance") for rows in layers])
 
         # As a layer, the input itself lies at H(X) and I(X;Y).
         point = pd.DataFrame({"mi_xt": [theory.entropy(joint.sum(axis=1))], "mi_ty": theory.mutual_information(joint)})

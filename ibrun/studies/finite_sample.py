@@ -9,7 +9,7 @@ from matplotlib.axes import Axes
 from ibrun import theory
 from ibrun.options.settings import POSITIVE, setting
 from ibrun.plane.task import Plane, Setup
-from ibrun.plotting.intervals import Interval, bootstrap
+from ibrun.plotting.intervals import Interval, confidence_interval
 from ibrun.plotting.style import BLUE, GREY, RED
 from ibrun.results.run import Run
 from ibrun.studies.common.recompute import curve_bytes, solve_curve
@@ -49,8 +49,8 @@ class FiniteSample(CountedStudy):
             "best_distortion": finite.best_distortion,
             "rate": float(output.mi_xt.mean()),
             "distortion": finite.mi_xy - float(output.mi_ty.mean()),
-            **bootstrap(finite.generalisation_gap(output.mi_ty.values)).columns("generalisation_gap"),
-            **bootstrap(finite.complexity_gap(output.mi_xt.values)).columns("complexity_gap"),
+            **confidence_interval(finite.generalisation_gap(output.mi_ty.values)).columns("generalisation_gap"),
+            **confidence_interval(finite.complexity_gap(output.mi_xt.values)).columns("complexity_gap"),
         }
         return {MAIN: table, SUMMARY: pd.DataFrame([summary])}
 

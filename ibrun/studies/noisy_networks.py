@@ -18,7 +18,7 @@ from ibrun.plane.figures.plane import by_run, draw_planes
 from ibrun.plane.paths import by_label, frame, mean_paths
 from ibrun.plane.records import CEILING_MARGIN
 from ibrun.plane.task import Plane, Setup
-from ibrun.plotting.intervals import Interval, bootstrap
+from ibrun.plotting.intervals import Interval, confidence_interval
 from ibrun.plotting.style import BLUE, MI_XT, RED, epoch_axis, legend_above, panels
 from ibrun.results.run import Run
 from ibrun.studies.common.claims import Claim, Evidence
@@ -98,8 +98,8 @@ def _compression(run: Run, tables: Tables) -> Evidence:
     """Measure the true compression. The interval also covers the distance between the bounds."""
     table = tables[NETWORKS]
     middle = over_networks(table.compression, unfitted(run))
-    least = bootstrap(table.least_compression)
-    most = bootstrap(table.most_compression)
+    least = confidence_interval(table.least_compression)
+    most = confidence_interval(table.most_compression)
     return replace(middle, interval=Interval(middle.interval.value, least.low, most.high))
 
 
@@ -183,7 +183,7 @@ class NoisyNetworks(Study):
 
         summary = {"learned": int(networks.compression.count())}
         for name in ("compression", "binned_compression", "correlation"):
-            summary |= bootstrap(networks[name]).columns(name)
+            summary |= confidence_interval(networks[name]).columns(name)
         gaps = paths.mi_xt - paths.mi_xt_lower
         summary |= {"binning_error": networks.binning_error.mean(), "widest_mean_gap": gaps.max()}
         return {

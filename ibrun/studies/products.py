@@ -9,8 +9,8 @@ import pandas as pd
 from ibrun.errors import UserError
 from ibrun.options.building import build
 from ibrun.options.user_code import blaming
+from ibrun.plane.analysis import open_run, open_runs
 from ibrun.plane.paths import by_label
-from ibrun.plane.runs import open_run, open_runs
 from ibrun.plotting.style import styled
 from ibrun.plotting.tables import csv_bytes, filled_columns, read_csv, text_table, text_width
 from ibrun.results.files import Files

@@ -13,8 +13,8 @@ import pandas as pd
 
 from ibrun.errors import UserError
 from ibrun.options.building import TARGET, from_keys
+from ibrun.plane.analysis import open_runs
 from ibrun.plane.captions import has_fitted_settings
-from ibrun.plane.runs import open_runs
 from ibrun.plotting.intervals import Interval
 from ibrun.plotting.settings import figure_settings
 from ibrun.plotting.tables import csv_bytes, filled_columns, read_csv, readable

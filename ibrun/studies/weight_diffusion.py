@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 
 from ibrun.plane import phases
 from ibrun.plane.task import Plane, Setup
-from ibrun.plotting.intervals import Interval, bootstrap
+from ibrun.plotting.intervals import Interval, confidence_interval
 from ibrun.plotting.style import GREY, RED, note
 from ibrun.results.run import Run
 from ibrun.studies.common.claims import Claim, Control, Evidence, Experiment
@@ -106,7 +106,7 @@ class WeightDiffusion(Study):
 
         fits = pd.DataFrame(exponents, columns=["network", "start_epoch", "exponent", "factor"]).dropna()
         summary = {
-            **bootstrap(fits.exponent, np.median).columns("exponent"),
+            **confidence_interval(fits.exponent, np.median).columns("exponent"),
             "networks": len(fits),
             "start_epoch": fits.start_epoch.median(),
         }

@@ -193,7 +193,7 @@ def _exact_gradients(
     gradient, *deltas = torch.autograd.grad(loss, [flat, *trace.pre_activations])
 
     squares = []
-    for layer, inputs, delta in zip(stacked.network.layers, trace.inputs, deltas, strict=True):
+    for layer, inputs, delta in zip(stacked.layers, trace.inputs, deltas, strict=True):
         squares.append(squared_example_norms(layer, inputs[0].detach(), delta[0]))
     return trace.output, gradient[0].numpy(force=True), torch.stack(squares).numpy(force=True)
 

@@ -52,7 +52,7 @@ def draw_by_epoch(axes: Axes, results: xr.Dataset, quantity: str) -> None:
     for layer, colour in zip(means.layer.values, layer_colours(means.sizes["layer"]), strict=True):
         own = means.sel(layer=layer)
         axes.plot(own.epoch, own[quantity], color=colour)
-        if quantity == "mi_xt" and phases.has_bounds(results):
+        if quantity == "mi_xt" and phases.proves_compression(results):
             axes.fill_between(own.epoch, own.mi_xt_lower, own.mi_xt, color=colour, alpha=opacity, linewidth=0)
     epoch_axis(axes, float(results.epoch[-1]))
 

@@ -13,7 +13,7 @@ from numpy.typing import ArrayLike, NDArray
 from scipy import stats
 
 from ibrun.plane import phases
-from ibrun.plotting.intervals import CONFIDENCE, Interval, bootstrap
+from ibrun.plotting.intervals import CONFIDENCE, Interval, confidence_interval
 from ibrun.plotting.style import ORANGE
 from ibrun.results.run import Run
 from ibrun.studies.common.claims import Control, Evidence, Experiment, Undecidable
@@ -70,7 +70,7 @@ def noiseless(run: Run) -> str:
 def over_networks(values: ArrayLike, obstacle: str, statistic: Callable[..., Any] = np.mean) -> Evidence:
     """Estimate a statistic of values whose last axis runs over networks. Networks with a NaN do not count."""
     finite = np.isfinite(np.atleast_2d(values)).all(axis=0)
-    return Evidence(bootstrap(values, statistic), int(finite.sum()), obstacle)
+    return Evidence(confidence_interval(values, statistic), int(finite.sum()), obstacle)
 
 
 def share_of_networks(found: xr.DataArray, obstacle: str) -> Evidence:
@@ -169,7 +169,7 @@ def median_fit(name: str, x: NDArray[np.float64], y: NDArray[np.float64]) -> dic
     complete = pairs[..., np.isfinite(pairs).all(axis=(0, 1))]
 
     factor = float(power_law(*np.median(complete, axis=-1)).factor) if complete.size else np.nan
-    interval = bootstrap(complete, lambda chosen, axis: power_law(*np.median(chosen, axis=axis)).exponent)
+    interval = confidence_interval(complete, lambda chosen, axis: power_law(*np.median(chosen, axis=axis)).exponent)
     return {"fit": name, **interval.columns("exponent"), "factor": factor, "networks": complete.shape[-1]}
 
 

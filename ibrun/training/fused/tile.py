@@ -18,7 +18,8 @@ import numpy as np
 from llvmlite import ir
 from numpy.typing import NDArray
 
-from ibrun.models.feedforward import KERNEL, PADDING, STRIDE, Layer, Network, convolved
+from ibrun.models.feedforward import Network
+from ibrun.models.layers import KERNEL, PADDING, STRIDE, Layer, convolved
 from ibrun.simd.vectors import (
     INDEX,
     INT32,
