@@ -33,7 +33,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ibrun.certificate.theorem import Guarantee, clopper_pearson_bound, compression_bound, guarantee
-from ibrun.datasets.dataset import Dataset
+from ibrun.datasets.dataset import Dataset, draw_classes
 from ibrun.datasets.features import scale_features, scale_pixels
 from ibrun.datasets.split import held_out_rows
 from ibrun.errors import UserError
@@ -145,9 +145,7 @@ class CountedSample:
 
     def draw_labels(self, rows: Rows, purpose: str) -> NDArray[np.int64]:
         """Draw a label for each of these rows from its p(y|x). A hard label comes out as it is."""
-        draws = stream(self.seed, "certificate", purpose).random((len(rows), 1))
-        class_boundaries = self.data.targets[rows].cumsum(axis=1)[:, :-1]
-        return (class_boundaries <= draws).sum(axis=1)
+        return draw_classes(self.data.targets[rows], stream(self.seed, "certificate", purpose))
 
     def inputs(self) -> NDArray[np.float32]:
         """Return the dataset's inputs (row, feature), with each row a function of itself and the scaling rows."""

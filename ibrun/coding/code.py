@@ -11,7 +11,7 @@ from torch import Tensor
 from torch.nn import functional
 
 from ibrun.coding.computation import Computation
-from ibrun.datasets.dataset import Dataset
+from ibrun.datasets.dataset import Dataset, draw_classes
 from ibrun.datasets.split import held_out_rows
 from ibrun.errors import UserError
 from ibrun.seeding import stream
@@ -97,10 +97,7 @@ def hard_labels(data: Dataset, seed: int) -> NDArray[np.int64]:
     """Return one label for every row: the dataset's own, or for soft targets a draw from p(y|x) that the seed fixes."""
     if not data.soft:
         return data.labels
-
-    draws = stream(seed).random((len(data.targets), 1))
-    class_boundaries = data.targets.cumsum(axis=1)[:, :-1]
-    return (class_boundaries <= draws).sum(axis=1)
+    return draw_classes(data.targets, stream(seed))
 
 
 @dataclass(frozen=True, eq=False)

@@ -121,6 +121,13 @@ def one_hot(labels: NDArray[np.integer | np.bool_], classes: int) -> NDArray[np.
     return (labels[:, None] == np.arange(classes)).astype(np.float32)
 
 
+def draw_classes(probabilities: NDArray[np.floating], generator: np.random.Generator) -> NDArray[np.int64]:
+    """Draw a class number for each row of an array (row, class) of p(y|x), by inverse transform sampling."""
+    cumulative = probabilities.cumsum(axis=1)
+    uniforms = generator.random((len(cumulative), 1)) * cumulative[:, -1:]
+    return (uniforms >= cumulative[:, :-1]).sum(axis=1)
+
+
 def are_distributions(rows: NDArray[Any]) -> NDArray[np.bool_]:
     """Say for each row of an array (row, class) whether it is non-negative with sum 1."""
     totals = rows.sum(axis=1, dtype=np.float64)

@@ -8,7 +8,7 @@ from zlib import crc32
 import numpy as np
 from numpy.typing import NDArray
 
-from ibrun.datasets.dataset import one_hot
+from ibrun.datasets.dataset import draw_classes, one_hot
 from ibrun.errors import UserError
 from ibrun.seeding import seed_sequence
 from ibrun.theory.information import entropy
@@ -96,9 +96,7 @@ def drawn_classes(labels: Labels, generator: np.random.Generator) -> NDArray[np.
     """Draw each row's class from its p(y|x). Hard labels stay as they are."""
     if not len(labels.soft):
         return likeliest_classes(labels)
-    cumulative = labels.soft.cumsum(axis=1)
-    uniforms = generator.random((len(cumulative), 1)) * cumulative[:, -1:]
-    return (uniforms >= cumulative[:, :-1]).sum(axis=1)
+    return draw_classes(labels.soft, generator)
 
 
 @lru_cache(maxsize=1)

@@ -19,6 +19,8 @@ Results = xr.Dataset | Folder | list[Folder] | dict[str, Folder]  # loaded, or a
 
 _DIMENSIONS = ("network", "epoch", "layer")
 _NEEDED = ("mi_xt", "mi_ty", "at_ceiling", "layer_width", "diverged_at")
+_OF_A_NETWORK = ("learned", "diverged_at", "train_accuracy", "test_accuracy", "train_loss", "test_loss")
+_FROM_THE_END = {"output": 1, "last_hidden": 2}
 _CACHED_JOBS = 40  # The paper's studies and claims open the same jobs many times.
 
 
@@ -109,10 +111,6 @@ def _without_padding(results: xr.Dataset) -> xr.Dataset:
 
     own = results.isel(kept).transpose(*_DIMENSIONS, ...)
     return own.assign(at_ceiling=own.at_ceiling.astype(bool), layer_width=own.layer_width.astype(int))
-
-
-_OF_A_NETWORK = ("learned", "diverged_at", "train_accuracy", "test_accuracy", "train_loss", "test_loss")
-_FROM_THE_END = {"output": 1, "last_hidden": 2}
 
 
 def select_layer(run: xr.Dataset, which: str) -> xr.Dataset:

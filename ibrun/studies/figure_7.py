@@ -24,9 +24,8 @@ PRINTED_POINTS = (
     PrintedLayers(END, [(1.35, 0.65), (2.8, 0.675), (5.3, 0.69)], nats=True),
 )
 
-_FRACTION_COLOURS = ListedColormap(
-    mpl.colormaps["viridis"](np.linspace(0.92, 0, 256))
-)  # The palest yellow is left out.
+# These are the colours of viridis, without its palest yellow.
+_FRACTION_COLOURS = ListedColormap(mpl.colormaps["viridis"](np.linspace(0.92, 0, 256)))
 
 
 @dataclass(frozen=True, kw_only=True)

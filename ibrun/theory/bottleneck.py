@@ -37,9 +37,8 @@ MAX_BETA = 1e8  # Beyond this, rounding in β·KL begins to move the encoder.
 _DEFAULT_BETAS = 1 + np.geomspace(1e-3, 1e4, 80)
 _BRANCH_TOLERANCE = 1e-7  # A branch has converged when one step moves its √p(t,y) by less than this.
 _START_SMOOTHING = 0.01  # A random start's decoders get this share of p(y), so that no class is ruled out.
-# The square roots of two distributions are at most this squared distance apart.
 _AT_AN_END = 1e-12  # A point within this many bits of rate counts as an end of the curve.
-_FARTHEST = 2.0
+_FARTHEST = 2.0  # The square roots of two distributions are at most this squared distance apart.
 
 _Solver = Callable[[Array, float], Grown]  # A solver takes a p(t,y) to start from, and β.
 
