@@ -25,7 +25,7 @@ if TYPE_CHECKING:  # Every command imports this file, and these modules are slow
 
 @dataclass(frozen=True, kw_only=True)
 class Study(Option):
-    """Tables and a figure that are made of an experiment's finished runs. Its fields are its keys, as in study.delta.
+    """Tables and a figure that are made of an experiment's finished runs. Its fields are its keys, as in study.bins.
 
     A subclass needs only ``tabulate`` and ``draw``. An experiment names it as ``study: {_target_: MODULE.CLASS}``.
 
