@@ -49,8 +49,10 @@ def standardise(values: Floats) -> Standardised:
     """Centre and scale finite values (unit, row), and find the outliers among the rows."""
     units, rows = values.shape
     largest = max(float(values.max()), -float(values.min()))
+
+    # A power of two brings any values into range without rounding them. That power may itself need float64.
     exponent = math.frexp(largest)[1]
-    points = np.ldexp(values, -exponent)  # A power of two brings any values into range without rounding them.
+    points = np.multiply(values, 2.0**-exponent, dtype=np.float64, out=np.empty_like(values))
 
     squares = squared_lengths(points - points.mean(axis=1, keepdims=True, dtype=np.float64).astype(np.float32))
     variance = float(squares.mean(dtype=np.float64)) / units

@@ -149,7 +149,8 @@ class FoldModels:
         fitted = coordinates.take(inliers, axis=1)
         self.gaussian_classes = GaussianClasses(fitted, classes[inliers], self.prior, moments)
         self.probe = LogisticProbe(fitted, classes[inliers], self.prior, moments)
-        fitted = coordinates.take(fold.fitted, axis=1)
+        if len(inliers) < len(fold.fitted):
+            fitted = coordinates.take(fold.fitted, axis=1)
         self.clusters = ClusterMixture(fitted, classes[fold.fitted], self.prior, generator)
 
         self.points = coordinates[:, fold.scored].copy()

@@ -76,8 +76,9 @@ def principal_coordinates(points: Floats, classes: NDArray[np.int64], fitted: Ro
     # Centre the points, and find the mean of each class.
     sample = points.take(fitted, axis=1)
     centre = sample.mean(axis=1, keepdims=True)
+    sample -= centre
     points = points - centre
-    class_means: NDArray[np.floating] = (sample - centre) @ (members / np.maximum(counts, 1))
+    class_means: NDArray[np.floating] = sample @ (members / np.maximum(counts, 1))
 
     # Rotate the points and the class means.
     has_many_rows = len(fitted) >= _ROWS_FOR_EACH_UNIT * len(points)
@@ -125,10 +126,18 @@ def _eigenvectors(residuals: Floats) -> Floats:
 
 def _in_basis(vectors: Floats, basis: Floats) -> Floats:
     """Return the coordinates of column vectors in a basis, followed by the remainder if the basis is incomplete."""
-    coordinates = basis.T @ vectors
-    if len(coordinates) == len(vectors):
-        return coordinates
-    return np.concatenate([coordinates, vectors - basis @ coordinates])
+    units, directions = basis.shape
+    if directions == units:
+        return basis.T @ vectors
+
+    # Both parts are computed in place, since copying a wide layer takes about as long as these products.
+    result = np.empty((directions + units, vectors.shape[1]), vectors.dtype)
+    coordinates = result[:directions]
+    remainder = result[directions:]
+    np.matmul(basis.T, vectors, out=coordinates)
+    np.matmul(basis, coordinates, out=remainder)
+    np.subtract(vectors, remainder, out=remainder)
+    return result
 
 
 class GaussianClasses:

@@ -34,7 +34,8 @@ class LogisticProbe:
         mean_variance = moments.total.mean() or 1
         relative_variances = moments.total / mean_variance + 1e-6
         scales = np.sqrt(mean_variance * relative_variances**_WHITENING).astype(np.float32)
-        features = np.concatenate([points / scales[:, None], np.ones_like(points[:1])])
+        features = np.concatenate([points, np.ones_like(points[:1])])
+        features[:-1] /= scales[:, None]
         parameters = _fit(features, classes, prior)
         self.weights = parameters[:, :-1] / scales  # (class, direction)
         self.biases = parameters[:, -1:]
