@@ -6,6 +6,7 @@ from itertools import batched
 from typing import ClassVar
 
 import pandas as pd
+from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
 from ibrun.plane.figures.plane import by_run, draw_planes
@@ -96,11 +97,14 @@ class Figure8(Study):
         for (label, rows), (as_printed, as_described) in zip(noisy, pairs, strict=True):
             draw_side_by_side(as_printed, as_described, rows, label)
             if rows.printed_setup.all():
-                # Along the bottom, mark the epochs of the printed mean's bump and of all the printed curves' collapse.
-                bottom = as_printed.get_xaxis_transform()
-                as_printed.plot(150, 0.03, "^", color="black", transform=bottom, label="printed bump of the mean")
-                as_printed.plot(
-                    (2000, 4000), (0.03, 0.03), color=GREY, lw=5, transform=bottom, label="printed collapse"
-                )
+                _mark_printed_events(as_printed)
         legend_above(figure, grid)
         return figure
+
+
+def _mark_printed_events(axes: Axes) -> None:
+    """Mark the epochs of the printed mean's bump, and of the collapse of all the printed curves."""
+    height = 0.11  # This share of the axes' height lies just above the names of the phases.
+    by_epoch = axes.get_xaxis_transform()
+    axes.plot(150, height, "^", color="black", transform=by_epoch, label="printed bump of the mean")
+    axes.plot((2000, 4000), (height, height), color=GREY, lw=5, transform=by_epoch, label="printed collapse")

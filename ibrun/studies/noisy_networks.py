@@ -196,7 +196,7 @@ class NoisyNetworks(Study):
     def draw(self, tables: Tables) -> Figure:
         """Give each run three panels: its last hidden layer through training, its true plane and its binned plane."""
         runs = by_run(tables.main)
-        figure, grid = panels(3 * len(runs), 3 * min(len(runs), 2), (2.7, 2.8), least=(2.0, 2.0))
+        figure, grid = panels(3 * len(runs), 3, (3.4, 2.5), least=(2.0, 2.0))
 
         planes = {}
         for axes, (label, true) in zip(grid[::3], runs, strict=True):
