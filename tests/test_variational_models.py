@@ -17,6 +17,7 @@ from ibrun.estimators.variational.densities import (
     principal_coordinates,
     student_log_density,
 )
+from ibrun.estimators.variational.kernels import exp
 from ibrun.estimators.variational.logistic import LogisticProbe
 
 NOISE = 0.3
@@ -99,6 +100,12 @@ def test_the_probe_nears_the_maximum_likelihood_and_is_normalised():
     points, draws, _, noises = layer.query
     by_class = [probe.predict(100 * points, draws, np.full(5, label), noises) for label in range(3)]
     np.testing.assert_allclose(sum(by_class), 1, atol=1e-4)
+
+
+def test_the_vectorised_exponential_has_five_digits_and_cuts_off_tiny_results():
+    exponents = np.linspace(-29.9, 79, 5000, dtype=np.float32)
+    np.testing.assert_allclose([exp(x) for x in exponents], np.exp(exponents, dtype=np.float64), rtol=1e-5)
+    assert [exp(np.float32(x)) for x in (0, -30.1, -100, -1e30)] == [1, 0, 0, 0]
 
 
 def test_density_ratios_match_a_direct_sum():

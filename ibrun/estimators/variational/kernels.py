@@ -16,30 +16,30 @@ from ibrun.simd.compiling import compiled
 Floats = NDArray[np.floating[Any]]
 Rows = NDArray[np.intp]
 
-_LOWEST_EXPONENT = np.float32(-30)  # A smaller exponent gives 0.
-_HIGHEST_EXPONENT = np.float32(30)
 _LOG2_E = np.float32(math.log2(math.e))
-_TAYLOR = tuple(np.float32(math.log(2) ** power / math.factorial(power)) for power in range(5, -1, -1))  # series of 2^x
+_LOWEST_POWER = np.float32(-30) * _LOG2_E  # A result below e^−30 becomes 0.
+_MANTISSA_BITS = 23  # A float32's exponent starts at this bit.
 
-# These two numbers describe the layout of a float32.
-_EXPONENT_BIAS = 127
-_MANTISSA_BITS = 23
+# This polynomial, with the highest power first, fits 2^r on [−½, ½] with a relative error below 4e-6.
+_POLYNOMIAL = tuple(map(np.float32, (0.0096004, 0.05591689, 0.24023718, 0.69312199, 1)))
 
 
 @njit(inline="always", fastmath=True)
 def exp(exponent: np.float32) -> np.float32:
-    """Compute exp(x) as 2^n · 2^r with a whole n, to five digits. Unlike ``math.exp``, this compiles to vector code.
+    """Compute exp(x) for x < 80, to five digits. Unlike ``math.exp``, this compiles to vector code.
 
     ``ibrun.simd.functions.exp`` is a different approximation, which writes LLVM instructions for hand-vectorised loops.
     """
-    limited = exponent if exponent < _HIGHEST_EXPONENT else _HIGHEST_EXPONENT
-    binary = _LOG2_E * (limited if limited > _LOWEST_EXPONENT else _LOWEST_EXPONENT)
-    whole = np.rint(binary)
-    result = np.float32(0)
-    for coefficient in _TAYLOR:
-        result = result * (binary - whole) + coefficient
-    power_of_two = np.int32((np.int32(whole) + _EXPONENT_BIAS) << _MANTISSA_BITS).view(np.float32)
-    return result * power_of_two if exponent > _LOWEST_EXPONENT else np.float32(0)
+    # Write the result as 2^r · 2^n, with a whole n.
+    power = _LOG2_E * exponent
+    whole = np.rint(power)
+    mantissa = np.float32(0)
+    for coefficient in _POLYNOMIAL:
+        mantissa = mantissa * (power - whole) + coefficient
+
+    # Adding n to a float's exponent multiplies the float by 2^n.
+    bits = np.float32(mantissa).view(np.int32) + np.int32(np.int32(whole) << _MANTISSA_BITS)
+    return np.int32(bits).view(np.float32) if power > _LOWEST_POWER else np.float32(0)
 
 
 @compiled(fastmath=True)
