@@ -13,6 +13,8 @@ SCALING = [  # first in pairs, of which the second is ten times the first
     "epochs=500 measure.points=30 repeats=500",
     "repeats=4 epochs=10000",
     "repeats=4 epochs=100000",
+    "dataset=file dataset.path=rows_3000.csv",
+    "dataset=file dataset.path=rows_30000.csv",
     f"{TABLE}rows_100000.csv",
     f"{TABLE}rows_1000000.csv",
     "plot default",
@@ -35,9 +37,11 @@ def main():
     on_mnist = ("mnist", "mnist_vib", "description_length", "certificate", "generalization_bounds_mnist")
     for name in on_mnist if options.mnist else ():
         studies.append(f"experiment={name} dataset.root={options.mnist.resolve()} output={name}")
+    if options.mnist:
+        studies.append(f"experiment=mnist architecture=cnn dataset.root={options.mnist.resolve()} output=cnn")
     with tempfile.TemporaryDirectory() as scratch:
         folder = options.keep or Path(scratch)
-        for rows in (100_000, 1_000_000) if options.set == "scaling" else ():
+        for rows in (3000, 30_000, 100_000, 1_000_000) if options.set == "scaling" else ():
             x = np.random.default_rng(0).normal(size=(rows, 20))
             header = ",".join([*(f"x{i}" for i in range(20)), "label"])
             np.savetxt(
